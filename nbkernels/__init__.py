@@ -1,0 +1,21 @@
+"""Kernel methods on Numba: fast, small in memory, and usable inside your own compiled code."""
+
+from nbkernels._inputs.rows import sparse_rows
+from nbkernels.kernels.bandwidth import median_distance, median_gamma, scale_gamma
+from nbkernels.kernels.base import Constant, Kernel, Power, Precomputed, Product, Scaled, Sum
+from nbkernels.kernels.chi_squared import ChiSquared
+from nbkernels.kernels.cosine import Cosine
+from nbkernels.kernels.identity import Identity
+from nbkernels.kernels.laplacian import Laplacian
+from nbkernels.kernels.linear import Linear
+from nbkernels.kernels.matern import Matern
+from nbkernels.kernels.periodic import Periodic
+from nbkernels.kernels.points import dot, l1_distance, squared_distance, where
+from nbkernels.kernels.polynomial import Polynomial
+from nbkernels.kernels.rational_quadratic import RationalQuadratic
+from nbkernels.kernels.rbf import RBF
+from nbkernels.kernels.rules import Exp, LengthScaled, OnColumns, Warped, Weighted
+from nbkernels.kernels.table import Table
+from nbkernels.kernels.tanimoto import Tanimoto
+from nbkernels.operators.gram import gram, gram_diagonal
+from nbkernels.operators.matvec import matvec

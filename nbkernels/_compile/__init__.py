@@ -1,0 +1,1 @@
+"""Everything that knows Numba's and LLVM's insides. Private."""

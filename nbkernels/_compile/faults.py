@@ -1,0 +1,56 @@
+"""Errors that compiled code can raise, and the codes by which generated code reports them."""
+
+from enum import IntEnum
+
+
+class Fault(IntEnum):
+    """What a generated routine or a worker thread returns in place of raising."""
+
+    NONE = 0
+    WIDTHS = 1
+    COLUMN = 2
+    NEGATIVE = 3
+    MEMBER = 4
+    RAISED = 5
+    MEMORY = 6
+
+
+# A fault and the row that caused it travel together as `row * FAULT_KINDS + fault`.
+FAULT_KINDS = 8
+
+_CAUSES = {
+    Fault.WIDTHS: "the kernel expects another number of columns (check its length scales, "
+    "table or feature function)",
+    Fault.COLUMN: "the kernel selects a column that is not there",
+    Fault.NEGATIVE: "a value is negative, and the kernel is defined for non-negative data only",
+    Fault.MEMBER: "the value is not a whole number that indexes the kernel's table",
+    Fault.RAISED: "the kernel's own code raised an exception or indexed out of bounds",
+    Fault.MEMORY: "memory ran out",
+}
+
+
+class InputError(ValueError):
+    """Bad input. The message is formatted here because compiled code formats no numbers."""
+
+    def __init__(self, template: str, *values: object) -> None:
+        super().__init__(template.format(*values) if values else template)
+
+
+class TooLargeError(MemoryError):
+    """Work that cannot fit in memory, formatted as `InputError` is."""
+
+    def __init__(self, template: str, *values: object) -> None:
+        super().__init__(template.format(*values) if values else template)
+
+
+class KernelInputError(ValueError):
+    """A `Fault` in words: the kernel cannot be evaluated on the argument `name`."""
+
+    def __init__(self, name: str, fault: int, has_row: bool) -> None:
+        super().__init__(name, fault, has_row)
+
+    def __str__(self) -> str:
+        name, fault, has_row = self.args
+        row, kind = divmod(fault, FAULT_KINDS)
+        place = f"{name}, row {row}" if has_row else name
+        return f"{place}: {_CAUSES[Fault(kind)]}"

@@ -1,0 +1,221 @@
+"""A user's code that cannot be traced, compiled by Numba as it stands and called by address.
+
+It sees real float64 rows, with bounds checked. It is compiled afresh in each process and reaches
+cached code only as an address, so no edit to it can be missed.
+"""
+
+import functools
+import inspect
+import itertools
+import numbers
+import types as python_types
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import errors
+from numba.core.imputils import impl_ret_borrowed
+from numba.experimental import structref
+from numba.extending import intrinsic
+
+from nbkernels._compile.faults import Fault
+from nbkernels._compile.formula.rebinding import is_ours, names_used, python_function, rebind
+from nbkernels._compile.records import Record
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True}
+_ROW = types.Array(types.float64, 1, "C", readonly=True)
+_DOUBLES, _INTEGERS = types.CPointer(types.float64), types.CPointer(types.int64)
+_RAISED, _MEMORY = int(Fault.RAISED), int(Fault.MEMORY)
+_malloc = types.ExternalFunction("malloc", types.voidptr(types.intp))
+_serial_numbers = itertools.count()
+
+
+class Compiled(NamedTuple):
+    """A C entry point to a user's code."""
+
+    address: int
+    returns_vector: bool
+    entry: object
+
+
+class State(NamedTuple):
+    """A kernel's attributes in native memory, which `cell` owns."""
+
+    address: int
+    cell: object
+
+
+def _replace(names: frozenset[str], value: Any) -> Any:
+    """Give plain Python helpers to Numba, which accepts only compiled ones."""
+    if isinstance(value, python_types.FunctionType) and not _numba_knows(value):
+        return _dispatcher(value)
+    if isinstance(value, python_types.ModuleType):
+        members = {name: vars(value)[name] for name in names & vars(value).keys()}
+        helpers = {k: v for k, v in members.items() if isinstance(v, python_types.FunctionType)}
+        if not all(map(_numba_knows, helpers.values())):
+            module = python_types.ModuleType(value.__name__)
+            vars(module).update(members, **{k: _replace(names, v) for k, v in helpers.items()})
+            return module
+    return value
+
+
+def _numba_knows(function: python_types.FunctionType) -> bool:
+    return is_ours(function) or function.__module__.partition(".")[0] in ("numpy", "numba")
+
+
+def _for_numba(function: python_types.FunctionType) -> python_types.FunctionType:
+    return rebind(function, functools.partial(_replace, frozenset(names_used(function.__code__))))
+
+
+@functools.lru_cache(maxsize=256)
+def _dispatcher(function: python_types.FunctionType) -> Any:
+    return numba.njit(_for_numba(function), **_OPTIONS)
+
+
+def _result_type(dispatcher: Any, name: str, *arguments: Any) -> Any:
+    try:
+        dispatcher.compile(arguments)
+    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+        raise TypeError(f"kernel: {name} must be code that Numba can compile.\n{error}") from error
+    return dispatcher.overloads[arguments].signature.return_type
+
+
+@intrinsic
+def _read_only(_: Any, row: Any) -> Any:
+    return _ROW(_ROW), lambda context, builder, _, args: args[0]
+
+
+@intrinsic
+def _integer(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda c, b, _, a: b.ptrtoint(a[0], c.get_value_type(types.int64))
+
+
+@functools.lru_cache(maxsize=256)
+def point_function(function: python_types.FunctionType) -> Compiled:
+    """`entry(x, width, out)`: a number goes to `out`, a vector as its heap address and length."""
+    compiled = _dispatcher(function)
+    result = _result_type(compiled, function.__name__, _ROW)
+
+    def to_number(x: Any, width: int, out: Any) -> int:
+        try:
+            out[0] = compiled(_read_only(numba.carray(x, width)))
+        except Exception:
+            return _RAISED
+        return 0
+
+    def to_vector(x: Any, width: int, out: Any) -> int:
+        try:
+            vector = compiled(_read_only(numba.carray(x, width)))
+        except Exception:
+            return _RAISED
+        memory = _malloc(8 * len(vector) + 8)
+        if not _integer(memory):
+            return _MEMORY
+        copy = numba.carray(memory, len(vector), np.float64)
+        for k in range(len(vector)):
+            copy[k] = vector[k]
+        out[0], out[1] = _integer(memory), len(vector)
+        return 0
+
+    if isinstance(result, types.Integer | types.Float | types.Boolean):
+        entry = numba.cfunc(types.int64(_DOUBLES, types.int64, _DOUBLES))(to_number)
+        return Compiled(entry.address, False, entry)
+    if getattr(result, "ndim", 0) == 1 or isinstance(result, types.UniTuple | types.List):
+        entry = numba.cfunc(types.int64(_DOUBLES, types.int64, _INTEGERS))(to_vector)
+        return Compiled(entry.address, True, entry)
+    raise TypeError(f"kernel: {function.__name__} must return a number or a vector, not {result}")
+
+
+@structref.register
+class _CellType(types.StructRef):
+    pass
+
+
+class _Cell(structref.StructRefProxy):
+    """Native memory that holds one record, and keeps its arrays alive."""
+
+
+structref.define_proxy(_Cell, _CellType, ["record"])
+
+
+def _forwarder(dispatcher: Any) -> Any:
+    return lambda self, *args: dispatcher(self, *args)
+
+
+@functools.lru_cache(maxsize=256)
+def _twin_class(cls: type) -> tuple[type[Record], tuple[str, ...]]:
+    """A record class with the methods that `cls.value` reaches, and the other names they use."""
+    methods: dict[str, Any] = {}
+    attributes, pending = set(), ["value"]
+    while pending:
+        name = pending.pop()
+        member = inspect.getattr_static(cls, name, None)
+        if not isinstance(member, python_types.FunctionType):
+            attributes.add(name)
+        elif name not in methods:
+            methods[name] = _forwarder(_dispatcher(member))
+            pending += names_used(member.__code__)
+    namespace = {**methods, "__module__": __name__, "_compiled_fields": lambda self: dict(vars(self))}
+    twin = type(f"{cls.__name__}_{next(_serial_numbers)}", (Record,), namespace)
+    return twin, tuple(sorted(attributes))
+
+
+def _attribute(kernel: Any, name: str) -> Any:
+    value = kernel._coerced(name)
+    if isinstance(value, python_types.FunctionType):
+        return _dispatcher(value)
+    if isinstance(value, list) and all(isinstance(item, numbers.Real) for item in value):
+        return np.array(value)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+@functools.lru_cache(maxsize=256)
+def _method_entry(record: Any, name: str) -> Compiled:
+    @intrinsic
+    def load(_: Any, address: Any) -> Any:
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            place = builder.inttoptr(args[0], context.get_data_type(record).as_pointer())
+            value = context.data_model_manager[record].load_from_data_pointer(builder, place)
+            return impl_ret_borrowed(context, builder, record, value)
+
+        return record(types.int64), codegen
+
+    compiled = numba.njit(lambda kernel, x, y: kernel.value(x, y), **_OPTIONS)
+    result = _result_type(compiled, name, record, _ROW, _ROW)
+    if not isinstance(result, types.Integer | types.Float | types.Boolean):
+        raise TypeError(f"kernel: {name} must return one real number, not {result}")
+
+    def call(state: int, x: Any, x_width: int, y: Any, y_width: int, out: Any) -> int:
+        try:
+            rows = _read_only(numba.carray(x, x_width)), _read_only(numba.carray(y, y_width))
+            out[0] = compiled(load(state), rows[0], rows[1])
+        except Exception:
+            return _RAISED
+        return 0
+
+    row = _DOUBLES, types.int64
+    entry = numba.cfunc(types.int64(types.int64, *row, *row, _DOUBLES))(call)
+    return Compiled(entry.address, False, entry)
+
+
+def kernel_method(kernel: Any) -> tuple[Compiled, State]:
+    """`entry(state, x, x_width, y, y_width, out)`, and the state to call it with."""
+    twin_class, names = _twin_class(type(kernel))
+    twin = twin_class()
+    for name in names:
+        if not name.startswith("__") and hasattr(kernel, name):
+            value = _attribute(kernel, name)
+            if isinstance(value, Record) or python_function(value) or _has_numba_type(value):
+                vars(twin)[name] = value
+    code = _method_entry(numba.typeof(twin), f"{type(kernel).__name__}.value")
+    cell = _Cell(twin)
+    return code, State(cell._meminfo.data, (cell, code))
+
+
+def _has_numba_type(value: Any) -> bool:
+    try:
+        numba.typeof(value)
+    except (ValueError, errors.NumbaError):
+        return False
+    return True

@@ -1,0 +1,119 @@
+"""The BLAS and LAPACK calls that Numba lacks, in place on row-major blocks, from both worlds.
+
+Each matrix may be a slice of a larger one, as long as its rows are contiguous. Fortran sees the
+transpose, which is why sides and triangles look swapped below.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+from numpy.typing import NDArray
+
+from nbkernels._compile.options import compiled_as, jitable
+from nbkernels._compile.pointers import INT, as_integer
+from nbkernels._compile.static import Static
+
+Matrix = NDArray[Any]
+
+_LIBRARIES = {"gemm": "blas", "syrk": "blas", "trsm": "blas", "potrf": "lapack"}
+_ADDRESSES = {
+    prefix + name: get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
+    for name, library in _LIBRARIES.items()
+    for prefix in "sd"
+}
+for _name, _address in _ADDRESSES.items():  # At import: a cached caller is linked as it loads.
+    binding.add_symbol(f"nbkernels_{_name}", _address)
+
+# The letters spell each routine's arguments: a character, an integer, a real or an array.
+_GEMM, _SYRK = Static(("gemm", "cciiiraiairai")), Static(("syrk", "cciirairai"))
+_TRSM, _POTRF = Static(("trsm", "cccciiraiai")), Static(("potrf", "ciaia"))
+_N, _T, _U, _L, _R = b"NTULR"
+
+
+@functools.cache
+def _c_function(name: str, arity: int) -> Any:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(_ADDRESSES[name])
+
+
+def _fortran(routine: Static, like: Matrix, arguments: tuple[Any, ...]) -> None:
+    """Call a routine in the precision of `like`, passing every argument by reference."""
+    name, letters = routine.value
+    prefix, real = ("s", ctypes.c_float) if like.itemsize == 4 else ("d", ctypes.c_double)
+    scalars: dict[str, Any] = {"c": ctypes.c_byte, "i": ctypes.c_int, "r": real}
+    references = [
+        value.ctypes.data if letter == "a" else ctypes.byref(scalars[letter](value))
+        for letter, value in zip(letters, arguments, strict=True)
+    ]
+    _c_function(prefix + name, len(letters))(*references)
+
+
+@intrinsic
+def _fortran_intrinsic(_: Any, routine: Any, like: Any, arguments: Any) -> Any:
+    name, letters = routine.value
+    symbol = f"nbkernels_{'s' if like.dtype == types.float32 else 'd'}{name}"
+    scalars = {"c": types.int8, "i": types.intc, "r": like.dtype}
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        references = []
+        values = cgutils.unpack_tuple(builder, args[2])
+        for letter, kind, value in zip(letters, arguments, values, strict=True):
+            if letter == "a":
+                references.append(as_integer(context, builder, kind, value))
+            else:
+                scalar = context.cast(builder, value, kind, scalars[letter])
+                references.append(builder.ptrtoint(cgutils.alloca_once_value(builder, scalar), INT))
+        prototype = ir.FunctionType(ir.VoidType(), [INT] * len(references))
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), references)
+        return context.get_dummy_value()
+
+    return types.none(routine, like, arguments), codegen
+
+
+compiled_as(_fortran)(lambda *_: lambda routine, like, args: _fortran_intrinsic(routine, like, args))
+
+
+@jitable
+def _stride(a: Matrix) -> int:
+    return max(a.strides[0] // a.itemsize, a.shape[1], 1)  # type: ignore[no-any-return]
+
+
+@jitable
+def subtract_product(c: Matrix, a: Matrix, b: Matrix, a_transposed: bool, b_transposed: bool) -> None:
+    """`c -= a @ b`, with either factor transposed first."""
+    flags = _T if b_transposed else _N, _T if a_transposed else _N
+    sizes = c.shape[1], c.shape[0], a.shape[0] if a_transposed else a.shape[1]
+    _fortran(_GEMM, c, flags + sizes + (-1.0, b, _stride(b), a, _stride(a), 1.0, c, _stride(c)))
+
+
+@jitable
+def add_gram(c: Matrix, factor: float, a: Matrix) -> None:
+    """`c += factor * a @ a.T`, on the lower triangle only."""
+    _fortran(_SYRK, c, (_U, _T, len(c), a.shape[1], factor, a, _stride(a), 1.0, c, _stride(c)))
+
+
+@jitable
+def solve_from_left(lower: Matrix, b: Matrix) -> None:
+    """`b = inv(lower) @ b`."""
+    sizes = b.shape[1], b.shape[0]
+    _fortran(_TRSM, b, (_R, _U, _N, _N) + sizes + (1.0, lower, _stride(lower), b, _stride(b)))
+
+
+@jitable
+def solve_from_right(b: Matrix, lower: Matrix, transposed: bool) -> None:
+    """`b = b @ inv(lower)`, or `b @ inv(lower.T)`."""
+    flags, sizes = (_L, _U, _T if transposed else _N, _N), (b.shape[1], b.shape[0])
+    _fortran(_TRSM, b, flags + sizes + (1.0, lower, _stride(lower), b, _stride(b)))
+
+
+@jitable
+def factor_block(a: Matrix) -> bool:
+    """Replace the lower triangle by its Cholesky factor. False if `a` is not positive definite."""
+    info = np.zeros(1, np.intc)
+    _fortran(_POTRF, a, (_U, len(a), a, _stride(a), info))
+    return bool(info[0] == 0)

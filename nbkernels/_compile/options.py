@@ -1,0 +1,116 @@
+"""The package's compiler policy: the only decorators that the rest of it compiles with."""
+
+import functools
+import types as python_types
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+from numba.core.imputils import lower_builtin
+from numba.core.typing import templates
+
+from nbkernels._compile.cache import ContentCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# `fastmath` would delete the checks for NaN and infinity. It and `forceinline` are spelled out
+# because a function otherwise inherits them from whichever caller compiles it first.
+_OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "no_cfunc_wrapper": True}
+
+
+def jit(function: Function, **options: Any) -> Function:
+    """Compile `function` on first use, cached on disk and without the GIL."""
+    dispatcher = numba.njit(function, **{**_OPTIONS, "nogil": True, **options})
+    dispatcher._cache = ContentCache(function)
+    return cast(Function, dispatcher)
+
+
+def jit_sums(function: Function) -> Function:
+    """As `jit`, and sums may be reordered so that they vectorise."""
+    return jit(function, fastmath={"reassoc", "contract"})
+
+
+def _without_keyword_only(function: Any) -> Any:
+    """The same function with no keyword-only parameters, which Numba cannot bind."""
+    code = function.__code__
+    if not code.co_kwonlyargcount:
+        return function
+    count = code.co_argcount + code.co_kwonlyargcount
+    given = function.__kwdefaults__ or {}
+    names = code.co_varnames[code.co_argcount : count]
+    return python_types.FunctionType(
+        code.replace(co_argcount=count, co_kwonlyargcount=0),
+        function.__globals__,
+        function.__name__,
+        (*(function.__defaults__ or ()), *(given[name] for name in names if name in given)),
+        function.__closure__,
+    )
+
+
+@functools.cache
+def inner(function: Callable[..., Any]) -> Any:
+    """`function` compiled for compiled callers only."""
+    return numba.njit(_without_keyword_only(function), no_cpython_wrapper=True, **_OPTIONS)
+
+
+def call_template(key: Any, chooser: Callable[..., Any], receiver: Any = None) -> Any:
+    """How Numba types a call to the function that `chooser` picks; a method, if it has a receiver.
+
+    Numba's `overload` would compile that function again for each set of flags among its callers.
+    """
+
+    def generic(self: Any, args: Any, kws: Any) -> Any:
+        args = tuple(args) if receiver is None else (receiver, *args)
+        if (body := chooser(*args, **kws)) is None:
+            return None
+        signature = types.Dispatcher(inner(body)).get_call_type(self.context, args, kws)
+        return signature if receiver is None else signature.as_method()
+
+    members = {"key": key, "generic": generic, "__module__": __name__}
+    return type("CallTemplate", (templates.AbstractTemplate,), members)
+
+
+def lower_calls(key: Any, chooser: Callable[..., Any]) -> None:
+    """Generate the calls that `call_template` has typed."""
+
+    @lower_builtin(key, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        compiled = inner(chooser(*signature.args)).get_compile_result(signature)
+        context.add_linking_libs([compiled.library])
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, args)
+
+
+def compiled_as(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorate a chooser: given the Numba types of a call to `function`, it returns the code."""
+
+    def register(chooser: Function) -> Function:
+        choose = functools.cache(chooser)
+        templates.infer_global(function, types.Function(call_template(function, choose)))
+        lower_calls(function, choose)
+        return chooser
+
+    return register
+
+
+def jitable(function: Function) -> Function:
+    """Leave `function` as plain Python, and compile it into any compiled caller.
+
+    Outer loops are written this way: run by Python they answer Ctrl-C and need no compilation.
+    """
+    compiled_as(function)(lambda *args, **kwargs: function)
+    return function
+
+
+def by_type(chooser: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """A function whose body `chooser` picks from the kinds of its arguments.
+
+    The chooser sees values when Python calls, and Numba types when compiled code does.
+    """
+
+    @functools.wraps(chooser)
+    def choose_and_call(*args: Any) -> Any:
+        return chooser(*args)(*args)
+
+    compiled_as(choose_and_call)(chooser)
+    return choose_and_call

@@ -1,0 +1,138 @@
+"""Raw memory for compiled code: addresses, calls through them, and aligned or stack buffers."""
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+from numpy.typing import NDArray
+
+from nbkernels._compile.options import jitable
+
+INT = ir.IntType(64)
+CACHE_LINE = 64
+STACK_DOUBLES = 16384  # 128 KiB: a quarter of the smallest thread stack in common use.
+
+
+def as_integer(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """An array's address, or an integer widened to 64 bits."""
+    if isinstance(kind, types.Array):
+        return builder.ptrtoint(context.make_array(kind)(context, builder, value).data, INT)
+    return context.cast(builder, value, kind, types.int64)
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Any:
+    """Where the array's data starts. The caller must keep the array alive."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return as_integer(context, builder, array, args[0])
+
+    return types.int64(array), codegen
+
+
+@intrinsic
+def keep_alive(_: Any, value: Any) -> Any:
+    """Count as a use of `value`: Numba frees an array after its last use, addresses or not."""
+    return types.none(value), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
+def call(_: Any, routine: Any, arguments: Any) -> Any:
+    """Call the generated routine at an address with a tuple of integers and arrays."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        integers = [as_integer(context, builder, *p) for p in zip(arguments, values, strict=True)]
+        pointer = ir.FunctionType(INT, [INT] * len(integers)).as_pointer()
+        return builder.call(builder.inttoptr(args[0], pointer), integers)
+
+    return types.int64(types.int64, arguments), codegen
+
+
+def _each_precision(builder: Any, place: Any, itemsize: Any) -> Iterator[Any]:
+    """`place` as a pointer to each float type, within the branch for that type."""
+    with builder.if_else(builder.icmp_signed("==", itemsize, INT(4))) as branches:
+        for branch, real in zip(branches, (ir.FloatType(), ir.DoubleType()), strict=True):
+            with branch:
+                yield builder.inttoptr(place, real.as_pointer())
+
+
+@intrinsic
+def read_real(_: Any, place: Any, itemsize: Any) -> Any:
+    """The float32 or float64 at an address."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = cgutils.alloca_once(builder, ir.DoubleType())
+        for pointer in _each_precision(builder, *args):
+            builder.store(builder.fpext(builder.load(pointer), ir.DoubleType()), result)
+        return builder.load(result)
+
+    return types.float64(types.int64, types.int64), codegen
+
+
+@intrinsic
+def write_real(_: Any, place: Any, itemsize: Any, number: Any) -> Any:
+    """Write a float32 or a float64 at an address."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for pointer in _each_precision(builder, *args[:2]):
+            builder.store(builder.fptrunc(args[2], pointer.type.pointee), pointer)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.float64), codegen
+
+
+@intrinsic(prefer_literal=True)
+def stack_doubles(_: Any, count: Any) -> Any:
+    """An array of a constant length on the caller's stack. It must not outlive the caller."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = types.Array(types.float64, 1, "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.goto_entry_block():
+            data = builder.alloca(ir.DoubleType(), count.literal_value)
+        data.align = CACHE_LINE
+        array = context.make_array(kind)(context, builder)
+        populate_array(array, data, [INT(count.literal_value)], [INT(8)], INT(8), meminfo=None)
+        return array._getvalue()
+
+    return kind(count), codegen
+
+
+@jitable
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    """Uninitialised memory that starts on a cache line, so that no vector straddles two."""
+    spare = np.empty(size + CACHE_LINE, np.uint8)
+    start = CACHE_LINE - np.int64(spare.ctypes.data) % CACHE_LINE
+    return spare[start : start + size]
+
+
+class SharedInteger:
+    """One 64-bit integer for the whole process, which cached machine code finds by name.
+
+    Make it at import: a cached caller is linked as it loads, and crashes on an unknown name.
+    """
+
+    def __init__(self, symbol: str, value: int) -> None:
+        self.symbol, self.cell = symbol, ctypes.c_int64(value)
+        binding.add_symbol(symbol, ctypes.addressof(self.cell))
+
+    def pointer(self, module: Any) -> Any:
+        """The integer's address in an LLVM module."""
+        known = module.globals.get(self.symbol)
+        return ir.GlobalVariable(module, INT, self.symbol) if known is None else known
+
+    def reader(self) -> Any:
+        """A function with which compiled code reads the integer."""
+
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(self.pointer(builder.module))
+
+        return intrinsic(lambda _: (types.int64(), codegen))

@@ -1,0 +1,131 @@
+"""The package's one parallel loop.
+
+Workers are serial functions that draw task numbers from a shared queue. That balances uneven
+tasks, lets a worker reuse its buffers, and means Numba's slow parallel pass runs only once.
+Tasks never depend on the thread that takes them, so neither do results.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import prange, types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+from numba.extending import intrinsic, models, register_model
+
+from nbkernels._compile.faults import Fault
+from nbkernels._compile.options import inner, jit
+from nbkernels._compile.pointers import INT, SharedInteger, call
+
+# Set while the pool is ours. A second caller then works alone: workqueue aborts on being shared.
+_POOL_BUSY = SharedInteger("nbkernels_pool_busy", 0)
+_NO_FAULT = 2**62
+
+Queue = Iterable[int]
+# A queue is the address of three integers.
+_NEXT, _STOP, _FAULT = range(3)
+
+
+def _after_fork() -> None:
+    try:
+        openmp = numba.threading_layer() == "omp"
+    except ValueError:  # The pool has not started.
+        openmp = False
+    _POOL_BUSY.cell.value = int(openmp)  # GNU OpenMP kills a child that uses its parent's pool.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def worker(function: Callable[..., int]) -> Any:
+    """Mark `function(queue, ...)` as a worker. It returns a fault, or 0."""
+    return inner(function)
+
+
+def _slot(builder: Any, queue: Any, index: int) -> Any:
+    return builder.gep(builder.inttoptr(queue, INT.as_pointer()), [INT(index)])
+
+
+class _QueueType(types.SimpleIteratorType):
+    """Iterating over a queue gives the numbers of tasks that no other thread has."""
+
+
+_QUEUE = _QueueType("TaskQueue", types.int64)
+register_model(_QueueType)(lambda manager, kind: models.PrimitiveModel(manager, kind, INT))
+
+
+@lower_builtin("iternext", _QueueType)
+@iternext_impl(RefType.UNTRACKED)
+def _next_task(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    task = builder.atomic_rmw("add", _slot(builder, args[0], _NEXT), INT(1), "monotonic")
+    result.set_valid(builder.icmp_signed("<", task, builder.load(_slot(builder, args[0], _STOP))))
+    result.yield_(task)
+
+
+@intrinsic
+def _set_pool_busy(_: Any, busy: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("xchg", _POOL_BUSY.pointer(builder.module), args[0], "acq_rel")
+
+    return types.int64(types.int64), codegen
+
+
+def _run_workers(entry: int, queue: int, job: int, tasks: int, parallel: bool) -> None:
+    if parallel and tasks > 1 and not _set_pool_busy(1):
+        for _ in prange(tasks):
+            call(entry, (queue, job))
+        _set_pool_busy(0)
+    else:
+        call(entry, (queue, job))
+
+
+_run = jit(_run_workers, parallel=True)
+
+
+def _define_entry(context: Any, module: Any, compiled: Any, arguments: Any) -> Any:
+    """A C function `(queue, job)` that runs the worker if tasks remain, and notes its fault."""
+    entry = ir.Function(module, ir.FunctionType(INT, [INT, INT]), module.get_unique_name("entry"))
+    entry.linkage = "internal"
+    builder = ir.IRBuilder(entry.append_basic_block())
+    queue, job = entry.args
+    task = builder.load_atomic(_slot(builder, queue, _NEXT), "monotonic", 8)
+    with builder.if_then(builder.icmp_signed("<", task, builder.load(_slot(builder, queue, _STOP)))):
+        packed = builder.load(builder.inttoptr(job, context.get_value_type(arguments).as_pointer()))
+        values = [queue, *cgutils.unpack_tuple(builder, packed)]
+        status, fault = context.call_internal_no_propagate(
+            builder, compiled.fndesc, compiled.signature, values
+        )
+        fault = builder.select(status.is_error, INT(int(Fault.MEMORY)), fault)
+        with builder.if_then(builder.icmp_signed("!=", fault, INT(0))):
+            builder.atomic_rmw("min", _slot(builder, queue, _FAULT), fault, "monotonic")
+    builder.ret(INT(0))
+    return entry
+
+
+@intrinsic
+def spread(
+    typing: Any, function: Any, start: Any, stop: Any, arguments: Any, parallel: Any
+) -> Any:
+    """Have `function(queue, *arguments)` do tasks `start` to `stop`; return the least fault."""
+    arguments = types.Tuple([types.unliteral(argument) for argument in arguments])
+    compiled = function.dispatcher.get_compile_result(types.int64(_QUEUE, *arguments))
+    run = typing.resolve_value_type(_run)
+    run_signature = run.get_call_type(typing, (*[types.int64] * 4, types.boolean), {})
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _, first, last, job, threaded = args
+        context.add_linking_libs([compiled.library])
+        entry = _define_entry(context, builder.module, compiled, arguments)
+        slots = cgutils.pack_array(builder, [first, last, INT(_NO_FAULT)])
+        places = entry, *(cgutils.alloca_once_value(builder, value) for value in (slots, job))
+        entry, queue, job = (builder.ptrtoint(place, INT) for place in places)
+        tasks = builder.sub(last, first)
+        context.get_function(run, run_signature)(builder, [entry, queue, job, tasks, threaded])
+        fault = builder.load(_slot(builder, queue, _FAULT))
+        return builder.select(builder.icmp_signed("==", fault, INT(_NO_FAULT)), INT(0), fault)
+
+    return types.int64(function, types.int64, types.int64, arguments, types.boolean), codegen

@@ -1,0 +1,1 @@
+"""Validation and conversion, once for everyone. Private."""

@@ -1,0 +1,1 @@
+"""Kernels, one formula a file, with the rules that combine them."""

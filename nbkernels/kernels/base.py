@@ -1,0 +1,186 @@
+"""`Kernel`, and the rules that its operators stand for: scaling, sum, product and power."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nbkernels._compile.formula.routines import Formula, formula_of, pair_value
+from nbkernels._compile.formula.tracing import Traceable
+from nbkernels._compile.records import Record
+from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels.kernels.points import Point
+
+
+class Kernel(Record, Traceable, abc.ABC):
+    """A symmetric, positive semi-definite function of two points.
+
+    To add one, subclass this as a frozen dataclass and write `value`.
+    """
+
+    _derived = ("_formula",)
+    __array_ufunc__ = None  # So that `np.float64(2) * kernel` reaches `__rmul__`.
+
+    @abc.abstractmethod
+    def value(self, x: Point, y: Point) -> Any:
+        """k(x, y) for two points."""
+
+    def _compiled_value(self, x: Point, y: Point) -> float:
+        return pair_value(self._formula, x, y)
+
+    def __add__(self, other: Kernel | float) -> Kernel:
+        return Sum(self, Constant(other) if isinstance(other, numbers.Real) else other)  # type: ignore[arg-type]
+
+    def __radd__(self, other: float) -> Kernel:
+        return self if other == 0 else self + other  # `sum` starts from 0.
+
+    def __mul__(self, other: Kernel | float) -> Kernel:
+        if isinstance(other, numbers.Real):
+            return Scaled(self, float(other))
+        return Product(self, other)  # type: ignore[arg-type]
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Kernel:
+        if not isinstance(divisor, numbers.Real):
+            raise TypeError("a kernel can be divided only by a number: a quotient is not a kernel")
+        return Scaled(self, 1 / float(divisor))
+
+    def __pow__(self, exponent: int) -> Kernel:
+        return Power(self, exponent)
+
+    def __sub__(self, other: object = None) -> NoReturn:
+        raise TypeError("a difference or a negative of kernels is not a kernel")
+
+    __rsub__ = __neg__ = __sub__
+
+    @property
+    def _formula(self) -> Formula:
+        # A user's code may read things that change, so only our own formulas are remembered.
+        formula: Formula = vars(self).get("_formula") or formula_of(self)
+        if not formula.has_user_code:
+            vars(self)["_formula"] = formula
+        return formula
+
+    @property
+    def _may_change(self) -> bool:
+        return "_formula" not in vars(self)
+
+    def _coerced(self, name: str) -> Any:
+        """An attribute, as a float if it is declared one: `Cauchy(1)` is then `Cauchy(1.0)`."""
+        value, field = getattr(self, name), getattr(self, "__dataclass_fields__", {}).get(name)
+        declared_float = field is not None and field.type in (float, "float")
+        return float(value) if declared_float and isinstance(value, numbers.Real) else value
+
+    def _compiled_fields(self) -> dict[str, Any]:
+        names = [f.name for f in dataclasses.fields(self)] if dataclasses.is_dataclass(self) else []
+        values = {name: self._coerced(name) for name in names}
+        plain = {name: value for name, value in values.items() if _reaches_compiled_code(value)}
+        return {**plain, "_formula": self._formula}
+
+    def _check(self, check: Callable[[Any, str], Any], *names: str) -> None:
+        """Replace each named field by what `check(value, name)` makes of it."""
+        for name in names:
+            object.__setattr__(self, name, check(getattr(self, name), name))
+
+
+def _reaches_compiled_code(value: Any) -> bool:
+    numeric_array = isinstance(value, np.ndarray) and value.dtype.char in "?bhilqBHILQfd"
+    return numeric_array or isinstance(value, numbers.Real | Kernel)
+
+
+@dataclass(frozen=True)
+class Precomputed(Record):
+    """In place of a kernel, says that X already holds the kernel's values.
+
+    To fit, X is the n x n Gram matrix. To predict, it has a row of n values for each new point.
+    """
+
+
+def as_kernel(value: Any, name: str) -> Kernel:
+    """`value`, if it is a kernel with a formula."""
+    if isinstance(value, Precomputed):
+        raise TypeError(f"{name} cannot be Precomputed() here: there is no formula to evaluate")
+    if not isinstance(value, Kernel):
+        raise TypeError(f"{name} must be a Kernel, such as RBF(gamma=1.0), not {value!r}")
+    return value
+
+
+@dataclass(frozen=True)
+class Constant(Kernel):
+    """Definition: k(x, y) = level, which must not be negative."""
+
+    level: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._check(nonnegative, "level")
+
+    def value(self, x: Point, y: Point) -> Any:
+        return self.level
+
+
+@dataclass(frozen=True)
+class Scaled(Kernel):
+    """Definition: k(x, y) = factor * kernel(x, y). Written `factor * kernel`."""
+
+    kernel: Kernel
+    factor: float
+
+    def __post_init__(self) -> None:
+        self._check(as_kernel, "kernel")
+        self._check(nonnegative, "factor")
+
+    def value(self, x: Point, y: Point) -> Any:
+        return self.factor * self.kernel.value(x, y)
+
+
+@dataclass(frozen=True)
+class Sum(Kernel):
+    """Definition: k(x, y) = left(x, y) + right(x, y). Written `left + right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def __post_init__(self) -> None:
+        self._check(as_kernel, "left", "right")
+
+    def value(self, x: Point, y: Point) -> Any:
+        return self.left.value(x, y) + self.right.value(x, y)
+
+
+@dataclass(frozen=True)
+class Product(Kernel):
+    """Definition: k(x, y) = left(x, y) * right(x, y). Written `left * right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def __post_init__(self) -> None:
+        self._check(as_kernel, "left", "right")
+
+    def value(self, x: Point, y: Point) -> Any:
+        return self.left.value(x, y) * self.right.value(x, y)
+
+
+@dataclass(frozen=True)
+class Power(Kernel):
+    """Definition: k(x, y) = kernel(x, y) ** exponent. Written `kernel ** exponent`.
+
+    The exponent is a whole number: other powers of a kernel need not be kernels.
+    """
+
+    kernel: Kernel
+    exponent: int
+
+    def __post_init__(self) -> None:
+        self._check(as_kernel, "kernel")
+        self._check(lambda value, name: whole(value, name, 0), "exponent")
+
+    def value(self, x: Point, y: Point) -> Any:
+        return self.kernel.value(x, y) ** self.exponent

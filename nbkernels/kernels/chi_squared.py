@@ -1,0 +1,28 @@
+"""The exponential chi-squared kernel, for histograms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.formula import symbols
+from nbkernels._inputs.parameters import positive
+from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.points import Point, as_point, where
+
+
+@dataclass(frozen=True)
+class ChiSquared(Kernel):
+    """Definition: k(x, y) = exp(-gamma sum_k (x_k - y_k)^2 / (x_k + y_k)), with 0 / 0 as 0.
+
+    Coordinates must not be negative.
+    """
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._check(positive, "gamma")
+
+    def value(self, x: Point, y: Point) -> Any:
+        x, y = symbols.nonnegative(as_point(x)), symbols.nonnegative(as_point(y))
+        return np.exp(-self.gamma * np.sum((x - y) ** 2 / where(x + y > 0, x + y, 1.0)))

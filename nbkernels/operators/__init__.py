@@ -1,0 +1,1 @@
+"""Gram matrices: built, multiplied without being stored, or wrapped for the solvers."""

@@ -1,0 +1,66 @@
+"""How a Gram matrix is cut into rectangles for the threads.
+
+Rectangles come in waves. No two of a wave share rows, nor, in a symmetric matrix, columns, so
+threads never add to the same sum. The cut depends on sizes alone: every sum is taken in one
+order, whatever the number of threads.
+
+A symmetric matrix of m x m squares needs one of each pair (I, J) and (J, I). Wave s takes the
+squares (I, I + s mod m), for s up to m / 2, which makes all waves but the last equally large.
+"""
+
+from dataclasses import dataclass
+
+from nbkernels._compile.options import jitable
+from nbkernels._compile.records import Record
+from nbkernels.operators._blocks import Blocks
+
+_ALIGNMENT = 64  # A multiple of every panel's width.
+_TASK_COST = 1e9  # About 20 ms of one core.
+_SLICE_COST = 2e10  # The work between two chances for Python to answer Ctrl-C.
+_THREADED_COST = 1e6  # Below this, waking the threads costs more than it saves.
+
+
+@dataclass(frozen=True)
+class Schedule(Record):
+    """Tasks are numbered wave by wave."""
+
+    n_rows: int
+    n_columns: int
+    height: int
+    span: int
+    symmetric: bool
+    wave: int  # Tasks in a wave.
+    tasks: int
+    slice: int  # Tasks for one call from Python.
+    threaded: bool
+
+    def rectangle(self, task: int) -> tuple[int, int, int, int]:
+        """The top, bottom, left and right of a task."""
+        shift, row = divmod(task, self.wave)
+        column = (row + shift) % self.wave if self.symmetric else shift
+        top, left = row * self.height, column * self.span
+        return top, min(top + self.height, self.n_rows), left, min(left + self.span, self.n_columns)
+
+
+@jitable
+def _aligned(length: float) -> int:
+    return max(-(-int(length) // _ALIGNMENT), 1) * _ALIGNMENT
+
+
+@jitable
+def schedule(blocks: Blocks, symmetric: bool, extra_cost: float, parallel: bool) -> Schedule:
+    """The cut for these blocks, when each entry costs `extra_cost` beyond its kernel value."""
+    n, m, cost = blocks.n_rows, blocks.n_columns, blocks.cost() + extra_cost
+    entries = _TASK_COST / cost
+    if symmetric:
+        height = span = _aligned(min(max(n / 32, 2 * blocks.least_height()), 1024, entries**0.5))
+        wave = -(-n // height)
+        tasks = wave * (wave + 1) // 2
+    else:
+        height = _aligned(min(max(n / 64, blocks.least_height()), 1024, entries**0.5))
+        span = _aligned(min(entries / min(height, max(n, 1)), m))
+        wave = -(-n // height)
+        tasks = wave * -(-m // span)
+    per_slice = max(int(_SLICE_COST / (cost * height * span)), 1)
+    threaded = parallel and cost * n * m > _THREADED_COST
+    return Schedule(n, m, height, span, symmetric, wave, tasks, per_slice, threaded)

@@ -1,0 +1,201 @@
+"""Blocks of a Gram matrix whose columns are sparse points. The methods are `DenseBlocks`'s.
+
+Features stay sparse. A thread scatters one panel of columns at a time, and streams rows past it.
+Entries that the tile leaves in doubt are computed again from the original rows.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
+from nbkernels._compile.formula.routines import Program
+from nbkernels._compile.formula.sparse_tile import PANEL_BYTES
+from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.pointers import address, aligned_bytes, call, read_real, stack_doubles, write_real
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Bytes, Doubles, Integers
+from nbkernels._inputs.rows import Rows
+from nbkernels.operators._dense import measure
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePoints(Record):
+    """The features of some rows. Feature f of point i starts at entry `ends[i * features + f]`."""
+
+    source: Rows
+    chosen: Integers
+    ends: Integers
+    positions: Integers
+    values: Bytes
+
+
+class _Workspace(NamedTuple):
+    lines: NDArray[np.int32]  # For each feature position, its line of the panel, or 0.
+    in_use: Integers  # For each line, its position; the first entry counts the lines.
+    panel: Bytes
+    x: Doubles
+    y: Doubles
+    support: Integers
+
+
+@jit
+def _features(
+    program: Program, starts: Integers, rows: Rows, chosen: Integers
+) -> tuple[int, Integers, Integers, Bytes]:
+    row, support = np.zeros(rows.width), np.empty(rows.width, np.int64)
+    ends = np.zeros(len(chosen) * program.feature_count + 1, np.int64)
+    positions, values, used = np.empty(0, np.int64), np.empty(0, np.uint8), 0
+    for point, i in enumerate(chosen):
+        if used + starts[-1] > len(positions):
+            room = 2 * used + starts[-1]
+            positions = _resized(positions, used, room)
+            values = _resized(values, used * program.itemsize, room * program.itemsize)
+        rows.load(i, row)
+        given = program.constants, row, rows.width, support, rows.support(i, support, 0), starts
+        fault = call(program.prepare, given + (ends[point * program.feature_count :], positions, values))
+        rows.unload(i, row)
+        if fault:
+            return i * FAULT_KINDS + fault, ends, positions, values
+        used = ends[(point + 1) * program.feature_count]
+    return 0, ends, positions[:used], values[: used * program.itemsize]
+
+
+@jitable
+def _resized(array: NDArray[np.integer], used: int, size: int) -> NDArray[np.integer]:
+    larger = np.empty(size, array.dtype)
+    for k in range(used):
+        larger[k] = array[k]
+    return larger
+
+
+@jitable
+def _prepare(program: Program, starts: Integers, rows: Rows, chosen: Integers, name: str) -> SparsePoints:
+    fault, ends, positions, values = _features(program, starts, rows, chosen)
+    if fault:
+        raise KernelInputError(name, fault, True)
+    return SparsePoints(rows, chosen, ends, positions, values)
+
+
+@jitable
+def sparse_value(program: Program, x: Doubles, Y: Rows, j: int, y: Doubles, support: Integers, found: int) -> tuple[int, float]:
+    """A fault and k(x, Y[j]), given x's `found` columns in `support`, and zeros in `y`."""
+    total = found
+    for entry in range(found, Y.support(j, support, found)):
+        if x[support[entry]] == 0:
+            support[total] = support[entry]
+            total += 1
+    Y.load(j, y)
+    out = stack_doubles(1)
+    fault = call(program.value, (program.constants, x, y, Y.width, support, total, out))
+    Y.unload(j, y)
+    return fault, out[0]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBlocks(Record):
+    """K(X, Y), from which any block can be computed."""
+
+    code: Program
+    starts: Integers
+    left: SparsePoints
+    right: SparsePoints
+    n_rows: int
+    n_columns: int
+
+    def program(self) -> Program:
+        return self.code
+
+    def width(self) -> int:
+        return self.right.source.width
+
+    def cost(self) -> float:
+        entries = len(self.right.source.values) / max(self.right.source.count, 1)
+        return self.code.fixed_cost + 2 * self.code.coordinate_cost * entries
+
+    def group(self) -> int:
+        return self.code.lanes
+
+    def least_height(self) -> int:
+        return 1024
+
+    def row_bytes(self) -> int:
+        return 16 * len(self.right.positions) // max(self.n_columns, 1)
+
+    def with_rows(self, X: Rows, start: int, stop: int, name: str, parallel: bool) -> "SparseBlocks":
+        left = _prepare(self.code, self.starts, X, np.arange(start, stop), name)
+        return SparseBlocks(self.code, self.starts, left, self.right, stop - start, self.n_columns)
+
+    def take(self, chosen: Integers, square: bool) -> "SparseBlocks":
+        left = _prepare(self.code, self.starts, self.left.source, self.left.chosen[chosen], "X")
+        right = left if square else self.right
+        return SparseBlocks(self.code, self.starts, left, right, len(chosen), len(right.chosen))
+
+    def workspace(self) -> _Workspace:
+        ends, step, most = self.right.ends, max(self.code.lanes * self.code.feature_count, 1), 0
+        for first in range(0, len(ends), step):
+            most = max(most, ends[min(first + step, len(ends) - 1)] - ends[first])
+        lines, width = min(most, self.starts[-1]) + 1, self.width()
+        panel = aligned_bytes(lines * PANEL_BYTES)
+        panel[:PANEL_BYTES] = 0
+        rows = np.zeros(width), np.zeros(width), np.empty(2 * width, np.int64)
+        return _Workspace(np.zeros(self.starts[-1], np.int32), np.zeros(lines, np.int64), panel, *rows)
+
+    def select(self, workspace: _Workspace, j: int, columns: int) -> None:
+        lines, in_use, panel = workspace[:3]
+        points, features, size = self.right, self.code.feature_count, self.code.itemsize
+        for line in range(1, in_use[0] + 1):
+            lines[in_use[line]] = 0
+        in_use[0] = 0
+        for lane in range(self.code.lanes):
+            first = (j + min(lane, columns - 1)) * features  # Spare lanes repeat a point.
+            for f in range(features):
+                for entry in range(points.ends[first + f], points.ends[first + f + 1]):
+                    position = self.starts[f] + points.positions[entry]
+                    if lines[position] == 0:
+                        in_use[0] += 1
+                        lines[position], in_use[in_use[0]] = in_use[0], position
+                        panel[in_use[0] * PANEL_BYTES :][:PANEL_BYTES] = 0
+                    place = address(panel) + lines[position] * PANEL_BYTES + lane * size
+                    write_real(place, size, read_real(address(points.values) + entry * size, size))
+
+    def fill(
+        self, workspace: _Workspace, i: int, rows: int, j: int, columns: int, out: int, stride: int
+    ) -> int:
+        code, left = self.code, self.left
+        points = left.ends[i * code.feature_count :], left.positions, left.values, rows
+        block = workspace.lines, workspace.panel, columns, out, stride
+        if call(code.fill, (code.constants, self.starts) + points + block):
+            for r in range(rows):
+                fault = self.repair(workspace, i + r, j, columns, out + r * stride * code.itemsize)
+                if fault:
+                    return fault
+        return 0
+
+    def repair(self, workspace: _Workspace, i: int, j: int, columns: int, out: int) -> int:
+        """Compute again, from the original rows, each NaN in one row of a block."""
+        x, y, support = workspace[3:]
+        X, Y, size = self.left.source, self.right.source, self.code.itemsize
+        found, fault = -1, 0
+        for lane in range(columns):
+            if not fault and np.isnan(read_real(out + lane * size, size)):
+                if found < 0:
+                    X.load(self.left.chosen[i], x)
+                    found = X.support(self.left.chosen[i], support, 0)
+                fault, value = sparse_value(self.code, x, Y, self.right.chosen[j + lane], y, support, found)
+                write_real(out + lane * size, size, value)
+        X.unload(self.left.chosen[i], x)
+        return fault
+
+
+@jitable
+def sparse_blocks(program: Program, Y: Rows, name: str, parallel: bool) -> SparseBlocks:
+    """Blocks with Y as their columns, and no rows yet."""
+    starts = np.zeros(program.feature_count + 1, np.int64)
+    fault = measure(program, Y, starts) if Y.count else 0
+    if fault:
+        raise KernelInputError(name, fault, False)
+    right = _prepare(program, starts, Y, np.arange(Y.count), name)
+    return SparseBlocks(program, starts, right, right, 0, Y.count)

@@ -1,0 +1,135 @@
+"""The Gram matrix K[i, j] = k(X[i], Y[j]), and its diagonal.
+
+Cost: n m kernel values; half of that for X against itself, where the rest is mirrored.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import FAULT_KINDS, InputError, KernelInputError
+from nbkernels._compile.formula.routines import Program
+from nbkernels._compile.options import compiled_as, jit, jitable
+from nbkernels._compile.pointers import aligned_bytes, call
+from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._inputs.arrays import Bytes, Doubles, Floats
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.outputs import checked_out
+from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
+from nbkernels.kernels.base import Kernel
+from nbkernels.operators._blocks import Blocks, check_widths, chunk_height, column_blocks, program_for
+from nbkernels.operators._schedule import Schedule, schedule
+
+_STRIP = 48  # Rows mirrored at a time: whole tiles, and whole cache lines once transposed.
+
+
+@worker
+def _fill_tasks(queue: Queue, blocks: Blocks, plan: Schedule, out: int) -> int:
+    workspace, group, stride = blocks.workspace(), blocks.group(), blocks.n_columns
+    size, transpose = blocks.program().itemsize, blocks.program().blocks.transpose
+    for task in queue:
+        top, bottom, left, right = plan.rectangle(task)
+        for j in range(left, right, group):
+            columns = min(group, right - j)
+            blocks.select(workspace, j, columns)
+            for i in range(top, bottom, _STRIP):
+                rows, place = min(_STRIP, bottom - i), out + (i * stride + j) * size
+                fault = blocks.fill(workspace, i, rows, j, columns, place, stride)
+                if fault:
+                    return fault
+                if plan.symmetric and top != left:
+                    call(transpose, (place, stride, rows, columns, out + (j * stride + i) * size, stride))
+        # A square on the diagonal is mirrored too: rounding could differ between its halves.
+        for i in range(top, bottom if plan.symmetric and top == left else top):
+            row, column = out + (i * stride + left) * size, out + (left * stride + i) * size
+            call(transpose, (row, stride, 1, i - left, column, stride))
+    return 0
+
+
+@jit
+def _fill_slice(blocks: Blocks, plan: Schedule, first: int, out: int) -> int:
+    last = min(first + plan.slice, plan.tasks)
+    return spread(_fill_tasks, first, last, (blocks, plan, out), plan.threaded)  # type: ignore[no-any-return]
+
+
+@jitable
+def fill(blocks: Blocks, symmetric: bool, out: Floats, parallel: bool) -> None:
+    """Write all of the blocks to `out`, which is C-ordered and has their shape and float type."""
+    plan = schedule(blocks, symmetric, 16.0, parallel)
+    for first in range(0, plan.tasks, plan.slice):
+        fault = _fill_slice(blocks, plan, first, np.int64(out.ctypes.data))
+        if fault:
+            raise KernelInputError("X or Y", fault, False)
+
+
+@jitable
+def new_matrix(n: int, m: int, dtype: Any) -> Floats:
+    """Room for a Gram matrix, or a prompt refusal."""
+    itemsize = np.empty(0, dtype).itemsize
+    advice = "`matvec` multiplies by it without storing it."
+    require_memory(float(n) * m * itemsize, "The Gram matrix", advice)
+    return aligned_bytes(n * m * itemsize).view(dtype).reshape(n, m)
+
+
+@jitable
+def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel: bool) -> Floats:
+    check_widths(X, Y)
+    dtype = float_type(X, Y, Y)
+    program = program_for(kernel, Y, dtype)
+    if out is None:
+        result = new_matrix(X.count, Y.count, dtype)
+    else:
+        result = checked_out(out, (X.count, Y.count), dtype, X.values)
+    if result.size:
+        columns = column_blocks(program, Y, "X" if symmetric else "Y", parallel)
+        height = X.count if symmetric else chunk_height(columns)
+        for top in range(0, X.count, height):
+            bottom = min(top + height, X.count)
+            blocks = columns.with_rows(X, top, bottom, "X", parallel)
+            fill(blocks, symmetric, result[top:bottom], parallel)
+    return result
+
+
+@jitable
+def gram(kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bool = True) -> Floats:
+    """The matrix of `kernel.value(X[i], Y[j])`; without Y, the exactly symmetric one of X.
+
+    X and Y may be dense or sparse. The result is float32 if both are, else float64. `out`, if
+    given, must have that type and be C-ordered; it may be a memory map.
+    """
+    rows = as_rows(X, "X")
+    if Y is None:
+        return _gram(kernel, rows, rows, True, out, parallel)
+    return _gram(kernel, rows, as_rows(Y, "Y"), is_same(X, Y), out, parallel)
+
+
+@jit
+def _diagonal_slice(program: Program, X: Rows, start: int, stop: int, out: Doubles) -> int:
+    row, support = np.zeros(X.width), np.empty(X.width, np.int64)
+    for i in range(start, stop):
+        X.load(i, row)
+        found = X.support(i, support, 0)
+        fault = call(program.value, (program.constants, row, row, X.width, support, found, out[i:]))
+        X.unload(i, row)
+        if fault:
+            return i * FAULT_KINDS + fault  # type: ignore[no-any-return]
+    return 0
+
+
+@jitable
+def diagonal(program: Program, X: Rows, name: str) -> Doubles:
+    """k(x, x) for each row, in float64."""
+    result = np.empty(X.count)
+    for start in range(0, X.count, 1 << 16):
+        fault = _diagonal_slice(program, X, start, min(start + (1 << 16), X.count), result)
+        if fault:
+            raise KernelInputError(name, fault, True)
+    return result
+
+
+@jitable
+def gram_diagonal(kernel: Kernel, X: Any) -> Floats:
+    """The diagonal of `gram(kernel, X)`, without the rest."""
+    rows = as_rows(X, "X")
+    dtype = float_type(rows, rows, rows)
+    return diagonal(program_for(kernel, rows, dtype), rows, "X").astype(dtype)

@@ -1,0 +1,130 @@
+"""The product K(X, Y) @ v, with K never stored.
+
+A thread computes a strip of K that fits its first-level cache, multiplies it by every vector, and
+moves on. For X against itself each strip also serves as its own transpose. Sums run in the tile's
+precision over at most about a thousand terms, and in float64 beyond.
+
+Cost: n m kernel values, or half of that; memory for the points' features.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import KernelInputError
+from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, write_real
+from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._inputs.arrays import Bytes, Doubles, Floats, add_into, as_vectors, stacked, unstacked
+from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
+from nbkernels.kernels.base import Kernel
+from nbkernels.operators._blocks import Blocks, check_widths, chunk_height, column_blocks, program_for
+from nbkernels.operators._schedule import Schedule, schedule
+
+_STRIP = 12  # A multiple of the rows of every tile, and of the rows multiplied at once.
+
+
+@worker
+def _multiply_tasks(
+    queue: Queue, blocks: Blocks, plan: Schedule, vectors: Bytes, forward: Doubles, backward: Doubles
+) -> int:
+    workspace, group, program = blocks.workspace(), blocks.group(), blocks.program()
+    size, routines = program.itemsize, program.blocks
+    strip, partial = aligned_bytes(_STRIP * group * size), aligned_bytes(len(vectors) * group * size)
+    partial[:] = 0
+    for task in queue:
+        top, bottom, left, right = plan.rectangle(task)
+        mirrored = plan.symmetric and top != left
+        routine = routines.both if mirrored else routines.forward
+        for j in range(left, right, group):
+            columns = min(group, right - j)
+            blocks.select(workspace, j, columns)
+            for i in range(top, bottom, _STRIP):
+                rows = min(_STRIP, bottom - i)
+                fault = blocks.fill(workspace, i, rows, j, columns, address(strip), group)
+                if fault:
+                    return fault
+                for r in range(len(vectors)):
+                    v = address(vectors) + r * vectors.shape[1]
+                    sums = address(forward) + (r * plan.n_rows + i) * 8
+                    back = address(partial) + r * group * size
+                    call(routine, (strip, group, rows, columns, v + j * size, sums, v + i * size, back))
+            for r in range(len(vectors) if mirrored else 0):
+                sums = address(backward) + (r * plan.n_rows + j) * 8
+                call(routines.flush, (address(partial) + r * group * size, sums, columns))
+    keep_alive((strip, partial))
+    return 0
+
+
+@jit
+def _multiply_slice(
+    blocks: Blocks, plan: Schedule, first: int, vectors: Bytes, forward: Doubles, backward: Doubles
+) -> int:
+    last, fault = min(first + plan.slice, plan.tasks), 0
+    while first < last and not fault:
+        stop = min((first // plan.wave + 1) * plan.wave, last)
+        job = blocks, plan, vectors, forward, backward
+        fault, first = spread(_multiply_tasks, first, stop, job, plan.threaded), stop
+    return fault
+
+
+@jitable
+def _in_precision(vectors: Doubles, itemsize: int) -> Bytes:
+    count, length = vectors.shape
+    stride = (length * itemsize + 63) // 64 * 64
+    result = aligned_bytes(count * stride).reshape(count, stride)
+    _convert(vectors, itemsize, result)
+    return result
+
+
+@jit
+def _convert(vectors: Doubles, itemsize: int, out: Bytes) -> None:
+    for r in range(len(vectors)):
+        for j in range(vectors.shape[1]):
+            write_real(address(out) + r * out.shape[1] + j * itemsize, itemsize, vectors[r, j])
+
+
+@jitable
+def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
+    """The blocks times each row of `vectors`, as the rows of the result."""
+    size = blocks.program().itemsize
+    plan = schedule(blocks, symmetric, len(vectors) * size / 2, parallel)
+    converted = _in_precision(vectors, size)
+    forward = np.zeros((len(vectors), blocks.n_rows))
+    backward = np.zeros((len(vectors), blocks.n_rows if symmetric else 0))
+    for first in range(0, plan.tasks, plan.slice):
+        fault = _multiply_slice(blocks, plan, first, converted, forward, backward)
+        if fault:
+            raise KernelInputError("X or Y", fault, False)
+    if symmetric:
+        add_into(forward, 0, backward)
+    return forward
+
+
+@jitable
+def multiply_rows(columns: Blocks, X: Rows, vectors: Doubles, parallel: bool) -> Doubles:
+    """`multiply` for the rows of X against these columns, a chunk of rows at a time."""
+    result, height = np.zeros((len(vectors), X.count)), chunk_height(columns)
+    for top in range(0, X.count if columns.n_columns else 0, height):
+        blocks = columns.with_rows(X, top, min(top + height, X.count), "X", parallel)
+        add_into(result, top, multiply(blocks, False, vectors, parallel))
+    return result
+
+
+@jitable
+def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Floats:
+    """`gram(kernel, X, Y) @ v` without storing the matrix; v is one vector, or several as columns.
+
+    X and Y may be dense or sparse; passing the same object for both halves the work. The result
+    is float32 if X, Y and v all are, else float64.
+    """
+    left, right = as_rows(X, "X"), as_rows(Y, "Y")
+    check_widths(left, right)
+    vectors = as_vectors(v, "v", right.count)
+    dtype, symmetric = float_type(left, right, vectors), is_same(X, Y)
+    program = program_for(kernel, right, dtype)
+    columns = column_blocks(program, right, "X" if symmetric else "Y", parallel)
+    if symmetric:
+        blocks = columns.with_rows(left, 0, left.count, "X", parallel)
+        return unstacked(multiply(blocks, True, stacked(vectors), parallel), vectors, dtype)  # type: ignore[no-any-return]
+    return unstacked(multiply_rows(columns, left, stacked(vectors), parallel), vectors, dtype)  # type: ignore[no-any-return]
