@@ -19,3 +19,11 @@ from nbkernels.kernels.table import Table
 from nbkernels.kernels.tanimoto import Tanimoto
 from nbkernels.operators.gram import gram, gram_diagonal
 from nbkernels.operators.matvec import matvec
+from nbkernels.linalg.cg import Solution, solve_cg
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.report import ConvergenceWarning, Progress, Report
+from nbkernels.linalg.rpcholesky import LowRank, pivoted_cholesky
+from nbkernels.linalg.woodbury import low_rank_preconditioner
+from nbkernels.operators.distance import kernel_distances
+from nbkernels.operators.operator import gram_operator
+from nbkernels.solvers.ridge import RidgeModel, fit_ridge

@@ -16,7 +16,7 @@ from numba.core import cgutils
 
 from nbkernels._compile.cache import digest
 from nbkernels._compile.faults import Fault
-from nbkernels._compile.pointers import INT
+from nbkernels._compile.pointers import CACHE_LINE, INT
 
 BOOL, INT32, SINGLE, DOUBLE = ir.IntType(1), ir.IntType(32), ir.FloatType(), ir.DoubleType()
 FLOATS = {4: SINGLE, 8: DOUBLE}
@@ -176,6 +176,11 @@ class Value:
         else:
             name, mask = f"llvm.masked.store.{vector.suffix}.p0", self._first_lanes(vector.lanes, count)
             self.code.call(name, ir.VoidType(), vector, place, Value(self.code, INT32(1)), mask)
+
+    def store_past_cache(self, vector: Value) -> None:
+        """Write one whole, aligned cache line straight to memory."""
+        store = self.code.builder.store(vector.ir, self.pointer_to(vector.type).ir, align=CACHE_LINE)
+        store.set_metadata("nontemporal", self.code.builder.module.add_metadata([INT32(1)]))
 
 
 class Code:

@@ -103,3 +103,30 @@ def transpose(
             (target + ((j + r) * target_stride + i)).store(row)
     with code.loop(0, columns) as j, code.loop((j < whole_columns).select(whole_rows, 0), rows) as i:
         target[j * target_stride + i] = source[i * source_stride + j]
+
+
+@routine
+def stream(
+    code: Code,
+    itemsize: int,
+    source: Value,
+    source_stride: Value,
+    rows: Value,
+    columns: Value,
+    target: Value,
+    target_stride: Value,
+) -> None:
+    """Copy a block to memory that is not cached, without first reading the lines it replaces."""
+    lanes = CACHE_LINE // itemsize
+    with code.loop(0, rows) as i:
+        start = target + i * target_stride * itemsize
+        row = source.pointer_to(FLOATS[itemsize]) + i * source_stride
+        place = start.pointer_to(FLOATS[itemsize])
+        head = (((0 - start) & (CACHE_LINE - 1)) // itemsize).at_most(columns)
+        tail = head + ((columns - head) & -lanes)
+        with code.loop(head, tail, lanes) as j:
+            (place + j).store_past_cache((row + j).load(lanes))
+        for first, count in (0, head), (tail, columns - tail):
+            with code.when(count > 0):
+                (place + first).store((row + first).load(lanes, count), count)
+    code.builder.fence("seq_cst")

@@ -14,13 +14,14 @@ from nbkernels._compile.static import addresses, itemsize_of, request
 
 @dataclass(frozen=True)
 class BlockRoutines(Record):
-    """`multiply` in its three forms, with `flush` and `transpose`."""
+    """`multiply` in its three forms, with the routines that copy."""
 
     forward: int
     backward: int
     both: int
     flush: int
     transpose: int
+    stream: int
 
 
 @functools.cache
@@ -30,6 +31,7 @@ def _finder(block: int, vector: int) -> Callable[..., BlockRoutines]:
         *((block_code.multiply, Product(block, vector, *pair)) for pair in directions),
         (block_code.flush, vector),
         (block_code.transpose, block),
+        (block_code.stream, block),
     )
 
     def find(block_dtype: Any, vector_dtype: Any) -> BlockRoutines:

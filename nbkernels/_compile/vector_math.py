@@ -65,43 +65,51 @@ def from_c_library(name: str, x: Value) -> Value:
     return by_lane(lambda number: x.code.call(name, DOUBLE, number.to(DOUBLE)), x)
 
 
-def _avx512(name: str, x: Value, operand: Value | int) -> Value:
-    """A two-operand AVX-512 instruction on each register of a wide vector."""
-    code, single = x.code, x.element == SINGLE
-    lanes = 16 if single else 8
-    every_lane, default_rounding = Value(code, ir.IntType(lanes)(-1)), Value(code, INT32(4))
-    name = f"llvm.x86.avx512.mask.{name}.{'ps' if single else 'pd'}.512"
-    parts = []
-    for start in range(0, x.lanes, lanes):
-        register = range(start, start + lanes)
-        part = x.shuffle(register)
-        other = operand.shuffle(register) if isinstance(operand, Value) else Value(code, INT32(operand))
-        parts.append(code.call(name, part.type, part, other, part, every_lane, default_rounding))
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [left.shuffle(range(2 * left.lanes), right) for left, right in pairs]
-    return parts[0]
-
-
 def _exp2_slope(f: np.ndarray) -> np.ndarray:
     return np.asarray(np.expm1(f * math.log(2)) / f)
+
+
+def _exp2_slope_series(degree: int, reach: float) -> list[float]:
+    # The interval is a hair lopsided so that no interpolation node falls on 0.
+    return _fit(_exp2_slope, degree, -reach, reach * 1.0001)
+
+
+def _exp2_avx512(x: Value) -> Value:
+    """`exp2` of one register. A table of 2^(j/m), held in two more, shortens the polynomial."""
+    code, form = x.code, _format(x)
+    letters, entries = "ps" if x.element == SINGLE else "pd", 2 * x.lanes
+    every_lane, default_rounding = Value(code, ir.IntType(x.lanes)(-1)), Value(code, INT32(4))
+
+    def instruction(name: str, a: Value, b: Value) -> Value:
+        name = f"llvm.x86.avx512.mask.{name}.{letters}.512"
+        return code.call(name, x.type, a, b, a, every_lane, default_rounding)
+
+    shifted = x + form.rounder / entries  # Its low bits are j.
+    powers = [x.element(2 ** (j / entries)) for j in range(entries)]
+    low, high = (Value(code, x.type(half)) for half in (powers[: x.lanes], powers[x.lanes :]))
+    name = f"llvm.x86.avx512.vpermi2var.{letters}.512"
+    entry = code.call(name, x.type, low, shifted.bits_as(form.integer), high)
+    to_nearest_step = (entries.bit_length() - 1) << 4 | 8
+    rest = instruction("reduce", x, Value(code, INT32(to_nearest_step)))
+    slope = _horner(rest, _exp2_slope_series(1 if x.element == SINGLE else 5, 0.5 / entries))
+    return instruction("scalef", entry + entry * rest * slope, shifted - form.rounder / entries)
 
 
 def exp2(x: Value) -> Value:
     """2 ** x, exactly 1 at 0. Results too small to be normal are 0: they are slow to work with."""
     form = _format(x)
-    # The interval is a hair lopsided so that no interpolation node falls on 0.
-    series = [1.0, *_fit(_exp2_slope, 4 if x.element == SINGLE else 10, -0.5, 0.5001)]
-    if processor.FAMILY == "avx512" and x.lanes * form.integer.width % 512 == 0:
-        nearest = 8  # Round to nearest, and raise no flag.
-        fraction, whole = _avx512("reduce", x, nearest), _avx512("rndscale", x, nearest)
-        power = _avx512("scalef", _horner(fraction, series), whole)
-        return Value.select(x < 2 - form.bias, 0.0, power)
+    lanes = 512 // form.integer.width
+    if processor.FAMILY == "avx512" and x.lanes % lanes == 0:
+        parts = [_exp2_avx512(x.shuffle(range(k, k + lanes))) for k in range(0, x.lanes, lanes)]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [left.shuffle(range(2 * left.lanes), right) for left, right in pairs]
+        return Value.select(x < 2 - form.bias, 0.0, parts[0])
     x = x.at_least(-form.bias).at_most(form.bias + 1)
     shifted = x + (form.rounder + form.bias)
-    fraction = x - (shifted - (form.rounder + form.bias))
+    rest = x - (shifted - (form.rounder + form.bias))
     scale = (shifted.bits_as(form.integer) << form.mantissa_bits).bits_as(x.element)
-    return Value.__mul__(_horner(fraction, series), scale)  # type: ignore[no-any-return]
+    return _horner(rest, [1.0, *_exp2_slope_series(4 if x.element == SINGLE else 10, 0.5)]) * scale
 
 
 def log(x: Value) -> Value:

@@ -40,6 +40,10 @@ class DenseRows(Record):
     def unload(self, i: int, row: Doubles) -> None:
         """Make `row` ready for the next `load`."""
 
+    def matrix(self) -> Any:
+        """These rows as NumPy or SciPy holds them. Python only."""
+        return self.values
+
     def support(self, i: int, columns: Integers, found: int) -> int:
         """Append the non-zero columns of row `i` to the `found` in `columns`; give the new count."""
         for k in range(self.width):
@@ -67,6 +71,9 @@ class SparseRows(Record):
         for entry in range(self.ends[i], self.ends[i + 1]):
             row[self.columns[entry]] = 0.0
 
+    def matrix(self) -> Any:
+        return scipy.sparse.csr_array((self.values, self.columns, self.ends), (self.count, self.width))
+
     def support(self, i: int, columns: Integers, found: int) -> int:
         for entry in range(self.ends[i], self.ends[i + 1]):
             if self.values[entry] != 0:
@@ -79,11 +86,10 @@ Rows = DenseRows | SparseRows
 _NO_COLUMNS = "{} has no columns"
 
 
-def _checked_sparse(matrix: Any, name: str) -> SparseRows:
+def sparse_matrix(matrix: Any, name: str) -> Any:
+    """A finite CSR copy of a SciPy sparse matrix, with sound indices and no repeated entry."""
     if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
         raise InputError(f"{name} must be a SciPy sparse matrix with 2 dimensions")
-    if matrix.shape[1] == 0:
-        raise InputError(_NO_COLUMNS, name)
     try:
         matrix = matrix.copy()  # SciPy's checks and sums work in place.
         if hasattr(matrix, "check_format"):
@@ -92,10 +98,18 @@ def _checked_sparse(matrix: Any, name: str) -> SparseRows:
         raise InputError(f"{name} is not a valid sparse matrix: {error}") from None
     csr = scipy.sparse.csr_array(matrix)
     csr.sum_duplicates()
-    values = as_floats(csr.data, name)
-    if (entry := first_not_finite(values)) >= 0:
+    csr.data = as_floats(csr.data, name)
+    if (entry := first_not_finite(csr.data)) >= 0:
         raise InputError(NOT_FINITE, name, np.searchsorted(csr.indptr, entry, "right") - 1)
-    return SparseRows(values, csr.indices.astype(np.int64), csr.indptr.astype(np.int64), *csr.shape)
+    return csr
+
+
+def _checked_sparse(matrix: Any, name: str) -> SparseRows:
+    csr = sparse_matrix(matrix, name)
+    if csr.shape[1] == 0:
+        raise InputError(_NO_COLUMNS, name)
+    indices = (np.asarray(part, np.int64) for part in (csr.indices, csr.indptr))
+    return SparseRows(csr.data, *indices, *map(int, csr.shape))  # type: ignore[arg-type]
 
 
 def sparse_rows(X: Any) -> SparseRows:

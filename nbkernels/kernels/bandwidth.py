@@ -7,7 +7,7 @@ import scipy.sparse
 
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import SparseRows, as_rows
+from nbkernels._inputs.rows import as_rows
 
 _SAMPLE = 1000  # Half a million distances put the median within about 2%.
 _SCAN = 1 << 20
@@ -17,9 +17,7 @@ def _as_matrix(X: Any) -> Any:
     rows = as_rows(X, "X")
     if rows.count == 0:
         raise InputError("X has no rows")
-    if isinstance(rows, SparseRows):
-        return scipy.sparse.csr_array((rows.values, rows.columns, rows.ends), (rows.count, rows.width))
-    return rows.values
+    return rows.matrix()
 
 
 def scale_gamma(X: Any) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from nbkernels._compile.faults import FAULT_KINDS, InputError, KernelInputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import compiled_as, jit, jitable
-from nbkernels._compile.pointers import aligned_bytes, call
+from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Bytes, Doubles, Floats
 from nbkernels._inputs.memory import require_memory
@@ -20,29 +20,41 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.operators._blocks import Blocks, check_widths, chunk_height, column_blocks, program_for
 from nbkernels.operators._schedule import Schedule, schedule
 
-_STRIP = 48  # Rows mirrored at a time: whole tiles, and whole cache lines once transposed.
+_STRIP = 24  # Rows mirrored at a time: whole tiles, and whole squares for the transposition.
+_PADDING = 16  # Keeps the rows of a buffer from competing for the same cache sets.
 
 
 @worker
 def _fill_tasks(queue: Queue, blocks: Blocks, plan: Schedule, out: int) -> int:
     workspace, group, stride = blocks.workspace(), blocks.group(), blocks.n_columns
-    size, transpose = blocks.program().itemsize, blocks.program().blocks.transpose
+    size, routines = blocks.program().itemsize, blocks.program().blocks
+    height, width = plan.height + _PADDING, group + _PADDING
+    strip = aligned_bytes(_STRIP * width * size * plan.symmetric)
+    mirror = aligned_bytes(group * height * size * plan.symmetric)
     for task in queue:
         top, bottom, left, right = plan.rectangle(task)
         for j in range(left, right, group):
             columns = min(group, right - j)
             blocks.select(workspace, j, columns)
-            for i in range(top, bottom, _STRIP):
-                rows, place = min(_STRIP, bottom - i), out + (i * stride + j) * size
-                fault = blocks.fill(workspace, i, rows, j, columns, place, stride)
+            if not plan.symmetric or top == left:
+                place = out + (top * stride + j) * size
+                fault = blocks.fill(workspace, top, bottom - top, j, columns, place, stride)
                 if fault:
                     return fault
-                if plan.symmetric and top != left:
-                    call(transpose, (place, stride, rows, columns, out + (j * stride + i) * size, stride))
+                continue
+            for i in range(top, bottom, _STRIP):
+                rows = min(_STRIP, bottom - i)
+                fault = blocks.fill(workspace, i, rows, j, columns, address(strip), width)
+                if fault:
+                    return fault
+                call(routines.stream, (strip, width, rows, columns, out + (i * stride + j) * size, stride))
+                call(routines.transpose, (strip, width, rows, columns, mirror[(i - top) * size :], height))
+            call(routines.stream, (mirror, height, columns, bottom - top, out + (j * stride + top) * size, stride))
         # A square on the diagonal is mirrored too: rounding could differ between its halves.
         for i in range(top, bottom if plan.symmetric and top == left else top):
             row, column = out + (i * stride + left) * size, out + (left * stride + i) * size
-            call(transpose, (row, stride, 1, i - left, column, stride))
+            call(routines.transpose, (row, stride, 1, i - left, column, stride))
+    keep_alive((strip, mirror))
     return 0
 
 

@@ -1,0 +1,1 @@
+"""Linear algebra that sees a matrix only through the interface in `interface`."""

@@ -1,0 +1,226 @@
+"""Preconditioned conjugate gradients: solve (A + lam I) x = b for a positive semi-definite A.
+
+Symbols: r = b - (A + lam I) x is the residual, z the preconditioner times r, p the search
+direction. Each right-hand side has its own recurrence, and all share each product with A.
+
+Cost: one product with A, and one with the preconditioner, per iteration.
+
+Stopping: |r| <= tol |b| for every right-hand side, with r computed afresh from x. Where A has a
+fast float32 product, the recurrence uses it, and r is replaced by the exact residual each time it
+has fallen a thousandfold (van der Vorst and Ye, 2000). If the exact residual stops falling, the
+solver moves to exact products; if it stops again, the solver has stalled.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jit_sums, jitable
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked, unstacked
+from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.report import (
+    CONVERGED,
+    ITERATION_LIMIT,
+    RUNNING,
+    STALLED,
+    Monitor,
+    Report,
+    new_report,
+    observe,
+    warn_unless_converged,
+)
+from nbkernels.linalg.vectors import combine, scale_columns
+from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
+
+_FAST_STRIDE = 1e-3  # How far the residual may fall between checks, on float32 products,
+_EXACT_STRIDE = 1e-14  # and on exact ones.
+_MARGIN = 0.8  # The recurrence aims below tol, so that the true residual usually passes at once.
+
+
+@jit_sums
+def _rescale(b: Doubles, x: Doubles, scales: Doubles) -> None:
+    """Make each row of b a unit vector, or leave it zero. `scales` undoes that."""
+    for row in range(len(b)):
+        largest, squares = 0.0, 0.0
+        for value in b[row]:
+            largest = max(largest, abs(value))
+        for value in b[row]:
+            squares += (value / largest) ** 2 if largest else 0.0
+        scales[row] = largest * math.sqrt(squares)
+        for i in range(b.shape[1] if largest else 0):
+            b[row, i] /= scales[row]
+        for i in range(b.shape[1]):
+            x[row, i] = x[row, i] / scales[row] if largest else 0.0
+
+
+@jit_sums
+def _norms(r: Doubles, norms: Doubles) -> float:
+    """Fill in the norm of each row, and return the largest; infinity if any is not finite."""
+    worst = 0.0
+    for row in range(len(r)):
+        squares = 0.0
+        for i in range(r.shape[1]):
+            squares += r[row, i] ** 2
+        norms[row] = math.sqrt(squares)
+        worst = max(worst, norms[row]) if math.isfinite(squares) else math.inf
+    return worst
+
+
+@jit_sums
+def _turn(p: Doubles, r: Doubles, z: Doubles, rho: Doubles, norms: Doubles, goal: float) -> None:
+    """The next directions. rho = r . z; it is 0 for a row that restarts or has reached the goal."""
+    for row in range(len(p)):
+        new_rho = 0.0
+        for i in range(p.shape[1] if norms[row] > goal else 0):
+            new_rho += r[row, i] * z[row, i]
+        beta = new_rho / rho[row] if rho[row] else 0.0
+        for i in range(p.shape[1]):
+            p[row, i] = z[row, i] + beta * p[row, i] if new_rho else 0.0
+        rho[row] = new_rho
+
+
+@jit_sums
+def _advance(x: Doubles, r: Doubles, p: Doubles, Ap: Doubles, lam: float, rho: Doubles) -> float:
+    """Step along each direction. Returns the least curvature p'(A + lam I)p / p'p that it met."""
+    least = math.inf
+    for row in range(len(x)):
+        curvature, squares = 0.0, 0.0
+        for i in range(x.shape[1]):
+            curvature += p[row, i] * (Ap[row, i] + lam * p[row, i])
+            squares += p[row, i] ** 2
+        if rho[row]:
+            least = min(least, curvature / squares if math.isfinite(curvature) else 0.0)
+        if rho[row] and 0 < curvature < math.inf:
+            alpha = rho[row] / curvature
+            for i in range(x.shape[1]):
+                x[row, i] += alpha * p[row, i]
+                r[row, i] -= alpha * (Ap[row, i] + lam * p[row, i])
+    return least
+
+
+@jitable
+def _residual(A: Operator, lam: float, b: Doubles, x: Doubles, parallel: bool) -> Doubles:
+    r = A.op_multiply(x, True, parallel)
+    combine(-1.0, r, -lam, x)
+    combine(1.0, r, 1.0, b)
+    return r
+
+
+class Outcome(NamedTuple):
+    """What `iterate` found, and the least curvature that it met on exact products."""
+
+    x: Doubles
+    stop: int
+    iterations: int
+    residual: float
+    curvature: float
+
+
+@jitable
+def iterate(
+    A: Operator,
+    preconditioner: Operator | None,
+    lam: float,
+    b: Doubles,
+    x: Doubles,
+    warm: bool,
+    tol: float,
+    max_iter: int,
+    monitor: Monitor | None,
+    parallel: bool,
+) -> Outcome:
+    """Solve from x, which is zero unless `warm`. Rows are right-hand sides; b and x are spent."""
+    scales, norms, rho = np.empty(len(b)), np.empty(len(b)), np.zeros(len(b))
+    _rescale(b, x, scales)
+    r, p = _residual(A, lam, b, x, parallel) if warm else b.copy(), np.zeros(b.shape)
+    residual = _norms(r, norms)
+    exact, stop, iterations, least = not A.op_has_fast_product(), RUNNING, 0, math.inf
+    while residual > tol and stop == RUNNING:
+        goal = max(_MARGIN * tol, residual * (_EXACT_STRIDE if exact else _FAST_STRIDE))
+        start, estimate, curvature = x.copy(), residual, math.inf
+        while goal < estimate < math.inf and curvature > 0 and stop == RUNNING:
+            if iterations == max_iter:
+                stop = ITERATION_LIMIT
+                break
+            z = r if preconditioner is None else preconditioner.op_multiply(r, True, parallel)
+            _turn(p, r, z, rho, norms, _MARGIN * tol)
+            curvature = _advance(x, r, p, A.op_multiply(p, exact, parallel), lam, rho)
+            estimate, iterations = _norms(r, norms), iterations + 1
+            done = math.log(max(estimate, 1e-300)) / math.log(min(max(tol, 1e-16), 0.5))
+            stop = observe(monitor, "iterating", iterations, estimate, done)
+        least = min(least, curvature) if exact else least
+        r = _residual(A, lam, b, x, parallel)
+        previous, residual = residual, _norms(r, norms)
+        if residual > 2 * estimate or curvature <= 0:  # The directions no longer fit the residual.
+            rho[:] = 0.0
+        if stop == RUNNING and residual > max(previous / 2, tol):
+            stop, exact = STALLED if exact else RUNNING, True
+            if residual > previous:
+                x, r = start, _residual(A, lam, b, start, parallel)
+                residual = _norms(r, norms)
+    scale_columns(x.T, scales)
+    return Outcome(x, CONVERGED if residual <= tol else stop, iterations, residual, least)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Record):
+    """`x` has the shape of b, and is float64: float32 could not hold it to the tolerance."""
+
+    x: Floats
+    report: Report
+
+
+@jitable
+def solve_cg(
+    operator: Any,
+    b: Any,
+    *,
+    lam: float = 0.0,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    x0: Any = None,
+    preconditioner: Any = None,
+    parallel: bool = True,
+) -> Solution:
+    """Solve `(operator + lam I) x = b`, for one right-hand side or several as columns.
+
+    The operator is symmetric and positive semi-definite: an `Operator`, an array or, from Python,
+    a SciPy sparse matrix or `LinearOperator`. The preconditioner, of the same kinds, approximates
+    the inverse. `x0` is a warm start. `max_iter` is ten times the size unless given.
+    """
+    A = as_operator(operator, "operator")
+    shift, goal = nonnegative(lam, "lam"), nonnegative(tol, "tol")
+    limit = 10 * A.size + 10 if max_iter is None else whole(max_iter, "max_iter", 0)
+    vectors = as_vectors(b, "b", A.size)
+    rhs = stacked(vectors)
+    x = np.zeros(rhs.shape) if x0 is None else stacked(as_vectors(x0, "x0", A.size))
+    if x.shape != rhs.shape:
+        raise InputError("x0 has {} columns and b has {}", len(x), len(rhs))
+    inverse = _checked_preconditioner(preconditioner, A.size)
+    outcome = iterate(A, inverse, shift, rhs, x, x0 is not None, goal, limit, None, parallel)
+    if outcome.curvature < 0 and outcome.curvature < -1e-6 * _magnitude(A, rhs, parallel):
+        raise InputError(NOT_POSITIVE, "operator")
+    report = new_report(outcome.stop, outcome.iterations, outcome.residual, "cg")
+    warn_unless_converged(report, goal)
+    return Solution(unstacked(outcome.x, vectors, np.float64), report)
+
+
+@jitable
+def _checked_preconditioner(preconditioner: Any, size: int) -> Operator | None:
+    if preconditioner is None:
+        return None
+    inverse = as_operator(preconditioner, "preconditioner")
+    if inverse.size != size:
+        raise InputError("preconditioner has {} rows and operator has {}", inverse.size, size)
+    return inverse  # type: ignore[no-any-return]
+
+
+@jitable
+def _magnitude(A: Operator, unit_vectors: Doubles, parallel: bool) -> float:
+    """A lower bound on |A|, to tell negative curvature from rounding."""
+    return _norms(A.op_multiply(unit_vectors, True, parallel), np.empty(len(unit_vectors)))

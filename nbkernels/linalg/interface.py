@@ -1,0 +1,67 @@
+"""The one interface between solvers and matrices."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_vectors, stacked, unstacked
+from nbkernels._inputs.rows import float_type
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+
+class Operator(Record):
+    """A symmetric n x n matrix, known by what it does. `gram_operator` makes one.
+
+    Solvers call the methods whose names start with `op_`. Only `op_multiply` is required. They
+    hold vectors as the rows of a float64 array. An operator may have a fast product in float32
+    beside its exact one; solvers iterate with the first and check with the second.
+    """
+
+    size: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    def matvec(self, v: Any, *, parallel: bool = True) -> Floats:
+        """The matrix times one vector, or several as columns, in their float type."""
+        vectors = as_vectors(v, "v", self.size)
+        product = self.op_multiply(stacked(vectors), vectors.itemsize == 8, parallel)
+        return unstacked(product, vectors, float_type(vectors, vectors, vectors))  # type: ignore[no-any-return]
+
+    def __matmul__(self, v: Any) -> Floats:
+        return self.matvec(v)
+
+    def as_linear_operator(self) -> "LinearOperator[np.float64]":
+        """The same matrix for SciPy's iterative solvers."""
+        from scipy.sparse.linalg import LinearOperator
+
+        products = dict.fromkeys(("matvec", "rmatvec", "matmat", "rmatmat"), self.matvec)
+        return LinearOperator(self.shape, dtype=np.float64, **products)  # type: ignore[call-overload,no-any-return]
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        """A new array with the matrix times each row of `vectors`."""
+        raise TypeError(f"{type(self).__name__} has no product")
+
+    def op_has_fast_product(self) -> bool:
+        """Whether `exact=False` gives up accuracy."""
+        return False
+
+    def op_cost(self) -> float:
+        """The cost of a fast product for each entry, in float32 vector operations per lane."""
+        return 1.0
+
+    def op_diagonal(self) -> Doubles:
+        """A new array with the diagonal."""
+        raise TypeError("this operator offers products only, not entries")
+
+    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        """Write the chosen rows to `out`."""
+        raise TypeError("this operator offers products only, not entries")
+
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        """Write the square block of the chosen rows and columns to `out`."""
+        raise TypeError("this operator offers products only, not entries")

@@ -1,0 +1,126 @@
+"""How a solver ended, and how Python watches it while it runs."""
+
+import math
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nbkernels._compile.options import compiled_as, jitable
+from nbkernels._compile.records import Record
+from nbkernels._inputs.parameters import positive
+
+RUNNING, CONVERGED, ITERATION_LIMIT, TIME_LIMIT, CALLBACK, STALLED = range(6)
+_REASONS = "running", "converged", "iteration limit", "time limit", "callback", "stalled"
+_ADVICE = {
+    "iteration limit": "Raise max_iter, or lam.",
+    "time limit": "Raise time_limit.",
+    "callback": "The callback asked to stop.",
+    "stalled": "Rounding errors allow no more: raise lam or tol, or scale the columns of X.",
+}
+_BAR_DELAY = 2.0
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped short of its tolerance."""
+
+
+@dataclass(frozen=True)
+class Report(Record):
+    """How a solver ended.
+
+    `reason` is "converged", "iteration limit", "time limit", "callback" or "stalled". `residual`
+    is relative, freshly computed in float64, and the worst over the right-hand sides.
+    """
+
+    converged: bool
+    reason: str
+    iterations: int
+    residual: float
+    method: str
+
+
+@jitable
+def new_report(stop: int, iterations: int, residual: float, method: str) -> Report:
+    """The report for one of this module's codes."""
+    return Report(stop == CONVERGED, _REASONS[stop], iterations, residual, method)
+
+
+def warn_unless_converged(report: Report, tol: float) -> None:
+    """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
+    if not report.converged:
+        outcome = f"relative residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
+        message = f"The solver did not converge ({report.reason}): {outcome}. {_ADVICE[report.reason]}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+compiled_as(warn_unless_converged)(lambda *_: lambda report, tol: None)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback receives.
+
+    `stage` is "factoring", where `step` counts rows and `residual` is NaN, or "iterating".
+    """
+
+    stage: str
+    step: int
+    residual: float
+    seconds: float
+
+
+class Monitor:
+    """A progress bar, a callback and a time limit, for a solver that runs in Python."""
+
+    def __init__(
+        self,
+        progress: bool | None,
+        callback: Callable[[Progress], object] | None,
+        time_limit: float | None,
+    ) -> None:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function, not {callback!r}")
+        self._callback, self._started = callback, time.monotonic()
+        self._limit = math.inf if time_limit is None else positive(time_limit, "time_limit")
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self._delay = 0.0 if progress else _BAR_DELAY if progress is None and watched else math.inf
+        self._bar: Any = None
+        self._stop = RUNNING
+
+    def __enter__(self) -> "Monitor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def observe(self, stage: str, step: int, residual: float, share_done: float) -> int:
+        """Note a step, and give the code of a reason to stop, or `RUNNING`."""
+        seconds = time.monotonic() - self._started
+        if seconds >= self._delay:
+            self._draw(stage, step, residual, share_done)
+        if not self._stop and self._callback and self._callback(Progress(stage, step, residual, seconds)):
+            self._stop = CALLBACK
+        if not self._stop and seconds > self._limit:
+            self._stop = TIME_LIMIT
+        return self._stop
+
+    def _draw(self, stage: str, step: int, residual: float, share_done: float) -> None:
+        if self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=1.0, leave=False, bar_format="{percentage:3.0f}%|{bar:20}| {desc}")
+        detail = "" if math.isnan(residual) else f", residual {residual:.1e}"
+        self._bar.n = min(max(share_done, 0.0), 1.0)
+        self._bar.set_description_str(f"{stage}: step {step}{detail}")
+
+
+@jitable
+def observe(monitor: Monitor | None, stage: str, step: int, residual: float, share_done: float) -> int:
+    """`Monitor.observe`, where compiled code has None for a monitor."""
+    if monitor is None:
+        return RUNNING
+    return monitor.observe(stage, step, residual, share_done)

@@ -1,0 +1,196 @@
+"""Randomly pivoted Cholesky: A ~ F' F for a positive semi-definite A, from a few of its rows.
+
+Each pivot is drawn in proportion to the diagonal of the remainder A - F' F (Chen, Epperly, Tropp
+and Webber, 2022). To work in blocks, a batch is proposed from one diagonal and thinned by
+rejection sampling, which leaves the same distribution (Epperly, Tropp and Webber, 2024).
+
+Cost: k rows of A and n k^2 operations for rank k; memory for n k numbers.
+
+Stopping: at the rank asked for, or when the remainder is no more than rounding error.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile import lapack
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jit, jit_sums, jitable
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.parameters import whole
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
+
+_PROPOSALS = 384
+_CALL_OPERATIONS = 5e10  # In one BLAS call, so that Python can answer Ctrl-C.
+
+
+class Factorization(NamedTuple):
+    """F under construction. Rows that are never reached take no physical memory."""
+
+    rows: Floats
+    pivots: Integers
+    remainder: Doubles  # Its diagonal.
+    noise: Doubles  # For each entry of that, the level below which it is rounding error.
+    random_state: Any
+
+
+@jit
+def _uniforms(state: Any, count: int) -> Doubles:
+    """SplitMix64: the same stream in Python and compiled code, and no global state."""
+    out = np.empty(count)
+    for i in range(count):
+        state[0] += np.uint64(0x9E3779B97F4A7C15)
+        z = (state[0] ^ state[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        out[i] = ((z ^ z >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+    return out
+
+
+@jit
+def _propose(remainder: Doubles, noise: Doubles, uniforms: Doubles) -> Integers:
+    """Draw in proportion to the remainder's diagonal; draw nothing if only noise is left."""
+    cumulative, total = np.empty(len(remainder)), 0.0
+    for i in range(len(remainder)):
+        total += remainder[i] if remainder[i] > noise[i] else 0.0
+        cumulative[i] = total
+    drawn = np.empty(len(uniforms) if total > 0 else 0, np.int64)
+    for draw in range(len(drawn)):
+        low, high = 0, len(remainder) - 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if cumulative[middle] > uniforms[draw] * total else (middle + 1, high)
+        drawn[draw] = low
+    return drawn
+
+
+@jit
+def _columns(rows: Floats, chosen: Integers) -> Floats:
+    out = np.empty((len(rows), len(chosen)), rows.dtype)
+    for i in range(len(rows)):
+        for j in range(len(chosen)):
+            out[i, j] = rows[i, chosen[j]]
+    return out
+
+
+@jit_sums
+def _thin(
+    block: Floats, proposed: Integers, work: Factorization, uniforms: Doubles, room: int
+) -> tuple[Integers, Floats]:
+    """Accept each proposal with the share of its diagonal that those accepted before it leave.
+
+    `block` is the remainder on the proposals. Returns the pivots, and their Cholesky factor.
+    """
+    accepted, lower, count = np.empty(len(block), np.int64), np.zeros(block.shape), 0
+    for j in range(len(block)):
+        row, left = lower[count], np.float64(block[j, j])
+        for i in range(count):
+            entry, earlier = np.float64(block[j, accepted[i]]), lower[i]
+            for k in range(i):
+                entry -= row[k] * earlier[k]
+            row[i] = entry / earlier[i]
+            left -= row[i] ** 2
+        if block[j, j] <= work.noise[proposed[j]]:
+            work.remainder[proposed[j]] = min(block[j, j], 0.0)
+        elif count < room and left > max(uniforms[j] * block[j, j], work.noise[proposed[j]]):
+            row[count], accepted[count] = math.sqrt(left), j
+            count += 1
+    for i in range(count):
+        accepted[i] = proposed[accepted[i]]
+    return accepted[:count], lower[:count, :count].astype(block.dtype)
+
+
+@jit_sums
+def _deflate(work: Factorization, first: int, pivots: Integers) -> float:
+    """Take the new rows of F off the remainder, and return the trace that they remove."""
+    removed, remainder = 0.0, work.remainder
+    for i in range(len(pivots)):
+        row = work.rows[first + i]
+        for j in range(len(row)):
+            remainder[j] -= np.float64(row[j]) ** 2
+            removed += np.float64(row[j]) ** 2
+        work.pivots[first + i] = pivots[i]
+    for pivot in pivots:
+        remainder[pivot] = 0.0
+    return removed
+
+
+@jitable
+def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
+    """A factorisation of rank 0, with room for rank `most`."""
+    rows, diagonal = np.empty((most, A.size), dtype), A.op_diagonal()
+    noise = np.abs(diagonal) * (2e-6 if rows.itemsize == 4 else 1e-14)
+    return Factorization(rows, np.empty(most, np.int64), diagonal, noise, np.full(1, seed, np.uint64))
+
+
+@jitable
+def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple[int, float]:
+    """Add a batch of pivots. Returns the new rank, which stays only at the end, and the trace won."""
+    room = len(work.rows) - rank
+    while room > 0:
+        count = min(_PROPOSALS, 2 * room + 8, 4 * A.size)
+        proposed = _propose(work.remainder, work.noise, _uniforms(work.random_state, count))
+        if len(proposed) == 0:
+            break
+        block = np.empty((count, count), work.rows.dtype)
+        A.op_block(proposed, block, False)
+        known = _columns(work.rows[:rank], proposed)
+        lapack.subtract_product(block, known, known, True, False)
+        pivots, lower = _thin(block, proposed, work, _uniforms(work.random_state, count), room)
+        if len(pivots):
+            new, known = work.rows[rank : rank + len(pivots)], _columns(work.rows[:rank], pivots)
+            A.op_rows(pivots, new, parallel)
+            width = int(_CALL_OPERATIONS / (2 * len(pivots) * (rank + len(pivots))))
+            for j in range(0, A.size, width):
+                part = new[:, j : j + width]
+                lapack.subtract_product(part, known, work.rows[:rank, j : j + width], True, False)
+                lapack.solve_from_left(lower, part)
+            return rank + len(pivots), _deflate(work, rank, pivots)
+    return rank, 0.0
+
+
+@jit
+def is_indefinite(work: Factorization) -> bool:
+    """Whether the remainder has a diagonal entry that is negative beyond any rounding error."""
+    scale = 0.0
+    for level in work.noise:
+        scale = max(scale, level)
+    scale /= 2e-6 if work.rows.itemsize == 4 else 1e-14
+    for entry in work.remainder:  # noqa: SIM110
+        if entry < -0.01 * scale:
+            return True
+    return False
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank(Record):
+    """A ~ factor.T @ factor, exact on the rows and columns in `pivots`.
+
+    `factor` is rank x n. `trace_error` is the trace of what is left out.
+    """
+
+    factor: Doubles
+    pivots: Integers
+    trace_error: float
+
+
+@jitable
+def pivoted_cholesky(operator: Any, rank: int, *, seed: int = 0, parallel: bool = True) -> LowRank:
+    """A low-rank approximation of a `gram_operator` or a dense positive semi-definite matrix.
+
+    Its rank is less than `rank` if that already reproduces the matrix to rounding error.
+    """
+    A = as_operator(operator, "operator")
+    most = min(whole(rank, "rank", 0), A.size)
+    require_memory(8.0 * most * A.size, "The factor", "Lower the rank.")
+    work = begin(A, most, whole(seed, "seed", 0), np.float64)
+    reached, previous = 0, -1
+    while reached > previous:
+        previous, (reached, _) = reached, extend(A, work, reached, parallel)
+    if is_indefinite(work):
+        raise InputError(NOT_POSITIVE, "operator")
+    return LowRank(work.rows[:reached], work.pivots[:reached], max(float(work.remainder.sum()), 0.0))

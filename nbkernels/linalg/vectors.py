@@ -1,0 +1,45 @@
+"""Small steps on vectors held as the rows of an array. None wakes BLAS's threads."""
+
+import numpy as np
+
+from nbkernels._compile.options import jit, jit_sums
+from nbkernels._inputs.arrays import Doubles, Floats
+
+
+@jit_sums
+def dots(a: Doubles, b: Doubles) -> Doubles:
+    """The inner product of each row of `a` with that row of `b`, or with its only row."""
+    out = np.empty(len(a))
+    for r in range(len(a)):
+        other, total = b[r if len(b) > 1 else 0], 0.0
+        for i in range(a.shape[1]):
+            total += a[r, i] * other[i]
+        out[r] = total
+    return out
+
+
+@jit
+def combine(keep: float, a: Doubles, factor: float, b: Doubles) -> None:
+    """`a = keep * a + factor * b`."""
+    for r in range(len(a)):
+        for i in range(a.shape[1]):
+            a[r, i] = keep * a[r, i] + factor * b[r, i]
+
+
+@jit
+def scale_columns(a: Floats, scales: Doubles) -> None:
+    """Multiply column j by `scales[j]`."""
+    for r in range(len(a)):
+        for j in range(a.shape[1]):
+            a[r, j] *= scales[j]
+
+
+@jit_sums
+def project_out(a: Floats, direction: Doubles) -> None:
+    """Remove from each row its part along a unit vector. A zero vector removes nothing."""
+    for r in range(len(a)):
+        along = 0.0
+        for j in range(a.shape[1]):
+            along += a[r, j] * direction[j]
+        for j in range(a.shape[1]):
+            a[r, j] -= along * direction[j]

@@ -1,0 +1,117 @@
+"""A user's own matrix as an operator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import by_type, jit, jitable
+from nbkernels._compile.pointers import read_real
+from nbkernels._compile.records import is_a, python_only
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_finite
+from nbkernels._inputs.rows import sparse_matrix
+from nbkernels.linalg import stored
+from nbkernels.linalg.interface import Operator
+
+NOT_POSITIVE = "{} is not positive semi-definite"
+_NOT_SQUARE = "{} must be a square matrix, not of shape {}"
+_SLACK = 1e-5  # Matrices made elsewhere are often made in float32.
+_SQUARE = 64
+_BAND = 2048  # Rows checked between two chances for Python to answer Ctrl-C.
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixOperator(Operator):
+    """A matrix in memory."""
+
+    size: int
+    matrix: stored.Stored
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        return stored.multiply(self.matrix, False, vectors, parallel)
+
+    def op_cost(self) -> float:
+        return stored.COST_PER_BYTE * self.matrix.itemsize
+
+    def op_diagonal(self) -> Doubles:
+        return stored.diagonal(self.matrix)
+
+    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        stored.gather(self.matrix, chosen, np.arange(self.size), out)
+
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        stored.gather(self.matrix, chosen, chosen, out)
+
+
+@jit
+def _first_flaw(matrix: stored.Stored, diagonal: Doubles, top: int) -> tuple[int, int, bool]:
+    """In a band of rows, an entry that is not symmetric (True), or too large for its diagonal."""
+    floor = 0.0
+    for entry in diagonal:
+        floor = max(floor, _SLACK**2 * entry)
+    for first in range(top, min(top + _BAND, len(diagonal)), _SQUARE):
+        for left in range(0, first + 1, _SQUARE):
+            for i in range(first, min(first + _SQUARE, len(diagonal))):
+                for j in range(left, min(left + _SQUARE, i + 1)):
+                    entry = read_real(matrix.place(i, j), matrix.itemsize)
+                    gap = abs(entry - read_real(matrix.place(j, i), matrix.itemsize))
+                    bound = math.sqrt(max(diagonal[i], 0.0) * max(diagonal[j], 0.0))
+                    if gap > _SLACK * max(bound, abs(entry)) + floor:
+                        return i, j, True
+                    if abs(entry) > (1 + 100 * _SLACK) * bound + floor:
+                        return i, j, False
+    return -1, -1, False
+
+
+@jitable
+def matrix_operator(values: Any, name: str) -> MatrixOperator:
+    """A dense matrix, checked for what one pass can show: symmetry, and its 2 x 2 minors."""
+    array = as_finite(values, name)
+    if array.ndim != 2 or len(array) != array.shape[-1]:
+        raise InputError(_NOT_SQUARE, name, array.shape)
+    operator = MatrixOperator(len(array), stored.stored(array.reshape(len(array), len(array))))
+    for top in range(0, operator.size, _BAND):
+        i, j, asymmetric = _first_flaw(operator.matrix, operator.op_diagonal(), top)
+        if asymmetric:
+            raise InputError("{0} is not symmetric: [{1}, {2}] differs from [{2}, {1}]", name, i, j)
+        if i >= 0:
+            template = "{} is not positive semi-definite: see its entry [{}, {}] and its diagonal"
+            raise InputError(template, name, i, j)
+    return operator
+
+
+@dataclass(frozen=True, eq=False)
+class ScipyOperator(Operator):
+    """A SciPy sparse matrix or `LinearOperator`. Python only."""
+
+    size: int
+    matrix: Any = python_only()
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        return np.array((self.matrix @ vectors.T).T, np.float64, order="C")
+
+
+def _scipy_operator(values: Any, name: str) -> ScipyOperator:
+    matrix = sparse_matrix(values, name) if scipy.sparse.issparse(values) else values
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(_NOT_SQUARE, name, matrix.shape)
+    if np.dtype(matrix.dtype).kind == "c":
+        raise InputError(f"{name} must hold real numbers, not {matrix.dtype}")
+    return ScipyOperator(int(matrix.shape[0]), matrix)
+
+
+def _unchanged(values: Operator, name: str) -> Operator:
+    return values
+
+
+@by_type
+def as_operator(values: Any, name: str) -> Callable[..., Operator]:
+    """Anything that stands for a symmetric matrix, as an `Operator`."""
+    if is_a(values, Operator):
+        return _unchanged
+    from_scipy = scipy.sparse.issparse(values) or hasattr(values, "matmat")
+    return _scipy_operator if from_scipy else matrix_operator

@@ -1,0 +1,127 @@
+"""The Gram matrix of a kernel as an `Operator`: stored, or computed on the fly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.formula.routines import Program
+from nbkernels._compile.options import by_type, jitable
+from nbkernels._compile.records import is_a
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
+from nbkernels._inputs.rows import Rows, as_rows, float_type
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.linalg import stored
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.wrappers import matrix_operator
+from nbkernels.operators import gram, matvec
+from nbkernels.operators._blocks import Blocks, column_blocks, program_for
+
+
+@dataclass(frozen=True, eq=False)
+class GramOperator(Operator):
+    """K(X, X). `fast` is float32 or is `exact` itself; `matrix` is empty unless it holds `fast`."""
+
+    size: int
+    fast: Blocks
+    exact: Blocks
+    matrix: stored.Stored
+    diagonal: Doubles
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an operator holds machine code and cannot be pickled: send the kernel and X")
+
+    def op_has_fast_product(self) -> bool:
+        return self.fast.program().itemsize == 4
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        if self.matrix.n_rows and not (exact and self.op_has_fast_product()):
+            return stored.multiply(self.matrix, False, vectors, parallel)
+        return matvec.multiply(self.exact if exact else self.fast, True, vectors, parallel)
+
+    def op_cost(self) -> float:
+        if self.matrix.n_rows:
+            return stored.COST_PER_BYTE * self.matrix.itemsize
+        return self.fast.cost() / 2
+
+    def op_diagonal(self) -> Doubles:
+        return self.diagonal.copy()
+
+    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        gram.fill(self.blocks_for(out).take(chosen, False), False, out, parallel)
+
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        gram.fill(self.blocks_for(out).take(chosen, True), True, out, parallel)
+
+    def blocks_for(self, out: Floats) -> Blocks:
+        if out.itemsize == 4 and not self.op_has_fast_product():
+            raise TypeError("this operator has no float32 entries")
+        return self.fast if out.itemsize == 4 else self.exact
+
+    def with_fast(self, fast: Blocks) -> "GramOperator":
+        """The same matrix, with these float32 blocks for its fast product."""
+        return GramOperator(self.size, fast, self.exact, self.matrix, self.diagonal)
+
+    def in_memory(self, parallel: bool) -> "GramOperator":
+        """The same matrix, computed once and kept."""
+        if self.op_has_fast_product():
+            matrix = _computed(self.fast, np.float32, parallel)
+        else:
+            matrix = _computed(self.fast, np.float64, parallel)
+        return GramOperator(self.size, self.fast, self.exact, matrix, self.diagonal)
+
+
+@jitable
+def _computed(blocks: Blocks, dtype: Any, parallel: bool) -> stored.Stored:
+    matrix = gram.new_matrix(blocks.n_rows, blocks.n_rows, dtype)
+    gram.fill(blocks, True, matrix, parallel)
+    return stored.stored(matrix)
+
+
+@jitable
+def square_blocks(program: Program, X: Rows, parallel: bool) -> Blocks:
+    """The blocks of X against itself."""
+    return column_blocks(program, X, "X", parallel).with_rows(X, 0, X.count, "X", parallel)  # type: ignore[no-any-return]
+
+
+@jitable
+def exact_operator(program: Program, X: Rows, parallel: bool) -> GramOperator:
+    """K(X, X) on the fly, from the kernel's float64 program."""
+    diagonal = gram.diagonal(program, X, "X")
+    row = first_not_finite(diagonal)
+    if row >= 0:
+        raise InputError("kernel: its value on row {} of X is not finite. Scale the columns of X.", row)
+    blocks = square_blocks(program, X, parallel)
+    return GramOperator(X.count, blocks, blocks, stored.stored(np.empty((0, 0))), diagonal)
+
+
+def _from_kernel(kernel: Kernel, X: Any, keep: bool, parallel: bool) -> Operator:
+    rows = as_rows(X, "X")
+    operator = exact_operator(program_for(kernel, rows, np.float64), rows, parallel)
+    if rows.values.itemsize == 4:
+        single = program_for(kernel, rows, float_type(rows, rows, rows))
+        operator = operator.with_fast(square_blocks(single, rows, parallel))
+    return operator.in_memory(parallel) if keep else operator
+
+
+def _from_matrix(kernel: Precomputed, X: Any, keep: bool, parallel: bool) -> Operator:
+    return matrix_operator(X, "X")
+
+
+@by_type
+def _operator(kernel: Any, X: Any, keep: bool, parallel: bool) -> Callable[..., Operator]:
+    return _from_matrix if is_a(kernel, Precomputed) else _from_kernel
+
+
+@jitable
+def gram_operator(
+    kernel: Kernel | Precomputed, X: Any, *, store: bool = False, parallel: bool = True
+) -> Operator:
+    """The Gram matrix of X as an operator, for `solve_cg`, `pivoted_cholesky` or SciPy.
+
+    Each product computes the entries afresh, unless `store` asks to keep them. With
+    `Precomputed()` as the kernel, X is the matrix.
+    """
+    return _operator(kernel, X, store, parallel)  # type: ignore[no-any-return]

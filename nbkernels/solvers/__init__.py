@@ -1,0 +1,1 @@
+"""Supervised solvers, one algorithm a file."""

@@ -1,0 +1,157 @@
+"""Ridge's matrix P S K S P, and its two preconditioners. `ridge` defines the symbols."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jit_sums, jitable
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.memory import require_memory
+from nbkernels.linalg import cholesky, rpcholesky, stored
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
+from nbkernels.linalg.vectors import project_out, scale_columns
+from nbkernels.linalg.woodbury import WoodburyInverse, woodbury_inverse
+from nbkernels.linalg.wrappers import NOT_POSITIVE
+
+KERNEL_MATRIX = "the kernel matrix of X"
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedGram(Operator):
+    """S K S."""
+
+    size: int
+    gram: Operator
+    scales: Doubles
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        scaled = vectors.copy()
+        scale_columns(scaled, self.scales)
+        product = self.gram.op_multiply(scaled, exact, parallel)
+        scale_columns(product, self.scales)
+        return product
+
+    def op_diagonal(self) -> Doubles:
+        return self.gram.op_diagonal() * self.scales**2
+
+    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        self.gram.op_rows(chosen, out, parallel)
+        _scale(out, self.scales, chosen, np.arange(self.size))
+
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        self.gram.op_block(chosen, out, parallel)
+        _scale(out, self.scales, chosen, chosen)
+
+
+@jit_sums
+def _scale(block: Floats, scales: Doubles, rows: Integers, columns: Integers) -> None:
+    factors, uniform = np.empty(len(columns)), True
+    for j in range(len(columns)):
+        factors[j] = scales[columns[j]]
+        uniform &= factors[j] == 1
+    for i in range(len(rows)):
+        for j in range(0 if uniform and scales[rows[i]] == 1 else len(columns)):
+            block[i, j] *= scales[rows[i]] * factors[j]
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeMatrix(Operator):
+    """P S K S P, where P removes the part along `direction`."""
+
+    size: int
+    weighted: WeightedGram
+    direction: Doubles
+
+    def op_has_fast_product(self) -> bool:
+        return self.weighted.gram.op_has_fast_product()
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        projected = vectors.copy()
+        project_out(projected, self.direction)
+        product = self.weighted.op_multiply(projected, exact, parallel)
+        project_out(product, self.direction)
+        return product
+
+
+@jit_sums
+def _project_and_shift(a: Doubles, u: Doubles, lam: float, jitter: float) -> None:
+    """On the lower triangle, P A P + lam I, with each diagonal entry raised by a share `jitter`.
+
+    The direction u, which P A P sends to 0, gets a typical eigenvalue, so lam may be 0.
+    """
+    n, along, energy, trace = len(a), np.empty(len(a)), 0.0, 0.0
+    for i in range(n):
+        total = 0.0
+        for j in range(n):
+            total += a[i, j] * u[j]
+        along[i], energy, trace = total, energy + total * u[i], trace + abs(a[i, i])
+    typical = trace / n if trace else 1.0
+    for i in range(n):
+        along[i] -= (energy + typical) / 2 * u[i]
+    for i in range(n):
+        for j in range(i + 1):
+            a[i, j] -= u[i] * along[j] + along[i] * u[j]
+        a[i, i] += lam + jitter * typical
+
+
+@jitable
+def direct_inverse(
+    A: RidgeMatrix, lam: float, monitor: Monitor | None, parallel: bool
+) -> tuple[cholesky.CholeskyInverse, int]:
+    """inv(A + lam I) by Cholesky, and the code of a stop that cut it short, or `RUNNING`.
+
+    If rounding makes the matrix indefinite, its diagonal is raised, and CG makes up the difference.
+    """
+    require_memory(8.0 * A.size**2, "Cholesky", 'method="cg" needs far less.')
+    matrix, jitter = np.empty((A.size, A.size)), 0.0
+    while jitter < 1e-3:  # A matrix that came in float32 may be this far from definite.
+        A.weighted.op_block(np.arange(A.size), matrix, parallel)
+        _project_and_shift(matrix, A.direction, lam, jitter)
+        stop = cholesky.factor(matrix, monitor)
+        if stop != STALLED:
+            return cholesky.CholeskyInverse(A.size, matrix), stop
+        jitter = max(100 * jitter, 1e-15 * math.sqrt(A.size))
+    raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+
+
+@jitable
+def _iterations(eigenvalue: float, lam: float) -> float:
+    """About how many iterations CG takes, when the preconditioner leaves eigenvalues this large."""
+    return 4.0 * math.sqrt(1.0 + 4.0 * eigenvalue / lam)
+
+
+@jitable
+def low_rank_inverse(
+    A: RidgeMatrix, lam: float, most: int, dtype: Any, monitor: Monitor | None, parallel: bool
+) -> WoodburyInverse:
+    """inv(P F' F P + lam I), with the rank of F grown while that pays.
+
+    The squared norm of the newest rows of F measures the eigenvalues left. Growth stops when the
+    iterations saved by the last third of the rank cost less than it did. Costs are counted, not
+    timed, so that the result is repeatable.
+    """
+    n, product = A.size, A.weighted.gram.op_cost() * A.size
+    work = rpcholesky.begin(A.weighted, most, 0, dtype)
+    size, shift = work.rows.itemsize, max(lam, 1e-300)
+    rank, last_rank, last_total, last_trace, trace = 0, 0, math.inf, 0.0, 0.0
+    while True:
+        grown, won = rpcholesky.extend(A.weighted, work, rank, parallel)
+        if grown == rank:
+            break
+        rank, trace = grown, trace + won
+        if observe(monitor, "factoring", rank, math.nan, rank / most) != RUNNING:
+            break
+        if rank >= 1.2 * last_rank:
+            steps = _iterations((trace - last_trace) / (rank - last_rank), shift)
+            total = 0.4 * size * rank**2 + steps * (product + 2 * stored.COST_PER_BYTE * size * rank)
+            if total > 0.97 * last_total and rank**2 >= 16 * n:
+                break
+            last_rank, last_total, last_trace = rank, total, trace
+    if size == 8 and rpcholesky.is_indefinite(work):
+        raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+    project_out(work.rows[:rank], A.direction)
+    return woodbury_inverse(work.rows[:rank], lam)

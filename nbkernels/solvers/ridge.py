@@ -1,0 +1,254 @@
+"""Exact kernel ridge regression.
+
+Minimise sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2, where f = sum_i coef_i k(., x_i).
+
+Symbols: K is the Gram matrix and S = diag(sqrt(w)). With an intercept the coefficients sum to
+zero, and P projects out the direction of sqrt(w); without one, P = I. Then coef = S u, where
+
+    (P S K S P + lam I) u = P S y,
+
+and b is the weighted mean of y - K coef. Conjugate gradients solve this, preconditioned by a full
+Cholesky factor (then the first guess is usually the answer) or by a randomly pivoted partial one.
+
+Cost: n^3 / 3 operations and 8 n^2 bytes by Cholesky. Otherwise n^2 / 2 kernel values an iteration,
+n k^2 operations and 4 n k or 8 n k bytes, for a rank k of at most 30 sqrt(n).
+
+Stopping: the residual of that system, freshly computed in float64, is at most tol |P S y|.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.formula.routines import Program
+from nbkernels._compile.options import by_type, jitable
+from nbkernels._compile.records import Record, is_a, python_only
+from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
+from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels._inputs.rows import Rows, SparseRows, as_rows, float_type
+from nbkernels._inputs.targets import as_targets, one_for_each_target, root_weights
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.linalg import cg
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.report import RUNNING, Monitor, Progress, Report, new_report, warn_unless_converged
+from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns
+from nbkernels.linalg.wrappers import NOT_POSITIVE, matrix_operator
+from nbkernels.operators._blocks import program_for
+from nbkernels.operators.expansion import Expansion, expansion
+from nbkernels.operators.operator import exact_operator
+from nbkernels.solvers import _ridge_plan as plan
+from nbkernels.solvers._ridge_system import KERNEL_MATRIX, RidgeMatrix, WeightedGram, direct_inverse, low_rank_inverse
+
+
+@jitable
+def _solve(
+    gram: Operator, spent: float, direct: bool, single: bool, y: Doubles, scales: Doubles,
+    options: plan.Options, monitor: Monitor | None,
+) -> tuple[Doubles, Doubles, Report]:
+    """The coefficients, the intercepts and the report. Targets are rows; y is overwritten."""
+    n, lam, parallel = gram.size, options.lam, options.parallel
+    length = np.sqrt(dots(scales.reshape(1, n), scales.reshape(1, n))[0])
+    direction = scales * (options.fit_intercept / length)
+    A = RidgeMatrix(n, WeightedGram(n, gram, scales), direction)
+    scale_columns(y, scales)
+    b = y.copy()
+    project_out(b, direction)
+    project_out(b, direction)  # Twice, since the mean of y may dwarf the rest.
+
+    settings = options.tol, options.max_iter, monitor, parallel
+    if direct:
+        inverse, stop = direct_inverse(A, lam, monitor, parallel)
+        if stop == RUNNING:
+            outcome = cg.iterate(A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, *settings)
+        else:
+            outcome = cg.Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
+    else:
+        most = plan.most_rank(n, len(y), 4 if single else 8, spent, options)
+        if single:
+            low_rank = low_rank_inverse(A, lam, most, np.float32, monitor, parallel)
+        else:
+            low_rank = low_rank_inverse(A, lam, most, np.float64, monitor, parallel)
+        outcome = cg.iterate(A, low_rank, lam, b, np.zeros(b.shape), False, *settings)
+    if outcome.curvature < 0 and outcome.curvature < -1e-4 * A.weighted.op_diagonal().max():
+        raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+
+    u = outcome.x
+    project_out(u, direction)
+    if options.fit_intercept:
+        combine(1.0, y, -1.0, A.weighted.op_multiply(u, True, parallel))
+    intercept = dots(y, direction.reshape(1, n)) / length
+    scale_columns(u, scales)
+    method = "cholesky" if direct else "cg"
+    return u, intercept, new_report(outcome.stop, outcome.iterations, outcome.residual, method)
+
+
+@jitable
+def _solve_programs(
+    single: Program, double: Program, X: Rows, y: Doubles, scales: Doubles,
+    options: plan.Options, monitor: Monitor | None,
+) -> tuple[Doubles, Doubles, Report]:
+    gram = exact_operator(double, X, options.parallel)
+    trace = WeightedGram(X.count, gram, scales).op_diagonal().sum()
+    direct = plan.is_direct(X.count, len(y), trace, options)
+    if not direct:
+        if plan.allows_single(trace, options):
+            gram = plan.with_single(gram, single, X, scales, options)
+        gram = plan.with_storage(gram, options)
+    spent = float(len(gram.matrix.data))
+    return _solve(gram, spent, direct, gram.op_has_fast_product(), y, scales, options, monitor)
+
+
+def _from_kernel(kernel: Kernel, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any) -> Any:
+    programs = program_for(kernel, X, np.float32), program_for(kernel, X, np.float64)
+    return _solve_programs(programs[0], programs[1], X, y, scales, options, monitor)
+
+
+def _from_matrix(kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any) -> Any:
+    gram = matrix_operator(X.values, "X")
+    trace = WeightedGram(X.count, gram, scales).op_diagonal().sum()
+    direct = plan.is_direct(X.count, len(y), trace, options)
+    return _solve(gram, 0.0, direct, plan.allows_single(trace, options), y, scales, options, monitor)
+
+
+@by_type
+def _solve_for(kernel: Any, X: Rows, *_: Any) -> Callable[..., Any]:
+    if not is_a(kernel, Precomputed):
+        return _from_kernel
+    if is_a(X, SparseRows):
+        raise InputError("X must be dense with Precomputed()")
+    return _from_matrix
+
+
+class RidgeFit(NamedTuple):
+    """What `solve_ridge` returns. `coef` has y's shape; `intercept` is a number for each column."""
+
+    coef: Doubles
+    intercept: Any
+    converged: bool
+    report: Report
+
+
+@jitable
+def solve_ridge(
+    X: Any,
+    y: Any,
+    kernel: Kernel | Precomputed,
+    lam: float,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    method: str = "auto",
+    store: bool | None = None,
+    memory_budget: float | None = None,
+    parallel: bool = True,
+    _monitor: Monitor | None = None,
+) -> RidgeFit:
+    """The core of `fit_ridge`, for Python and compiled code. It does not warn: read `converged`."""
+    rows = as_rows(X, "X")
+    targets = as_targets(y, rows.count)
+    options = plan.Options(
+        nonnegative(lam, "lam"),
+        bool(fit_intercept),
+        nonnegative(tol, "tol"),
+        whole(max_iter, "max_iter", 0),
+        plan.method_code(method),
+        -1 if store is None else int(store),
+        plan.budget_bytes(memory_budget),
+        bool(parallel),
+    )
+    scales = root_weights(sample_weight, rows.count)
+    coef, intercept, report = _solve_for(kernel, rows, stacked(targets), scales, options, _monitor)
+    coef = unstacked(coef, targets, np.float64)
+    return RidgeFit(coef, one_for_each_target(intercept, targets), report.converged, report)
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeModel(Record):
+    """A fitted model. `centers` is a copy of the training rows, or None with `Precomputed()`."""
+
+    kernel: Kernel | Precomputed
+    centers: Any = python_only()
+    coef: Doubles
+    intercept: Any
+    lam: float
+    report: Report
+
+    _derived = ("_expansion",)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return expansion(self.kernel, self.centers, self.coef, self.intercept)
+
+    def predict(self, X: Any, *, parallel: bool = True) -> Floats:
+        """The prediction for each row of X, in X's float type; a column for each of y's."""
+        rows = as_rows(X, "X")
+        return unstacked(self._expansion.evaluate(rows, parallel), self.coef, float_type(rows, rows, rows))  # type: ignore[no-any-return]
+
+    def predict_one(self, x: Any, out: Floats | None = None) -> Any:
+        """The prediction for one point, on one thread. Compiled, it allocates nothing.
+
+        Several targets go to `out`, which compiled code must give; it is then returned.
+        """
+        return self._expansion.evaluate_in_python(x, out, self.coef.shape[1:])
+
+    def _compiled_predict_one(self, x: Floats, out: Floats | None = None) -> Any:
+        first = self._expansion.evaluate_one(x, out)
+        return first if out is None else out
+
+
+def fit_ridge(
+    X: Any,
+    y: Any,
+    kernel: Kernel | Precomputed,
+    *,
+    lam: float,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    method: str = "auto",
+    store: bool | None = None,
+    memory_budget: float | None = None,
+    parallel: bool = True,
+    progress: bool | None = None,
+    callback: Callable[[Progress], object] | None = None,
+    time_limit: float | None = None,
+    device: str = "cpu",
+) -> RidgeModel:
+    """Fit exact kernel ridge regression. It warns if the solver stops short of `tol`.
+
+    Args:
+        X: Rows, dense or sparse; with `Precomputed()`, their Gram matrix.
+        y: A target for each row, or several as columns.
+        kernel: Any kernel, or `Precomputed()`.
+        lam: The penalty, as in `(K + lam I) coef = y`. It is scikit-learn's `alpha`.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The relative residual to reach.
+        max_iter: The most iterations of conjugate gradients.
+        method: "cholesky", "cg", or "auto" to choose by size, lam and memory.
+        store: Whether "cg" keeps the Gram matrix in memory. By default, where that is faster.
+        memory_budget: Bytes for the solver's matrices. By default, half of the machine's memory
+            or of its container's limit.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a bar. By default, at a terminal once two seconds have passed.
+        callback: Receives a `Progress` after each step, and stops the fit by returning True.
+        time_limit: Seconds after which the fit stops, at the end of the step under way.
+        device: "cpu".
+    """
+    if device != "cpu":
+        raise InputError(f'device must be "cpu", not {device!r}')
+    rows = as_rows(X, "X")
+    with Monitor(progress, callback, time_limit) as monitor:
+        settings = fit_intercept, sample_weight, tol, max_iter, method, store, memory_budget
+        fit = solve_ridge(rows, y, kernel, lam, *settings, parallel, monitor)
+    warn_unless_converged(fit.report, tol)
+    centers = None if isinstance(kernel, Precomputed) else rows.matrix().copy()
+    model = RidgeModel(kernel, centers, fit.coef, fit.intercept, float(lam), fit.report)
+    model._expansion  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    return model
