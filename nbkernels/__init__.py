@@ -17,13 +17,67 @@ from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import Exp, LengthScaled, OnColumns, Warped, Weighted
 from nbkernels.kernels.table import Table
 from nbkernels.kernels.tanimoto import Tanimoto
-from nbkernels.operators.gram import gram, gram_diagonal
-from nbkernels.operators.matvec import matvec
 from nbkernels.linalg.cg import Solution, solve_cg
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import ConvergenceWarning, Progress, Report
 from nbkernels.linalg.rpcholesky import LowRank, pivoted_cholesky
 from nbkernels.linalg.woodbury import low_rank_preconditioner
 from nbkernels.operators.distance import kernel_distances
+from nbkernels.operators.gram import gram, gram_diagonal
+from nbkernels.operators.matvec import matvec
 from nbkernels.operators.operator import gram_operator
 from nbkernels.solvers.ridge import RidgeModel, fit_ridge
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "RBF",
+    "ChiSquared",
+    "Constant",
+    "ConvergenceWarning",
+    "Cosine",
+    "Exp",
+    "Identity",
+    "Kernel",
+    "Laplacian",
+    "LengthScaled",
+    "Linear",
+    "LowRank",
+    "Matern",
+    "OnColumns",
+    "Operator",
+    "Periodic",
+    "Polynomial",
+    "Power",
+    "Precomputed",
+    "Product",
+    "Progress",
+    "RationalQuadratic",
+    "Report",
+    "RidgeModel",
+    "Scaled",
+    "Solution",
+    "Sum",
+    "Table",
+    "Tanimoto",
+    "Warped",
+    "Weighted",
+    "__version__",
+    "dot",
+    "fit_ridge",
+    "gram",
+    "gram_diagonal",
+    "gram_operator",
+    "kernel_distances",
+    "l1_distance",
+    "low_rank_preconditioner",
+    "matvec",
+    "median_distance",
+    "median_gamma",
+    "pivoted_cholesky",
+    "scale_gamma",
+    "solve_cg",
+    "sparse_rows",
+    "squared_distance",
+    "where",
+]

@@ -156,7 +156,7 @@ class Value:
 
     def _first_lanes(self, lanes: int, count: Value) -> Value:
         numbers = Value(self.code, ir.VectorType(INT32, lanes)(list(range(lanes))))
-        return numbers < count.at_most(lanes).to(INT32)  # type: ignore[no-any-return]
+        return numbers < count.at_most(lanes).to(INT32)
 
     def load(self, lanes: int, count: Value | None = None) -> Value:
         """The vector at this pointer. With `count`, later lanes are not read and are zero."""
@@ -174,12 +174,17 @@ class Value:
         if count is None:
             self.code.builder.store(vector.ir, place.ir, align=1)
         else:
-            name, mask = f"llvm.masked.store.{vector.suffix}.p0", self._first_lanes(vector.lanes, count)
+            name, mask = (
+                f"llvm.masked.store.{vector.suffix}.p0",
+                self._first_lanes(vector.lanes, count),
+            )
             self.code.call(name, ir.VoidType(), vector, place, Value(self.code, INT32(1)), mask)
 
     def store_past_cache(self, vector: Value) -> None:
         """Write one whole, aligned cache line straight to memory."""
-        store = self.code.builder.store(vector.ir, self.pointer_to(vector.type).ir, align=CACHE_LINE)
+        store = self.code.builder.store(
+            vector.ir, self.pointer_to(vector.type).ir, align=CACHE_LINE
+        )
         store.set_metadata("nontemporal", self.code.builder.module.add_metadata([INT32(1)]))
 
 

@@ -101,7 +101,10 @@ def transpose(
             square = [a.shuffle(lanes, b) for a, b in pairs for lanes in (low, high)]
         for r, row in enumerate(square):
             (target + ((j + r) * target_stride + i)).store(row)
-    with code.loop(0, columns) as j, code.loop((j < whole_columns).select(whole_rows, 0), rows) as i:
+    with (
+        code.loop(0, columns) as j,
+        code.loop((j < whole_columns).select(whole_rows, 0), rows) as i,
+    ):
         target[j * target_stride + i] = source[i * source_stride + j]
 
 

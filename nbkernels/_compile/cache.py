@@ -12,6 +12,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,30 @@ def _hash_package() -> str:
 
 
 PACKAGE_HASH = _hash_package()
+
+
+@dataclass(frozen=True)
+class Passenger:
+    """Rides in the cache entry of each function that contains our code, a user's included.
+
+    Numba calls it, and so `action`, as it loads the entry. Under another version of the package it
+    fails to unpickle with an `OSError`, which Numba takes for a missing file: it compiles again.
+    """
+
+    action: Callable[[], object] = tuple
+
+    def __call__(self) -> None:
+        self.action()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return board, (PACKAGE_HASH, serialize.dumps(self.action))
+
+
+def board(package_hash: str, action: bytes) -> Passenger:
+    """Users' caches name this function: it must keep its name and its module."""
+    if package_hash != PACKAGE_HASH:
+        raise OSError("compiled with another version of nbkernels")
+    return Passenger(pickle.loads(action))
 
 
 class ContentCache(caching.NullCache):

@@ -75,16 +75,20 @@ def _fortran_intrinsic(_: Any, routine: Any, like: Any, arguments: Any) -> Any:
     return types.none(routine, like, arguments), codegen
 
 
-compiled_as(_fortran)(lambda *_: lambda routine, like, args: _fortran_intrinsic(routine, like, args))
+compiled_as(_fortran)(
+    lambda *_: lambda routine, like, args: _fortran_intrinsic(routine, like, args)
+)
 
 
 @jitable
 def _stride(a: Matrix) -> int:
-    return max(a.strides[0] // a.itemsize, a.shape[1], 1)  # type: ignore[no-any-return]
+    return max(a.strides[0] // a.itemsize, a.shape[1], 1)
 
 
 @jitable
-def subtract_product(c: Matrix, a: Matrix, b: Matrix, a_transposed: bool, b_transposed: bool) -> None:
+def subtract_product(
+    c: Matrix, a: Matrix, b: Matrix, a_transposed: bool, b_transposed: bool
+) -> None:
     """`c -= a @ b`, with either factor transposed first."""
     flags = _T if b_transposed else _N, _T if a_transposed else _N
     sizes = c.shape[1], c.shape[0], a.shape[0] if a_transposed else a.shape[1]

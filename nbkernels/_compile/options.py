@@ -10,20 +10,59 @@ from numba import types
 from numba.core.imputils import lower_builtin
 from numba.core.typing import templates
 
+from nbkernels._compile import linking
 from nbkernels._compile.cache import ContentCache
+from nbkernels._compile.deferred import DeferredFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # `fastmath` would delete the checks for NaN and infinity. It and `forceinline` are spelled out
 # because a function otherwise inherits them from whichever caller compiles it first.
-_OPTIONS = {"error_model": "numpy", "fastmath": False, "forceinline": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": False,
+    "forceinline": False,
+    "no_cfunc_wrapper": True,
+}
+
+
+def shared(function: Function) -> Function:
+    """As `jitable`, but compiled callers share one copy, which is cached on disk.
+
+    Its arguments must not include a kernel or a model, whose types may be a user's.
+    """
+    return _linked_by_name(function, function, {})
 
 
 def jit(function: Function, **options: Any) -> Function:
-    """Compile `function` on first use, cached on disk and without the GIL."""
+    """Compile `function` on first use, for both worlds, cached on disk and without the GIL."""
+
+    @functools.wraps(function)
+    def call_compiled(*args: Any) -> Any:
+        return linking.DISPATCHERS[name](*args)
+
+    name = _name(function)
+    return _linked_by_name(cast(Function, call_compiled), function, options)
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+def _linked_by_name(handle: Function, function: Function, options: dict[str, Any]) -> Function:
+    name = _name(function)
     dispatcher = numba.njit(function, **{**_OPTIONS, "nogil": True, **options})
     dispatcher._cache = ContentCache(function)
-    return cast(Function, dispatcher)
+    linking.DISPATCHERS[name] = dispatcher
+    template = _template(handle, lambda args, kws: linking.signature_of(name, args, kws))
+    templates.infer_global(handle, types.Function(template))
+    lower_builtin(handle, types.VarArg(types.Any))(functools.partial(linking.call_by_name, name))
+    return handle
+
+
+def _template(key: Any, resolve: Callable[[Any, Any], Any]) -> Any:
+    members = {"key": key, "generic": staticmethod(resolve), "__module__": __name__}
+    return type("CallTemplate", (templates.AbstractTemplate,), members)
 
 
 def jit_sums(function: Function) -> Function:
@@ -49,9 +88,9 @@ def _without_keyword_only(function: Any) -> Any:
 
 
 @functools.cache
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any]) -> DeferredFunction:
     """`function` compiled for compiled callers only."""
-    return numba.njit(_without_keyword_only(function), no_cpython_wrapper=True, **_OPTIONS)
+    return DeferredFunction(_without_keyword_only(function), _OPTIONS)
 
 
 def call_template(key: Any, chooser: Callable[..., Any], receiver: Any = None) -> Any:
@@ -60,15 +99,14 @@ def call_template(key: Any, chooser: Callable[..., Any], receiver: Any = None) -
     Numba's `overload` would compile that function again for each set of flags among its callers.
     """
 
-    def generic(self: Any, args: Any, kws: Any) -> Any:
+    def resolve(args: Any, kws: Any) -> Any:
         args = tuple(args) if receiver is None else (receiver, *args)
         if (body := chooser(*args, **kws)) is None:
             return None
-        signature = types.Dispatcher(inner(body)).get_call_type(self.context, args, kws)
+        signature = inner(body).signature(args, kws)
         return signature if receiver is None else signature.as_method()
 
-    members = {"key": key, "generic": generic, "__module__": __name__}
-    return type("CallTemplate", (templates.AbstractTemplate,), members)
+    return _template(key, resolve)
 
 
 def lower_calls(key: Any, chooser: Callable[..., Any]) -> None:
@@ -76,7 +114,7 @@ def lower_calls(key: Any, chooser: Callable[..., Any]) -> None:
 
     @lower_builtin(key, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        compiled = inner(chooser(*signature.args)).get_compile_result(signature)
+        compiled = inner(chooser(*signature.args)).compile(signature.args)
         context.add_linking_libs([compiled.library])
         return context.call_internal(builder, compiled.fndesc, compiled.signature, args)
 

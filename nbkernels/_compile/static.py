@@ -55,7 +55,7 @@ def emit(_: Any, wanted: Any) -> Any:
 @jit
 def addresses(wanted: Static) -> tuple[int, ...]:
     """`emit` for both worlds, through the disk cache."""
-    return emit(wanted)  # type: ignore[no-any-return]
+    return emit(wanted)
 
 
 def itemsize_of(dtype: Any) -> int:

@@ -19,6 +19,7 @@ from numba.extending import intrinsic, models, register_model
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.options import inner, jit
 from nbkernels._compile.pointers import INT, SharedInteger, call
+from nbkernels._compile.static import Static
 
 # Set while the pool is ours. A second caller then works alone: workqueue aborts on being shared.
 _POOL_BUSY = SharedInteger("nbkernels_pool_busy", 0)
@@ -43,7 +44,7 @@ if hasattr(os, "register_at_fork"):
 
 def worker(function: Callable[..., int]) -> Any:
     """Mark `function(queue, ...)` as a worker. It returns a fault, or 0."""
-    return inner(function)
+    return Static(function, (function.__module__, function.__name__))
 
 
 def _slot(builder: Any, queue: Any, index: int) -> Any:
@@ -93,12 +94,15 @@ def _define_entry(context: Any, module: Any, compiled: Any, arguments: Any) -> A
     builder = ir.IRBuilder(entry.append_basic_block())
     queue, job = entry.args
     task = builder.load_atomic(_slot(builder, queue, _NEXT), "monotonic", 8)
-    with builder.if_then(builder.icmp_signed("<", task, builder.load(_slot(builder, queue, _STOP)))):
+    with builder.if_then(
+        builder.icmp_signed("<", task, builder.load(_slot(builder, queue, _STOP)))
+    ):
         packed = builder.load(builder.inttoptr(job, context.get_value_type(arguments).as_pointer()))
         values = [queue, *cgutils.unpack_tuple(builder, packed)]
         status, fault = context.call_internal_no_propagate(
             builder, compiled.fndesc, compiled.signature, values
         )
+        fault = context.cast(builder, fault, compiled.signature.return_type, types.int64)
         fault = builder.select(status.is_error, INT(int(Fault.MEMORY)), fault)
         with builder.if_then(builder.icmp_signed("!=", fault, INT(0))):
             builder.atomic_rmw("min", _slot(builder, queue, _FAULT), fault, "monotonic")
@@ -107,12 +111,10 @@ def _define_entry(context: Any, module: Any, compiled: Any, arguments: Any) -> A
 
 
 @intrinsic
-def spread(
-    typing: Any, function: Any, start: Any, stop: Any, arguments: Any, parallel: Any
-) -> Any:
+def spread(typing: Any, function: Any, start: Any, stop: Any, arguments: Any, parallel: Any) -> Any:
     """Have `function(queue, *arguments)` do tasks `start` to `stop`; return the least fault."""
     arguments = types.Tuple([types.unliteral(argument) for argument in arguments])
-    compiled = function.dispatcher.get_compile_result(types.int64(_QUEUE, *arguments))
+    compiled = inner(function.value).compile((_QUEUE, *arguments))
     run = typing.resolve_value_type(_run)
     run_signature = run.get_call_type(typing, (*[types.int64] * 4, types.boolean), {})
 

@@ -131,7 +131,7 @@ def log1p(x: Value) -> Value:
     """log(1 + x), corrected for what the addition rounded away."""
     u = x + 1.0
     lost = (x - (u - 1.0)) / u
-    return Value.select((u > 0.0) & (u < math.inf), lost, 0.0) + log(u)  # type: ignore[no-any-return]
+    return Value.select((u > 0.0) & (u < math.inf), lost, 0.0) + log(u)
 
 
 def _sine_ratio(z: np.ndarray) -> np.ndarray:

@@ -71,7 +71,9 @@ def as_finite(values: ArrayLike, name: str) -> Floats:
     array = as_floats(values, name)
     position = first_not_finite(array)
     if position >= 0:
-        raise InputError(NOT_FINITE, name, position // (array.size // len(array)) if array.ndim else 0)
+        raise InputError(
+            NOT_FINITE, name, position // (array.size // len(array)) if array.ndim else 0
+        )
     return array
 
 

@@ -16,7 +16,12 @@ _ROOT = Path("/")
 _ALWAYS_FITS = 1 << 26  # Asking the system costs more than a request this small risks.
 # Where each version of control groups keeps its limit, its usage, and the usage it can reclaim.
 _VERSION_2 = "sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"
-_VERSION_1 = "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
+_VERSION_1 = (
+    "sys/fs/cgroup/memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    "total_inactive_file",
+)
 
 
 def _read(path: Path) -> str:

@@ -29,7 +29,9 @@ def checked_out(out: Any, shape: tuple[int, int], dtype: Any, source: Floats) ->
 
 @compiled_as(checked_out)
 def _checked_out(out: Any, shape: Any, dtype: Any, source: Any) -> Any:
-    if not (isinstance(out, types.Array) and out.mutable and (out.dtype, out.ndim) == (dtype.dtype, 2)):
+    if not (
+        isinstance(out, types.Array) and out.mutable and (out.dtype, out.ndim) == (dtype.dtype, 2)
+    ):
         raise TypingError(f"out must be a writable matrix of {dtype.dtype}, not {out}")
 
     def check(out: Floats, shape: tuple[int, int], dtype: Any, source: Floats) -> Floats:

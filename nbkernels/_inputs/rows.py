@@ -72,7 +72,9 @@ class SparseRows(Record):
             row[self.columns[entry]] = 0.0
 
     def matrix(self) -> Any:
-        return scipy.sparse.csr_array((self.values, self.columns, self.ends), (self.count, self.width))
+        return scipy.sparse.csr_array(
+            (self.values, self.columns, self.ends), (self.count, self.width)
+        )
 
     def support(self, i: int, columns: Integers, found: int) -> int:
         for entry in range(self.ends[i], self.ends[i + 1]):

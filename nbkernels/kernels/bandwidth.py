@@ -50,7 +50,9 @@ def median_distance(X: Any, *, norm: int = 2, seed: int = 0) -> float:
     distances = np.concatenate([_gaps(sample, i, sample[i:], norm) for i in range(sample.shape[0])])
     if not distances.any():  # The rows that differ may be too rare for the sample.
         starts = range(0, matrix.shape[0], _SAMPLE)
-        distances = np.concatenate([_gaps(sample, 0, matrix[s : s + _SAMPLE], norm) for s in starts])
+        distances = np.concatenate(
+            [_gaps(sample, 0, matrix[s : s + _SAMPLE], norm) for s in starts]
+        )
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from nbkernels._compile.formula.routines import Formula, formula_of, pair_value
 from nbkernels._compile.formula.tracing import Traceable
+from nbkernels._compile.pointers import keep_alive
+from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels.kernels.points import Point
@@ -32,7 +34,9 @@ class Kernel(Record, Traceable, abc.ABC):
         """k(x, y) for two points."""
 
     def _compiled_value(self, x: Point, y: Point) -> float:
-        return pair_value(self._formula, x, y)
+        value = pair_value(borrowed(self)._formula, x, y)
+        keep_alive(self)
+        return value
 
     def __add__(self, other: Kernel | float) -> Kernel:
         return Sum(self, Constant(other) if isinstance(other, numbers.Real) else other)  # type: ignore[arg-type]

@@ -15,9 +15,9 @@ from nbkernels.kernels.points import Point, squared_distance
 class Matern(Kernel):
     """Definition: with r = sqrt(2 nu) |x - y| / length_scale, k(x, y) is
 
-        exp(-r)                      for nu = 0.5,
-        (1 + r) exp(-r)              for nu = 1.5,
-        (1 + r + r^2 / 3) exp(-r)    for nu = 2.5.
+    exp(-r)                      for nu = 0.5,
+    (1 + r) exp(-r)              for nu = 1.5,
+    (1 + r + r^2 / 3) exp(-r)    for nu = 2.5.
     """
 
     nu: float = 1.5

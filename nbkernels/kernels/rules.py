@@ -15,7 +15,9 @@ from nbkernels.kernels.points import Point, as_point
 
 def _as_function(value: Any, name: str) -> Any:
     if python_function(value) is None and not isinstance(value, np.ufunc):
-        raise TypeError(f"{name} must be a Python or @njit function or a NumPy ufunc, not {value!r}")
+        raise TypeError(
+            f"{name} must be a Python or @njit function or a NumPy ufunc, not {value!r}"
+        )
     return value
 
 

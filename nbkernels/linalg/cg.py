@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit_sums, jitable
+from nbkernels._compile.options import jit_sums, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
@@ -121,7 +121,7 @@ class Outcome(NamedTuple):
     curvature: float
 
 
-@jitable
+@shared
 def iterate(
     A: Operator,
     preconditioner: Operator | None,
@@ -217,7 +217,7 @@ def _checked_preconditioner(preconditioner: Any, size: int) -> Operator | None:
     inverse = as_operator(preconditioner, "preconditioner")
     if inverse.size != size:
         raise InputError("preconditioner has {} rows and operator has {}", inverse.size, size)
-    return inverse  # type: ignore[no-any-return]
+    return inverse
 
 
 @jitable

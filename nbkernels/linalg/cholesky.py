@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from nbkernels._compile import lapack
-from nbkernels._compile.options import jit_sums, jitable
+from nbkernels._compile.options import jit_sums, shared
 from nbkernels._inputs.arrays import Doubles
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
@@ -17,7 +17,7 @@ _PANEL = 1024
 _BLOCK = 4096
 
 
-@jitable
+@shared
 def factor(a: Doubles, monitor: Monitor | None) -> int:
     """Replace the lower triangle by L. Gives `RUNNING` once done, else the code of a stop.
 
@@ -34,7 +34,9 @@ def factor(a: Doubles, monitor: Monitor | None) -> int:
             lapack.add_gram(rows[:, top : top + _BLOCK], -1.0, rows[:, start:end])
             for left in range(end, top, _BLOCK):
                 above = a[left : left + _BLOCK, start:end]
-                lapack.subtract_product(rows[:, left : left + _BLOCK], rows[:, start:end], above, False, True)
+                lapack.subtract_product(
+                    rows[:, left : left + _BLOCK], rows[:, start:end], above, False, True
+                )
         stop = observe(monitor, "factoring", end, math.nan, 1 - (1 - end / n) ** 3)
         if stop != RUNNING and end < n:
             return stop

@@ -30,7 +30,7 @@ class Operator(Record):
         """The matrix times one vector, or several as columns, in their float type."""
         vectors = as_vectors(v, "v", self.size)
         product = self.op_multiply(stacked(vectors), vectors.itemsize == 8, parallel)
-        return unstacked(product, vectors, float_type(vectors, vectors, vectors))  # type: ignore[no-any-return]
+        return unstacked(product, vectors, float_type(vectors, vectors, vectors))
 
     def __matmul__(self, v: Any) -> Floats:
         return self.matvec(v)

@@ -52,7 +52,9 @@ def warn_unless_converged(report: Report, tol: float) -> None:
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
     if not report.converged:
         outcome = f"relative residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
-        message = f"The solver did not converge ({report.reason}): {outcome}. {_ADVICE[report.reason]}"
+        message = (
+            f"The solver did not converge ({report.reason}): {outcome}. {_ADVICE[report.reason]}"
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
@@ -102,7 +104,11 @@ class Monitor:
         seconds = time.monotonic() - self._started
         if seconds >= self._delay:
             self._draw(stage, step, residual, share_done)
-        if not self._stop and self._callback and self._callback(Progress(stage, step, residual, seconds)):
+        if (
+            not self._stop
+            and self._callback
+            and self._callback(Progress(stage, step, residual, seconds))
+        ):
             self._stop = CALLBACK
         if not self._stop and seconds > self._limit:
             self._stop = TIME_LIMIT
@@ -112,14 +118,18 @@ class Monitor:
         if self._bar is None:
             from tqdm import tqdm
 
-            self._bar = tqdm(total=1.0, leave=False, bar_format="{percentage:3.0f}%|{bar:20}| {desc}")
+            self._bar = tqdm(
+                total=1.0, leave=False, bar_format="{percentage:3.0f}%|{bar:20}| {desc}"
+            )
         detail = "" if math.isnan(residual) else f", residual {residual:.1e}"
         self._bar.n = min(max(share_done, 0.0), 1.0)
         self._bar.set_description_str(f"{stage}: step {step}{detail}")
 
 
 @jitable
-def observe(monitor: Monitor | None, stage: str, step: int, residual: float, share_done: float) -> int:
+def observe(
+    monitor: Monitor | None, stage: str, step: int, residual: float, share_done: float
+) -> int:
     """`Monitor.observe`, where compiled code has None for a monitor."""
     if monitor is None:
         return RUNNING

@@ -17,7 +17,7 @@ import numpy as np
 
 from nbkernels._compile import lapack
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jit_sums, jitable
+from nbkernels._compile.options import jit, jit_sums, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
@@ -63,7 +63,9 @@ def _propose(remainder: Doubles, noise: Doubles, uniforms: Doubles) -> Integers:
         low, high = 0, len(remainder) - 1
         while low < high:
             middle = (low + high) // 2
-            low, high = (low, middle) if cumulative[middle] > uniforms[draw] * total else (middle + 1, high)
+            low, high = (
+                (low, middle) if cumulative[middle] > uniforms[draw] * total else (middle + 1, high)
+            )
         drawn[draw] = low
     return drawn
 
@@ -119,15 +121,17 @@ def _deflate(work: Factorization, first: int, pivots: Integers) -> float:
     return removed
 
 
-@jitable
+@shared
 def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
     """A factorisation of rank 0, with room for rank `most`."""
     rows, diagonal = np.empty((most, A.size), dtype), A.op_diagonal()
     noise = np.abs(diagonal) * (2e-6 if rows.itemsize == 4 else 1e-14)
-    return Factorization(rows, np.empty(most, np.int64), diagonal, noise, np.full(1, seed, np.uint64))
+    return Factorization(
+        rows, np.empty(most, np.int64), diagonal, noise, np.full(1, seed, np.uint64)
+    )
 
 
-@jitable
+@shared
 def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple[int, float]:
     """Add a batch of pivots. Returns the new rank, which stays only at the end, and the trace won."""
     room = len(work.rows) - rank
@@ -193,4 +197,6 @@ def pivoted_cholesky(operator: Any, rank: int, *, seed: int = 0, parallel: bool 
         previous, (reached, _) = reached, extend(A, work, reached, parallel)
     if is_indefinite(work):
         raise InputError(NOT_POSITIVE, "operator")
-    return LowRank(work.rows[:reached], work.pivots[:reached], max(float(work.remainder.sum()), 0.0))
+    return LowRank(
+        work.rows[:reached], work.pivots[:reached], max(float(work.remainder.sum()), 0.0)
+    )

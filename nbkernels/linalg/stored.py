@@ -60,7 +60,7 @@ class Stored(Record):
 
     def place(self, i: int, j: int) -> int:
         """The address of an entry."""
-        return address(self.data) + (i * self.n_columns + j) * self.itemsize  # type: ignore[no-any-return]
+        return address(self.data) + (i * self.n_columns + j) * self.itemsize
 
 
 @jitable

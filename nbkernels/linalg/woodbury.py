@@ -11,7 +11,7 @@ import numpy as np
 
 from nbkernels._compile import lapack
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Floats, as_finite
 from nbkernels._inputs.parameters import positive
 from nbkernels.linalg import cholesky, stored
@@ -34,7 +34,9 @@ class WoodburyInverse(Operator):
 
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         along = stored.multiply(self.factor, False, vectors, parallel)
-        result = stored.multiply(self.factor, True, self.core.op_multiply(along, True, parallel), parallel)
+        result = stored.multiply(
+            self.factor, True, self.core.op_multiply(along, True, parallel), parallel
+        )
         combine(-1 / self.shift, result, 1 / self.shift, vectors)
         return result
 
@@ -49,7 +51,7 @@ def _core(negated_gram: Floats, shift: float) -> Doubles:
     return out
 
 
-@jitable
+@shared
 def woodbury_inverse(factor: Floats, shift: float) -> WoodburyInverse:
     """The inverse, with the shift raised if rounding in F F' would otherwise outweigh it."""
     k, n = factor.shape
@@ -61,7 +63,9 @@ def woodbury_inverse(factor: Floats, shift: float) -> WoodburyInverse:
             lapack.add_gram(negated[top : top + _CALL_ROWS, top : top + _CALL_ROWS], -1.0, rows)
             if top:
                 above = factor[:top, j : j + width]
-                lapack.subtract_product(negated[top : top + _CALL_ROWS, :top], rows, above, False, True)
+                lapack.subtract_product(
+                    negated[top : top + _CALL_ROWS, :top], rows, above, False, True
+                )
     largest = 0.0
     for i in range(k):
         largest = max(largest, -float(negated[i, i]))

@@ -8,7 +8,8 @@ from numba.core.errors import TypingError
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program, dense_program, sparse_program
 from nbkernels._compile.options import by_type, jitable
-from nbkernels._compile.records import RecordType, is_a
+from nbkernels._compile.record_layout import RecordType
+from nbkernels._compile.records import is_a
 from nbkernels._inputs.rows import Rows, SparseRows
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.operators._dense import DenseBlocks, dense_blocks
@@ -30,11 +31,11 @@ def program_for(kernel: Kernel, rows: Rows, dtype: Any) -> Callable[..., Program
 
 
 def _for_dense(kernel: Kernel, rows: Rows, dtype: Any) -> Program:
-    return dense_program(kernel._formula, dtype)  # type: ignore[no-any-return]
+    return dense_program(kernel._formula, dtype)
 
 
 def _for_sparse(kernel: Kernel, rows: Rows, dtype: Any) -> Program:
-    return sparse_program(kernel._formula, dtype)  # type: ignore[no-any-return]
+    return sparse_program(kernel._formula, dtype)
 
 
 @by_type

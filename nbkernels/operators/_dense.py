@@ -10,9 +10,10 @@ import numpy as np
 
 from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
 from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, read_real
 from nbkernels._compile.records import Record
+from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Bytes, Doubles, Integers
 from nbkernels._inputs.memory import require_memory
@@ -37,7 +38,7 @@ class Layout(Record):
     def prepare_one(self, row: Doubles, target: int) -> int:
         """Write a point's features at the address `target`. Returns a fault, or 0."""
         arguments = self.program.constants, row, self.width, self.starts, self.centre, target
-        return call(self.program.prepare, arguments)  # type: ignore[no-any-return]
+        return call(self.program.prepare, arguments)
 
     def pack(self, points: int, count: int, panel: int) -> None:
         """Turn the features of `count` points, at one address, into a panel at another."""
@@ -66,7 +67,7 @@ def _prepare_tasks(
                 fault = layout.prepare_one(row, points + lane * size)
                 rows.unload(i, row)
                 if fault:
-                    return i * FAULT_KINDS + fault  # type: ignore[no-any-return]
+                    return i * FAULT_KINDS + fault
             if packed:
                 layout.pack(points, count, place)
     keep_alive(staging)
@@ -74,14 +75,21 @@ def _prepare_tasks(
 
 
 @jit
-def _prepare_into(
-    layout: Layout, rows: Rows, chosen: Integers, packed: bool, out: Bytes, parallel: bool
+def _prepare_slice(
+    first: int,
+    last: int,
+    layout: Layout,
+    rows: Rows,
+    chosen: Integers,
+    packed: bool,
+    out: Bytes,
+    parallel: bool,
 ) -> int:
-    tasks = -(-len(chosen) // _ROWS_PER_TASK)
-    return spread(_prepare_tasks, 0, tasks, (layout, rows, chosen, packed, out), parallel)  # type: ignore[no-any-return]
+    job = layout, rows, chosen, packed, out
+    return spread(_prepare_tasks, first, last, job, parallel)
 
 
-@jitable
+@shared
 def _prepare(
     layout: Layout, rows: Rows, chosen: Integers, name: str, packed: bool, parallel: bool
 ) -> Bytes:
@@ -89,9 +97,10 @@ def _prepare(
     size = (len(chosen) + layout.program.lanes * packed) * layout.point_bytes
     require_memory(size, "Preparing the points", "Use fewer rows at a time.")
     out = aligned_bytes(size)
-    fault = _prepare_into(layout, rows, chosen, packed, out, parallel)
-    if fault:
-        raise KernelInputError(name, fault, True)
+    for first, last in slices(-(-len(chosen) // _ROWS_PER_TASK), 64):
+        fault = _prepare_slice(first, last, layout, rows, chosen, packed, out, parallel)
+        if fault:
+            raise KernelInputError(name, fault, True)
     return out
 
 
@@ -100,7 +109,7 @@ def measure(program: Program, rows: Rows, starts: Integers) -> int:
     """Fill in where each feature starts, from the first row. Returns a fault, or 0."""
     row = np.zeros(rows.width)
     rows.load(0, row)
-    return call(program.measure, (program.constants, row, rows.width, starts))  # type: ignore[no-any-return]
+    return call(program.measure, (program.constants, row, rows.width, starts))
 
 
 @jit
@@ -121,7 +130,9 @@ def _layout(program: Program, rows: Rows, name: str) -> Layout:
     uncentred = Layout(program, starts, np.zeros(length), rows.width, length * program.itemsize)
     sample = np.arange(0, rows.count, rows.count // _CENTRE_SAMPLE + 1)
     centre = np.zeros(length)
-    _mean(_prepare(uncentred, rows, sample, name, False, False), len(sample), program.itemsize, centre)
+    _mean(
+        _prepare(uncentred, rows, sample, name, False, False), len(sample), program.itemsize, centre
+    )
     return Layout(program, starts, centre, rows.width, length * program.itemsize)
 
 
@@ -134,7 +145,9 @@ def _gather(layout: Layout, points: Bytes, chosen: Integers, out: Bytes, panels:
         for k in range(size):
             target[k] = source[k]
     for i in range(0, len(chosen) if len(panels) else 0, lanes):
-        layout.pack(address(out) + i * size, min(lanes, len(chosen) - i), address(panels) + i * size)
+        layout.pack(
+            address(out) + i * size, min(lanes, len(chosen) - i), address(panels) + i * size
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +173,9 @@ class DenseBlocks(Record):
     def group(self) -> int:
         """How many columns to work on at a time."""
         program = self.program()
-        fits = min(_GROUP_BYTES // max(self.layout.point_bytes, 1), _GROUP_ROW_BYTES // program.itemsize)
+        fits = min(
+            _GROUP_BYTES // max(self.layout.point_bytes, 1), _GROUP_ROW_BYTES // program.itemsize
+        )
         return max(fits // program.lanes, 1) * program.lanes
 
     def least_height(self) -> int:
@@ -192,16 +207,18 @@ class DenseBlocks(Record):
     def select(self, workspace: int, j: int, columns: int) -> None:
         """Make ready a group of columns, for `fill`."""
 
-    def fill(self, workspace: int, i: int, rows: int, j: int, columns: int, out: int, stride: int) -> int:
+    def fill(
+        self, workspace: int, i: int, rows: int, j: int, columns: int, out: int, stride: int
+    ) -> int:
         """Write a block of the selected columns at the address `out`. Returns a fault, or 0."""
         layout = self.layout
         points = address(self.points) + i * layout.point_bytes
         panels = address(self.panels) + j * layout.point_bytes
         block = points, rows, panels, columns, out, stride
-        return call(layout.program.fill, (layout.program.constants, layout.starts) + block)  # type: ignore[no-any-return]
+        return call(layout.program.fill, (layout.program.constants, layout.starts) + block)
 
 
-@jitable
+@shared
 def dense_blocks(program: Program, Y: Rows, name: str, parallel: bool) -> DenseBlocks:
     """Blocks with Y as their columns, and no rows yet."""
     layout = _layout(program, Y, name)

@@ -16,7 +16,8 @@ from nbkernels.operators._blocks import Blocks
 
 _ALIGNMENT = 64  # A multiple of every panel's width.
 _TASK_COST = 1e9  # About 20 ms of one core.
-_SLICE_COST = 2e10  # The work between two chances for Python to answer Ctrl-C.
+_SLICE_TASKS = 16
+_SCALAR_CAUTION = 30  # A user's untraced code may be far slower than it looks.
 _THREADED_COST = 1e6  # Below this, waking the threads costs more than it saves.
 
 
@@ -31,7 +32,7 @@ class Schedule(Record):
     symmetric: bool
     wave: int  # Tasks in a wave.
     tasks: int
-    slice: int  # Tasks for one call from Python.
+    slice: int  # Tasks for the first call from Python.
     threaded: bool
 
     def rectangle(self, task: int) -> tuple[int, int, int, int]:
@@ -51,7 +52,7 @@ def _aligned(length: float) -> int:
 def schedule(blocks: Blocks, symmetric: bool, extra_cost: float, parallel: bool) -> Schedule:
     """The cut for these blocks, when each entry costs `extra_cost` beyond its kernel value."""
     n, m, cost = blocks.n_rows, blocks.n_columns, blocks.cost() + extra_cost
-    entries = _TASK_COST / cost
+    entries = _TASK_COST / cost / (1 if blocks.program().on_tiles else _SCALAR_CAUTION)
     if symmetric:
         height = span = _aligned(min(max(n / 32, 2 * blocks.least_height()), 1024, entries**0.5))
         wave = -(-n // height)
@@ -61,6 +62,6 @@ def schedule(blocks: Blocks, symmetric: bool, extra_cost: float, parallel: bool)
         span = _aligned(min(entries / min(height, max(n, 1)), m))
         wave = -(-n // height)
         tasks = wave * -(-m // span)
-    per_slice = max(int(_SLICE_COST / (cost * height * span)), 1)
+    per_slice = max(int(_SLICE_TASKS * entries / (height * span)), 1)
     threaded = parallel and cost * n * m > _THREADED_COST
     return Schedule(n, m, height, span, symmetric, wave, tasks, per_slice, threaded)

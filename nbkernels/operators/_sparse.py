@@ -13,8 +13,15 @@ from numpy.typing import NDArray
 from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.formula.sparse_tile import PANEL_BYTES
-from nbkernels._compile.options import jit, jitable
-from nbkernels._compile.pointers import address, aligned_bytes, call, read_real, stack_doubles, write_real
+from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.pointers import (
+    address,
+    aligned_bytes,
+    call,
+    read_real,
+    stack_doubles,
+    write_real,
+)
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Bytes, Doubles, Integers
 from nbkernels._inputs.rows import Rows
@@ -55,7 +62,9 @@ def _features(
             values = _resized(values, used * program.itemsize, room * program.itemsize)
         rows.load(i, row)
         given = program.constants, row, rows.width, support, rows.support(i, support, 0), starts
-        fault = call(program.prepare, given + (ends[point * program.feature_count :], positions, values))
+        fault = call(
+            program.prepare, given + (ends[point * program.feature_count :], positions, values)
+        )
         rows.unload(i, row)
         if fault:
             return i * FAULT_KINDS + fault, ends, positions, values
@@ -71,8 +80,10 @@ def _resized(array: NDArray[np.integer], used: int, size: int) -> NDArray[np.int
     return larger
 
 
-@jitable
-def _prepare(program: Program, starts: Integers, rows: Rows, chosen: Integers, name: str) -> SparsePoints:
+@shared
+def _prepare(
+    program: Program, starts: Integers, rows: Rows, chosen: Integers, name: str
+) -> SparsePoints:
     fault, ends, positions, values = _features(program, starts, rows, chosen)
     if fault:
         raise KernelInputError(name, fault, True)
@@ -80,7 +91,9 @@ def _prepare(program: Program, starts: Integers, rows: Rows, chosen: Integers, n
 
 
 @jitable
-def sparse_value(program: Program, x: Doubles, Y: Rows, j: int, y: Doubles, support: Integers, found: int) -> tuple[int, float]:
+def sparse_value(
+    program: Program, x: Doubles, Y: Rows, j: int, y: Doubles, support: Integers, found: int
+) -> tuple[int, float]:
     """A fault and k(x, Y[j]), given x's `found` columns in `support`, and zeros in `y`."""
     total = found
     for entry in range(found, Y.support(j, support, found)):
@@ -124,7 +137,9 @@ class SparseBlocks(Record):
     def row_bytes(self) -> int:
         return 16 * len(self.right.positions) // max(self.n_columns, 1)
 
-    def with_rows(self, X: Rows, start: int, stop: int, name: str, parallel: bool) -> "SparseBlocks":
+    def with_rows(
+        self, X: Rows, start: int, stop: int, name: str, parallel: bool
+    ) -> "SparseBlocks":
         left = _prepare(self.code, self.starts, X, np.arange(start, stop), name)
         return SparseBlocks(self.code, self.starts, left, self.right, stop - start, self.n_columns)
 
@@ -141,7 +156,9 @@ class SparseBlocks(Record):
         panel = aligned_bytes(lines * PANEL_BYTES)
         panel[:PANEL_BYTES] = 0
         rows = np.zeros(width), np.zeros(width), np.empty(2 * width, np.int64)
-        return _Workspace(np.zeros(self.starts[-1], np.int32), np.zeros(lines, np.int64), panel, *rows)
+        return _Workspace(
+            np.zeros(self.starts[-1], np.int32), np.zeros(lines, np.int64), panel, *rows
+        )
 
     def select(self, workspace: _Workspace, j: int, columns: int) -> None:
         lines, in_use, panel = workspace[:3]
@@ -184,13 +201,15 @@ class SparseBlocks(Record):
                 if found < 0:
                     X.load(self.left.chosen[i], x)
                     found = X.support(self.left.chosen[i], support, 0)
-                fault, value = sparse_value(self.code, x, Y, self.right.chosen[j + lane], y, support, found)
+                fault, value = sparse_value(
+                    self.code, x, Y, self.right.chosen[j + lane], y, support, found
+                )
                 write_real(out + lane * size, size, value)
         X.unload(self.left.chosen[i], x)
         return fault
 
 
-@jitable
+@shared
 def sparse_blocks(program: Program, Y: Rows, name: str, parallel: bool) -> SparseBlocks:
     """Blocks with Y as their columns, and no rows yet."""
     starts = np.zeros(program.feature_count + 1, np.int64)

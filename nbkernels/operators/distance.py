@@ -30,6 +30,8 @@ def kernel_distances(kernel: Kernel, X: Any, Y: Any = None, *, parallel: bool = 
     right = left if Y is None else as_rows(Y, "Y")
     values = gram(kernel, X, Y, parallel=parallel)
     norms = diagonal(program_for(kernel, left, values.dtype), left, "X")
-    other_norms = norms if Y is None else diagonal(program_for(kernel, right, values.dtype), right, "Y")
+    other_norms = (
+        norms if Y is None else diagonal(program_for(kernel, right, values.dtype), right, "Y")
+    )
     _to_distances(values, norms, other_norms, Y is None or is_same(X, Y))
     return values

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from nbkernels._compile.faults import InputError, KernelInputError
-from nbkernels._compile.options import by_type, jit, jitable
+from nbkernels._compile.options import by_type, jit
 from nbkernels._compile.pointers import STACK_DOUBLES, address, call, keep_alive, stack_doubles
 from nbkernels._compile.records import Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, as_floats, stacked
@@ -40,11 +40,13 @@ class Expansion(Record):
     def evaluate(self, X: Rows, parallel: bool) -> Doubles:
         """f at each row of X, with a row of results for each target."""
         if X.width != self.width:
-            raise InputError("X has {} columns, and the model was fitted for {}", X.width, self.width)
+            raise InputError(
+                "X has {} columns, and the model was fitted for {}", X.width, self.width
+            )
         result = _sum_rows(self.centres, X, self.coef, parallel)
         for target in range(len(result)):
             result[target] += self.intercept[target]
-        return result  # type: ignore[no-any-return]
+        return result
 
     def evaluate_one(self, x: Floats, out: Floats | None) -> float:
         """f(x) for the first target, and for all of them in `out` if it is given."""
@@ -74,7 +76,9 @@ def _given_rows(centres: None, X: DenseRows, coef: Doubles, parallel: bool) -> D
 
 
 @by_type
-def _sum_rows(centres: Blocks | None, X: Rows, coef: Doubles, parallel: bool) -> Callable[..., Doubles]:
+def _sum_rows(
+    centres: Blocks | None, X: Rows, coef: Doubles, parallel: bool
+) -> Callable[..., Doubles]:
     if is_a(centres, Record):
         return _rows_against_centres
     if not is_a(X, DenseRows):
@@ -82,7 +86,9 @@ def _sum_rows(centres: Blocks | None, X: Rows, coef: Doubles, parallel: bool) ->
     return _given_rows
 
 
-def _sum_dense(centres: DenseBlocks, coef: Doubles, x: Doubles, scratch: Doubles, sums: Doubles) -> int:
+def _sum_dense(
+    centres: DenseBlocks, coef: Doubles, x: Doubles, scratch: Doubles, sums: Doubles
+) -> int:
     layout, program, count = centres.layout, centres.layout.program, centres.n_columns
     values, features = address(scratch), address(scratch) + 8 * _RUN
     fault = layout.prepare_one(x, features)
@@ -90,11 +96,16 @@ def _sum_dense(centres: DenseBlocks, coef: Doubles, x: Doubles, scratch: Doubles
         run, panels = min(_RUN, count - j), address(centres.panels) + j * layout.point_bytes
         block = program.constants, layout.starts, features, 1, panels, run, values, _RUN
         fault = fault or call(program.fill_one, block)
-        call(program.blocks.forward, (address(coef) + 8 * j, count, len(coef), run, values, sums, 0, 0))
+        call(
+            program.blocks.forward,
+            (address(coef) + 8 * j, count, len(coef), run, values, sums, 0, 0),
+        )
     return fault
 
 
-def _sum_sparse(centres: SparseBlocks, coef: Doubles, x: Doubles, scratch: Doubles, sums: Doubles) -> int:
+def _sum_sparse(
+    centres: SparseBlocks, coef: Doubles, x: Doubles, scratch: Doubles, sums: Doubles
+) -> int:
     y, support, found = scratch[: len(x)], scratch[len(x) :].view(np.int64), 0
     for k in range(len(x)):
         y[k], support[found] = 0.0, k
@@ -116,7 +127,9 @@ def _sum_given(centres: None, coef: Doubles, x: Doubles, scratch: Doubles, sums:
 
 
 @by_type
-def _sum_one(centres: Any, coef: Doubles, x: Doubles, scratch: Doubles, sums: Doubles) -> Callable[..., int]:
+def _sum_one(
+    centres: Any, coef: Doubles, x: Doubles, scratch: Doubles, sums: Doubles
+) -> Callable[..., int]:
     if is_a(centres, DenseBlocks):
         return _sum_dense
     return _sum_sparse if is_a(centres, SparseBlocks) else _sum_given
@@ -148,16 +161,24 @@ def _evaluate_one(expansion: Expansion, x: Floats, out: Floats | None) -> float:
     if out is not None:
         for target in range(targets):
             out[target] = sums[target]
-    return sums[0]  # type: ignore[no-any-return]
+    return sums[0]
 
 
-def expansion(kernel: Kernel | Precomputed, centers: Any, coef: Doubles, intercept: Any) -> Expansion:
+def expansion(
+    kernel: Kernel | Precomputed, centers: Any, coef: Doubles, intercept: Any
+) -> Expansion:
     """Pack a model's parts for this processor, after checking that they fit together."""
     weights = stacked(np.asarray(coef, np.float64))
     offsets = np.array(intercept, np.float64).reshape(-1)
     rows = None if isinstance(kernel, Precomputed) else as_rows(centers, "centers")
-    if len(offsets) != len(weights) or (rows and rows.count != weights.shape[1]) or not weights.size:
-        raise InputError("coef needs a row for each of the centers, and a column for each intercept")
+    if (
+        len(offsets) != len(weights)
+        or (rows and rows.count != weights.shape[1])
+        or not weights.size
+    ):
+        raise InputError(
+            "coef needs a row for each of the centers, and a column for each intercept"
+        )
     if rows is None:
         return Expansion(None, weights, offsets, weights.shape[1], 0)
     blocks = column_blocks(program_for(kernel, rows, np.float64), rows, "centers", True)

@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import FAULT_KINDS, InputError, KernelInputError
+from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
 from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import compiled_as, jit, jitable
+from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive
+from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Bytes, Doubles, Floats
+from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.outputs import checked_out
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
 from nbkernels.kernels.base import Kernel
-from nbkernels.operators._blocks import Blocks, check_widths, chunk_height, column_blocks, program_for
+from nbkernels.operators._blocks import (
+    Blocks,
+    check_widths,
+    chunk_height,
+    column_blocks,
+    program_for,
+)
 from nbkernels.operators._schedule import Schedule, schedule
 
 _STRIP = 24  # Rows mirrored at a time: whole tiles, and whole squares for the transposition.
@@ -47,9 +54,18 @@ def _fill_tasks(queue: Queue, blocks: Blocks, plan: Schedule, out: int) -> int:
                 fault = blocks.fill(workspace, i, rows, j, columns, address(strip), width)
                 if fault:
                     return fault
-                call(routines.stream, (strip, width, rows, columns, out + (i * stride + j) * size, stride))
-                call(routines.transpose, (strip, width, rows, columns, mirror[(i - top) * size :], height))
-            call(routines.stream, (mirror, height, columns, bottom - top, out + (j * stride + top) * size, stride))
+                call(
+                    routines.stream,
+                    (strip, width, rows, columns, out + (i * stride + j) * size, stride),
+                )
+                call(
+                    routines.transpose,
+                    (strip, width, rows, columns, mirror[(i - top) * size :], height),
+                )
+            call(
+                routines.stream,
+                (mirror, height, columns, bottom - top, out + (j * stride + top) * size, stride),
+            )
         # A square on the diagonal is mirrored too: rounding could differ between its halves.
         for i in range(top, bottom if plan.symmetric and top == left else top):
             row, column = out + (i * stride + left) * size, out + (left * stride + i) * size
@@ -59,17 +75,16 @@ def _fill_tasks(queue: Queue, blocks: Blocks, plan: Schedule, out: int) -> int:
 
 
 @jit
-def _fill_slice(blocks: Blocks, plan: Schedule, first: int, out: int) -> int:
-    last = min(first + plan.slice, plan.tasks)
-    return spread(_fill_tasks, first, last, (blocks, plan, out), plan.threaded)  # type: ignore[no-any-return]
+def _fill_slice(blocks: Blocks, plan: Schedule, first: int, last: int, out: int) -> int:
+    return spread(_fill_tasks, first, last, (blocks, plan, out), plan.threaded)
 
 
-@jitable
+@shared
 def fill(blocks: Blocks, symmetric: bool, out: Floats, parallel: bool) -> None:
     """Write all of the blocks to `out`, which is C-ordered and has their shape and float type."""
     plan = schedule(blocks, symmetric, 16.0, parallel)
-    for first in range(0, plan.tasks, plan.slice):
-        fault = _fill_slice(blocks, plan, first, np.int64(out.ctypes.data))
+    for first, last in slices(plan.tasks, plan.slice):
+        fault = _fill_slice(blocks, plan, first, last, np.int64(out.ctypes.data))
         if fault:
             raise KernelInputError("X or Y", fault, False)
 
@@ -103,7 +118,9 @@ def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel:
 
 
 @jitable
-def gram(kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bool = True) -> Floats:
+def gram(
+    kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bool = True
+) -> Floats:
     """The matrix of `kernel.value(X[i], Y[j])`; without Y, the exactly symmetric one of X.
 
     X and Y may be dense or sparse. The result is float32 if both are, else float64. `out`, if
@@ -124,16 +141,16 @@ def _diagonal_slice(program: Program, X: Rows, start: int, stop: int, out: Doubl
         fault = call(program.value, (program.constants, row, row, X.width, support, found, out[i:]))
         X.unload(i, row)
         if fault:
-            return i * FAULT_KINDS + fault  # type: ignore[no-any-return]
+            return i * FAULT_KINDS + fault
     return 0
 
 
-@jitable
+@shared
 def diagonal(program: Program, X: Rows, name: str) -> Doubles:
     """k(x, x) for each row, in float64."""
     result = np.empty(X.count)
-    for start in range(0, X.count, 1 << 16):
-        fault = _diagonal_slice(program, X, start, min(start + (1 << 16), X.count), result)
+    for start, stop in slices(X.count, 4096):
+        fault = _diagonal_slice(program, X, start, stop, result)
         if fault:
             raise KernelInputError(name, fault, True)
     return result

@@ -12,13 +12,28 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import KernelInputError
-from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, write_real
+from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Bytes, Doubles, Floats, add_into, as_vectors, stacked, unstacked
+from nbkernels._inputs.arrays import (
+    Bytes,
+    Doubles,
+    Floats,
+    add_into,
+    as_vectors,
+    stacked,
+    unstacked,
+)
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
 from nbkernels.kernels.base import Kernel
-from nbkernels.operators._blocks import Blocks, check_widths, chunk_height, column_blocks, program_for
+from nbkernels.operators._blocks import (
+    Blocks,
+    check_widths,
+    chunk_height,
+    column_blocks,
+    program_for,
+)
 from nbkernels.operators._schedule import Schedule, schedule
 
 _STRIP = 12  # A multiple of the rows of every tile, and of the rows multiplied at once.
@@ -26,11 +41,19 @@ _STRIP = 12  # A multiple of the rows of every tile, and of the rows multiplied 
 
 @worker
 def _multiply_tasks(
-    queue: Queue, blocks: Blocks, plan: Schedule, vectors: Bytes, forward: Doubles, backward: Doubles
+    queue: Queue,
+    blocks: Blocks,
+    plan: Schedule,
+    vectors: Bytes,
+    forward: Doubles,
+    backward: Doubles,
 ) -> int:
     workspace, group, program = blocks.workspace(), blocks.group(), blocks.program()
     size, routines = program.itemsize, program.blocks
-    strip, partial = aligned_bytes(_STRIP * group * size), aligned_bytes(len(vectors) * group * size)
+    strip, partial = (
+        aligned_bytes(_STRIP * group * size),
+        aligned_bytes(len(vectors) * group * size),
+    )
     partial[:] = 0
     for task in queue:
         top, bottom, left, right = plan.rectangle(task)
@@ -48,7 +71,10 @@ def _multiply_tasks(
                     v = address(vectors) + r * vectors.shape[1]
                     sums = address(forward) + (r * plan.n_rows + i) * 8
                     back = address(partial) + r * group * size
-                    call(routine, (strip, group, rows, columns, v + j * size, sums, v + i * size, back))
+                    call(
+                        routine,
+                        (strip, group, rows, columns, v + j * size, sums, v + i * size, back),
+                    )
             for r in range(len(vectors) if mirrored else 0):
                 sums = address(backward) + (r * plan.n_rows + j) * 8
                 call(routines.flush, (address(partial) + r * group * size, sums, columns))
@@ -58,9 +84,15 @@ def _multiply_tasks(
 
 @jit
 def _multiply_slice(
-    blocks: Blocks, plan: Schedule, first: int, vectors: Bytes, forward: Doubles, backward: Doubles
+    blocks: Blocks,
+    plan: Schedule,
+    first: int,
+    last: int,
+    vectors: Bytes,
+    forward: Doubles,
+    backward: Doubles,
 ) -> int:
-    last, fault = min(first + plan.slice, plan.tasks), 0
+    fault = 0
     while first < last and not fault:
         stop = min((first // plan.wave + 1) * plan.wave, last)
         job = blocks, plan, vectors, forward, backward
@@ -84,7 +116,7 @@ def _convert(vectors: Doubles, itemsize: int, out: Bytes) -> None:
             write_real(address(out) + r * out.shape[1] + j * itemsize, itemsize, vectors[r, j])
 
 
-@jitable
+@shared
 def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
     """The blocks times each row of `vectors`, as the rows of the result."""
     size = blocks.program().itemsize
@@ -92,8 +124,8 @@ def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) 
     converted = _in_precision(vectors, size)
     forward = np.zeros((len(vectors), blocks.n_rows))
     backward = np.zeros((len(vectors), blocks.n_rows if symmetric else 0))
-    for first in range(0, plan.tasks, plan.slice):
-        fault = _multiply_slice(blocks, plan, first, converted, forward, backward)
+    for first, last in slices(plan.tasks, plan.slice):
+        fault = _multiply_slice(blocks, plan, first, last, converted, forward, backward)
         if fault:
             raise KernelInputError("X or Y", fault, False)
     if symmetric:
@@ -101,7 +133,7 @@ def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) 
     return forward
 
 
-@jitable
+@shared
 def multiply_rows(columns: Blocks, X: Rows, vectors: Doubles, parallel: bool) -> Doubles:
     """`multiply` for the rows of X against these columns, a chunk of rows at a time."""
     result, height = np.zeros((len(vectors), X.count)), chunk_height(columns)
@@ -126,5 +158,5 @@ def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> 
     columns = column_blocks(program, right, "X" if symmetric else "Y", parallel)
     if symmetric:
         blocks = columns.with_rows(left, 0, left.count, "X", parallel)
-        return unstacked(multiply(blocks, True, stacked(vectors), parallel), vectors, dtype)  # type: ignore[no-any-return]
-    return unstacked(multiply_rows(columns, left, stacked(vectors), parallel), vectors, dtype)  # type: ignore[no-any-return]
+        return unstacked(multiply(blocks, True, stacked(vectors), parallel), vectors, dtype)
+    return unstacked(multiply_rows(columns, left, stacked(vectors), parallel), vectors, dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import by_type, jitable
+from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.rows import Rows, as_rows, float_type
@@ -31,7 +31,9 @@ class GramOperator(Operator):
     diagonal: Doubles
 
     def __reduce__(self) -> Any:
-        raise TypeError("an operator holds machine code and cannot be pickled: send the kernel and X")
+        raise TypeError(
+            "an operator holds machine code and cannot be pickled: send the kernel and X"
+        )
 
     def op_has_fast_product(self) -> bool:
         return self.fast.program().itemsize == 4
@@ -80,19 +82,21 @@ def _computed(blocks: Blocks, dtype: Any, parallel: bool) -> stored.Stored:
     return stored.stored(matrix)
 
 
-@jitable
+@shared
 def square_blocks(program: Program, X: Rows, parallel: bool) -> Blocks:
     """The blocks of X against itself."""
-    return column_blocks(program, X, "X", parallel).with_rows(X, 0, X.count, "X", parallel)  # type: ignore[no-any-return]
+    return column_blocks(program, X, "X", parallel).with_rows(X, 0, X.count, "X", parallel)
 
 
-@jitable
+@shared
 def exact_operator(program: Program, X: Rows, parallel: bool) -> GramOperator:
     """K(X, X) on the fly, from the kernel's float64 program."""
     diagonal = gram.diagonal(program, X, "X")
     row = first_not_finite(diagonal)
     if row >= 0:
-        raise InputError("kernel: its value on row {} of X is not finite. Scale the columns of X.", row)
+        raise InputError(
+            "kernel: its value on row {} of X is not finite. Scale the columns of X.", row
+        )
     blocks = square_blocks(program, X, parallel)
     return GramOperator(X.count, blocks, blocks, stored.stored(np.empty((0, 0))), diagonal)
 
@@ -124,4 +128,4 @@ def gram_operator(
     Each product computes the entries afresh, unless `store` asks to keep them. With
     `Precomputed()` as the kernel, X is the matrix.
     """
-    return _operator(kernel, X, store, parallel)  # type: ignore[no-any-return]
+    return _operator(kernel, X, store, parallel)

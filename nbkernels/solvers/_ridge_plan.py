@@ -6,7 +6,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError, TooLargeError
 from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import jitable
+from nbkernels._compile.options import jitable, shared
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import free_memory, memory_limit
 from nbkernels._inputs.parameters import positive
@@ -36,7 +36,7 @@ class Options(NamedTuple):
 AUTO, CHOLESKY, CG = range(3)
 
 
-@jitable
+@shared
 def method_code(method: str) -> int:
     """The code of a method's name."""
     if method == "auto":
@@ -87,7 +87,10 @@ def with_single(
     """The operator with a float32 product, if a few rows show that its error is well below lam."""
     mixed = operator.with_fast(square_blocks(program, X, options.parallel))
     sample = np.arange(0, X.count, X.count // 16 + 1)
-    singles, doubles = np.empty((len(sample), X.count), np.float32), np.empty((len(sample), X.count))
+    singles, doubles = (
+        np.empty((len(sample), X.count), np.float32),
+        np.empty((len(sample), X.count)),
+    )
     mixed.op_rows(sample, singles, options.parallel)
     mixed.op_rows(sample, doubles, options.parallel)
     # The norm of a matrix of random errors is about twice that of one of its rows.

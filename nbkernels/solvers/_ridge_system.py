@@ -147,7 +147,9 @@ def low_rank_inverse(
             break
         if rank >= 1.2 * last_rank:
             steps = _iterations((trace - last_trace) / (rank - last_rank), shift)
-            total = 0.4 * size * rank**2 + steps * (product + 2 * stored.COST_PER_BYTE * size * rank)
+            total = 0.4 * size * rank**2 + steps * (
+                product + 2 * stored.COST_PER_BYTE * size * rank
+            )
             if total > 0.97 * last_total and rank**2 >= 16 * n:
                 break
             last_rank, last_total, last_trace = rank, total, trace

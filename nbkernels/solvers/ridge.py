@@ -25,7 +25,9 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import by_type, jitable
+from nbkernels._compile.options import by_type, jitable, shared
+from nbkernels._compile.pointers import keep_alive
+from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record, is_a, python_only
 from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
@@ -34,20 +36,39 @@ from nbkernels._inputs.targets import as_targets, one_for_each_target, root_weig
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import RUNNING, Monitor, Progress, Report, new_report, warn_unless_converged
+from nbkernels.linalg.report import (
+    RUNNING,
+    Monitor,
+    Progress,
+    Report,
+    new_report,
+    warn_unless_converged,
+)
 from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns
 from nbkernels.linalg.wrappers import NOT_POSITIVE, matrix_operator
 from nbkernels.operators._blocks import program_for
 from nbkernels.operators.expansion import Expansion, expansion
 from nbkernels.operators.operator import exact_operator
 from nbkernels.solvers import _ridge_plan as plan
-from nbkernels.solvers._ridge_system import KERNEL_MATRIX, RidgeMatrix, WeightedGram, direct_inverse, low_rank_inverse
+from nbkernels.solvers._ridge_system import (
+    KERNEL_MATRIX,
+    RidgeMatrix,
+    WeightedGram,
+    direct_inverse,
+    low_rank_inverse,
+)
 
 
-@jitable
+@shared
 def _solve(
-    gram: Operator, spent: float, direct: bool, single: bool, y: Doubles, scales: Doubles,
-    options: plan.Options, monitor: Monitor | None,
+    gram: Operator,
+    spent: float,
+    direct: bool,
+    single: bool,
+    y: Doubles,
+    scales: Doubles,
+    options: plan.Options,
+    monitor: Monitor | None,
 ) -> tuple[Doubles, Doubles, Report]:
     """The coefficients, the intercepts and the report. Targets are rows; y is overwritten."""
     n, lam, parallel = gram.size, options.lam, options.parallel
@@ -63,7 +84,9 @@ def _solve(
     if direct:
         inverse, stop = direct_inverse(A, lam, monitor, parallel)
         if stop == RUNNING:
-            outcome = cg.iterate(A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, *settings)
+            outcome = cg.iterate(
+                A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, *settings
+            )
         else:
             outcome = cg.Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
     else:
@@ -86,10 +109,15 @@ def _solve(
     return u, intercept, new_report(outcome.stop, outcome.iterations, outcome.residual, method)
 
 
-@jitable
+@shared
 def _solve_programs(
-    single: Program, double: Program, X: Rows, y: Doubles, scales: Doubles,
-    options: plan.Options, monitor: Monitor | None,
+    single: Program,
+    double: Program,
+    X: Rows,
+    y: Doubles,
+    scales: Doubles,
+    options: plan.Options,
+    monitor: Monitor | None,
 ) -> tuple[Doubles, Doubles, Report]:
     gram = exact_operator(double, X, options.parallel)
     trace = WeightedGram(X.count, gram, scales).op_diagonal().sum()
@@ -102,16 +130,22 @@ def _solve_programs(
     return _solve(gram, spent, direct, gram.op_has_fast_product(), y, scales, options, monitor)
 
 
-def _from_kernel(kernel: Kernel, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any) -> Any:
+def _from_kernel(
+    kernel: Kernel, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
+) -> Any:
     programs = program_for(kernel, X, np.float32), program_for(kernel, X, np.float64)
     return _solve_programs(programs[0], programs[1], X, y, scales, options, monitor)
 
 
-def _from_matrix(kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any) -> Any:
+def _from_matrix(
+    kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
+) -> Any:
     gram = matrix_operator(X.values, "X")
     trace = WeightedGram(X.count, gram, scales).op_diagonal().sum()
     direct = plan.is_direct(X.count, len(y), trace, options)
-    return _solve(gram, 0.0, direct, plan.allows_single(trace, options), y, scales, options, monitor)
+    return _solve(
+        gram, 0.0, direct, plan.allows_single(trace, options), y, scales, options, monitor
+    )
 
 
 @by_type
@@ -187,7 +221,9 @@ class RidgeModel(Record):
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
         """The prediction for each row of X, in X's float type; a column for each of y's."""
         rows = as_rows(X, "X")
-        return unstacked(self._expansion.evaluate(rows, parallel), self.coef, float_type(rows, rows, rows))  # type: ignore[no-any-return]
+        return unstacked(
+            self._expansion.evaluate(rows, parallel), self.coef, float_type(rows, rows, rows)
+        )
 
     def predict_one(self, x: Any, out: Floats | None = None) -> Any:
         """The prediction for one point, on one thread. Compiled, it allocates nothing.
@@ -197,7 +233,8 @@ class RidgeModel(Record):
         return self._expansion.evaluate_in_python(x, out, self.coef.shape[1:])
 
     def _compiled_predict_one(self, x: Floats, out: Floats | None = None) -> Any:
-        first = self._expansion.evaluate_one(x, out)
+        first = borrowed(self)._expansion.evaluate_one(x, out)
+        keep_alive(self)
         return first if out is None else out
 
 
@@ -249,6 +286,7 @@ def fit_ridge(
         fit = solve_ridge(rows, y, kernel, lam, *settings, parallel, monitor)
     warn_unless_converged(fit.report, tol)
     centers = None if isinstance(kernel, Precomputed) else rows.matrix().copy()
+    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
     model = RidgeModel(kernel, centers, fit.coef, fit.intercept, float(lam), fit.report)
     model._expansion  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
     return model

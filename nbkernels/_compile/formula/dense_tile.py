@@ -33,14 +33,14 @@ class _Tile:
         position = self.starts[feature.detail] + (k if feature.is_vector else 0)
         if feature.sides == X:
             return self.xs[r][position].repeat(self.row.lanes)
-        return (self.panel + position * self.row.lanes).load(self.row.lanes)  # type: ignore[no-any-return]
+        return (self.panel + position * self.row.lanes).load(self.row.lanes)
 
     def evaluate(self, node: Node, r: int, k: Value | int = 0) -> Value:
         return self.row.evaluate(node, dict(self.known[r]), functools.partial(self.load, r, k))
 
     def width(self, term: Node) -> Value:
         view = _views(term)[0]
-        return self.starts[view.detail + 1] - self.starts[view.detail]  # type: ignore[no-any-return]
+        return self.starts[view.detail + 1] - self.starts[view.detail]
 
     def sum(self, term: Node) -> list[Value]:
         """The sum of `term` over the coordinates, for each row."""
@@ -81,7 +81,9 @@ class _Tile:
             for r, dot in enumerate(self.sum(Node("mul", x, y))):
                 results[r][0] = self.evaluate(norms, r) + dot * -2.0
             smallest = functools.reduce(Value.at_most, (result[0] for result in results))
-            finite = (row[self.starts[x_norm.detail]] < _LARGEST_SAFE_NORM[itemsize] for row in self.xs)
+            finite = (
+                row[self.starts[x_norm.detail]] < _LARGEST_SAFE_NORM[itemsize] for row in self.xs
+            )
             cancels = (~(smallest > self.evaluate(least, 0))).any()
             use_differences[0] = cancels | ~functools.reduce(operator.and_, finite)
         with code.when(use_differences[0]):
@@ -148,7 +150,9 @@ def fill(
         # Past the last row, compute that row again.
         indices = [(i + r).at_most(rows - 1) for r in range(height)]
         with code.loop(0, columns, lanes) as j:
-            tile = _Tile(row, offsets, [xs + index * width for index in indices], panels + j * width)
+            tile = _Tile(
+                row, offsets, [xs + index * width for index in indices], panels + j * width
+            )
             tile.reduce(pair, variant.itemsize)
             targets = [out + (index * stride + j) for index in indices]
             row.store(targets, functools.partial(tile.evaluate, pair), columns - j)

@@ -15,12 +15,11 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import errors
-from numba.core.imputils import impl_ret_borrowed
-from numba.experimental import structref
 from numba.extending import intrinsic
 
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula.rebinding import is_ours, names_used, python_function, rebind
+from nbkernels._compile.record_layout import pin, pinned
 from nbkernels._compile.records import Record
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": True}
@@ -40,10 +39,10 @@ class Compiled(NamedTuple):
 
 
 class State(NamedTuple):
-    """A kernel's attributes in native memory, which `cell` owns."""
+    """A kernel's attributes in native memory, and what keeps them and their code alive."""
 
     address: int
-    cell: object
+    owners: object
 
 
 def _replace(names: frozenset[str], value: Any) -> Any:
@@ -127,18 +126,6 @@ def point_function(function: python_types.FunctionType) -> Compiled:
     raise TypeError(f"kernel: {function.__name__} must return a number or a vector, not {result}")
 
 
-@structref.register
-class _CellType(types.StructRef):
-    pass
-
-
-class _Cell(structref.StructRefProxy):
-    """Native memory that holds one record, and keeps its arrays alive."""
-
-
-structref.define_proxy(_Cell, _CellType, ["record"])
-
-
 def _forwarder(dispatcher: Any) -> Any:
     return lambda self, *args: dispatcher(self, *args)
 
@@ -156,7 +143,11 @@ def _twin_class(cls: type) -> tuple[type[Record], tuple[str, ...]]:
         elif name not in methods:
             methods[name] = _forwarder(_dispatcher(member))
             pending += names_used(member.__code__)
-    namespace = {**methods, "__module__": __name__, "_compiled_fields": lambda self: dict(vars(self))}
+    namespace = {
+        **methods,
+        "__module__": __name__,
+        "_compiled_fields": lambda self: dict(vars(self)),
+    }
     twin = type(f"{cls.__name__}_{next(_serial_numbers)}", (Record,), namespace)
     return twin, tuple(sorted(attributes))
 
@@ -174,12 +165,7 @@ def _attribute(kernel: Any, name: str) -> Any:
 def _method_entry(record: Any, name: str) -> Compiled:
     @intrinsic
     def load(_: Any, address: Any) -> Any:
-        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            place = builder.inttoptr(args[0], context.get_data_type(record).as_pointer())
-            value = context.data_model_manager[record].load_from_data_pointer(builder, place)
-            return impl_ret_borrowed(context, builder, record, value)
-
-        return record(types.int64), codegen
+        return record(types.int64), lambda context, builder, _, args: pinned(builder, args[0])
 
     compiled = numba.njit(lambda kernel, x, y: kernel.value(x, y), **_OPTIONS)
     result = _result_type(compiled, name, record, _ROW, _ROW)
@@ -209,8 +195,8 @@ def kernel_method(kernel: Any) -> tuple[Compiled, State]:
             if isinstance(value, Record) or python_function(value) or _has_numba_type(value):
                 vars(twin)[name] = value
     code = _method_entry(numba.typeof(twin), f"{type(kernel).__name__}.value")
-    cell = _Cell(twin)
-    return code, State(cell._meminfo.data, (cell, code))
+    owner, fields = pin(twin)
+    return code, State(fields, (owner, code))
 
 
 def _has_numba_type(value: Any) -> bool:

@@ -65,7 +65,9 @@ class _Evaluator:
         for argument in node.args:
             if not argument.is_vector:
                 self.number(argument)
-        widths = [self.width(argument) for argument in dict.fromkeys(node.args) if argument.is_vector]
+        widths = [
+            self.width(argument) for argument in dict.fromkeys(node.args) if argument.is_vector
+        ]
         if node.op == "take":
             self.numbers[Node("length", node.args[0])] = widths[0]
             return widths[-1]
@@ -200,7 +202,9 @@ def _features(variant: Variant) -> tuple[Node, ...]:
 
 
 @routine
-def measure(code: Code, variant: Variant, constants: Value, x: Value, width: Value, starts: Value) -> None:
+def measure(
+    code: Code, variant: Variant, constants: Value, x: Value, width: Value, starts: Value
+) -> None:
     """Lay the features end to end: feature f lies from `starts[f]` to `starts[f + 1]`."""
     evaluator = _Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width)
     starts = starts.pointer_to(INT)
@@ -256,7 +260,9 @@ def prepare_sparse(
     """
     real, starts, ends = FLOATS[variant.itemsize], starts.pointer_to(INT), ends.pointer_to(INT)
     positions, values = positions.pointer_to(INT), values.pointer_to(real)
-    evaluator = _Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width, (support, count))
+    evaluator = _Evaluator(
+        code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width, (support, count)
+    )
     end = code.variable(ends[0])
 
     def append(position: Value, number: Value) -> None:

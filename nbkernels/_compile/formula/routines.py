@@ -53,6 +53,7 @@ class Program(Record):
     itemsize: int
     lanes: int  # Points in a panel.
     feature_count: int
+    on_tiles: bool
     fixed_cost: float  # Of one kernel value, in float32 vector operations per lane,
     coordinate_cost: float  # and the same for each coordinate.
     blocks: BlockRoutines
@@ -85,7 +86,13 @@ def _compiler(variant: Variant) -> Callable[..., Program]:
     )
     dense_lanes = shape.columns(itemsize) if pair else 1
     lanes = sparse_tile.PANEL_BYTES // itemsize if sparse else dense_lanes
-    facts = itemsize, lanes, len(features), *_costs(root, itemsize, pair is not None)
+    facts = (
+        itemsize,
+        lanes,
+        len(features),
+        pair is not None,
+        *_costs(root, itemsize, pair is not None),
+    )
 
     def compile_formula(formula: Formula, dtype: Any) -> Program:
         blocks = block_routines(dtype, dtype)
@@ -121,7 +128,9 @@ def _pair_value(formula: Any, x: Any, y: Any) -> Any:
         return None
     if x.dtype != y.dtype or not isinstance(x.dtype, types.Float) or {x.layout, y.layout} != {"C"}:
         return lambda formula, x, y: pair_value(formula, x.astype(np.float64), y.astype(np.float64))
-    wanted = request((point_code.value, Pair(field_of(formula, "graph").value, itemsize_of(x), False)))
+    wanted = request(
+        (point_code.value, Pair(field_of(formula, "graph").value, itemsize_of(x), False))
+    )
 
     def evaluate(formula: Formula, x: NDArray[Any], y: NDArray[Any]) -> float:
         if len(x) != len(y) or len(x) == 0:
@@ -131,6 +140,6 @@ def _pair_value(formula: Any, x: Any, y: Any) -> Any:
         keep_alive((formula, x, y))
         if fault:
             raise KernelInputError("x or y", fault, False)
-        return out[0]  # type: ignore[no-any-return]
+        return out[0]
 
     return evaluate

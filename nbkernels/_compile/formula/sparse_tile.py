@@ -55,9 +55,9 @@ def fill(
 
         def load(entry: Value | None, feature: Node) -> Value:
             if feature.sides == X:
-                return values[bounds[feature.detail] if entry is None else entry].repeat(lanes)  # type: ignore[no-any-return]
+                return values[bounds[feature.detail] if entry is None else entry].repeat(lanes)
             line = lines_of[feature.detail][0 if entry is None else positions[entry]]
-            return (panel + line.to(INT) * lanes).load(lanes)  # type: ignore[no-any-return]
+            return (panel + line.to(INT) * lanes).load(lanes)
 
         def evaluate(node: Node, entry: Value | None = None) -> Value:
             return row.evaluate(node, dict(known), functools.partial(load, entry))

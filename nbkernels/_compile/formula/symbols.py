@@ -92,7 +92,9 @@ class Symbol(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Symbol:
         # `total += term` is harmless on a number; on a vector it would change every alias.
         target = options.pop("out", [None])[0]
-        in_place = target is not None and not (target is inputs[0] is self and not self._node.is_vector)
+        in_place = target is not None and not (
+            target is inputs[0] is self and not self._node.is_vector
+        )
         if method != "__call__" or options or in_place:
             raise UntraceableError(f"this use of np.{ufunc.__name__}")
         return function(ufunc.__name__)(*inputs)
@@ -129,7 +131,9 @@ def emit(op: str, *operands: Any, is_condition: bool = False) -> Symbol:
     tape, sides = symbols[0]._tape, 0
     for symbol in symbols:
         sides |= symbol._node.sides
-    nodes = [o._node if isinstance(o, Symbol) else tape.constant(o, sides != BOTH) for o in operands]
+    nodes = [
+        o._node if isinstance(o, Symbol) else tape.constant(o, sides != BOTH) for o in operands
+    ]
     return Symbol(tape, Node(op, *nodes), is_condition)
 
 
@@ -180,7 +184,7 @@ def _power(base: Any, exponent: Any) -> Symbol:
     if power <= 0:
         return emit("div", 1.0, _power(base, -power)) if power else emit("where", base, 1.0, 1.0)
     if power == 1:
-        return base  # type: ignore[no-any-return]
+        return base
     root = _power(base, power // 2)
     square = emit("mul", root, root)
     return emit("mul", square, base) if power % 2 else square
@@ -196,7 +200,9 @@ def _logical(op: str) -> Callable[..., Symbol]:
     def combine(*conditions: Any) -> Symbol:
         if not all(map(_is_condition, conditions)):
             raise UntraceableError("a logical operation on numbers")
-        return emit(op, *(conditions if len(conditions) == 2 else (1.0, *conditions)), is_condition=True)
+        return emit(
+            op, *(conditions if len(conditions) == 2 else (1.0, *conditions)), is_condition=True
+        )
 
     return combine
 
@@ -249,7 +255,9 @@ def nonnegative(point: Any) -> Any:
     if isinstance(point, Symbol):
         return emit("nonnegative", point)
     if np.any(point < 0):
-        raise ValueError("a value is negative, and the kernel is defined for non-negative data only")
+        raise ValueError(
+            "a value is negative, and the kernel is defined for non-negative data only"
+        )
     return point
 
 

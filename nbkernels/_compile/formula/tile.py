@@ -25,7 +25,9 @@ class TileRow:
     def zero(self) -> Value:
         return self.code.real(0, self.real, self.lanes)
 
-    def evaluate(self, node: Node, known: dict[Node, Value], load: Callable[[Node], Value]) -> Value:
+    def evaluate(
+        self, node: Node, known: dict[Node, Value], load: Callable[[Node], Value]
+    ) -> Value:
         """The value of `node`, given its sums in `known` and a way to load its features."""
         if node.op == "constant":
             return self._numbers[node]

@@ -137,7 +137,7 @@ class _Tracer:
             result = Symbol(self.tape, self.tape.constant(result, shared=False))
         if result._node.is_vector:
             raise TypeError(f"{type(kernel).__name__}.value must give one number, not a vector")
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 def _pack(tape: Tape) -> np.ndarray:

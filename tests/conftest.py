@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import nbkernels
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+class Programs:
+    """Writes Python files to a folder, and runs them in new processes."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, source):
+        (self.folder / name).write_text(textwrap.dedent(source))
+
+    def start(self, name, *args, **environment):
+        package = str(Path(nbkernels.__file__).parents[1])
+        defaults = {"PYTHONPATH": package, "PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.Popen(
+            [sys.executable, name, *args],
+            cwd=self.folder,
+            env={**os.environ, **defaults, **environment},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def output(self, process):
+        out, errors = process.communicate(timeout=600)
+        assert process.returncode == 0, errors
+        return out.strip()
+
+    def run(self, name, *args, **environment):
+        return self.output(self.start(name, *args, **environment))
+
+
+@pytest.fixture
+def programs(tmp_path):
+    return Programs(tmp_path)
