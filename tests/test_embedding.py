@@ -164,7 +164,7 @@ def test_compiled_callers_get_errors_not_reads_out_of_bounds():
         (lambda: refit(X, v, kernel, -1.0, "auto"), "lam must not be negative, not -1.0"),
         (
             lambda: refit(X, v, nbk.Precomputed(), 1.0, "auto"),
-            r"square matrix, not of shape \(4, 9\)",
+            r"square matrix, not 4 x 9",
         ),
     ]:
         with pytest.raises(ValueError, match=message):

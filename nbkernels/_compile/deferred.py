@@ -16,6 +16,8 @@ from nbkernels._compile.cache import Passenger
 
 
 class _DeferredLibrary(codegen.JITCodeLibrary):
+    _shared_module: Any
+
     def finalize(self) -> None:
         for library in self._linking_libraries:
             self._reload_init.update(library._reload_init)

@@ -1,7 +1,7 @@
 """Frozen dataclasses as Numba values: they nest, cross `prange` and hit the disk cache.
 
 A record has three kinds of field. Compiled fields reach compiled code, where arrays are
-read-only. Fields declared with `python_only()` do not. Derived fields are cached properties named
+read-only. Fields with `PYTHON_ONLY` metadata do not. Derived fields are cached properties named
 in `_derived`: they reach compiled code, and are rebuilt after unpickling rather than stored.
 """
 
@@ -21,10 +21,7 @@ from numba.extending import infer_getattr, typeof_impl
 from nbkernels._compile.options import call_template, lower_calls
 from nbkernels._compile.record_layout import CLASSES, RecordType, allocate
 
-
-def python_only() -> Any:
-    """Declare a dataclass field that compiled code does not see."""
-    return dataclasses.field(metadata={"python_only": True})
+PYTHON_ONLY = {"python_only": True}
 
 
 class Record:
@@ -52,7 +49,7 @@ class Record:
         return {name: value for name, value in vars(self).items() if name not in rebuilt}
 
     def _compiled_fields(self) -> dict[str, Any]:
-        names = (*_compiled_names(type(self)), *self._derived)
+        names = (*_compiled_names(self._class_key), *self._derived)
         return {name: getattr(self, name) for name in names}
 
     def _snapshot(self) -> tuple[RecordType, tuple[Any, ...]]:
@@ -83,8 +80,10 @@ def field_of(value: Any, name: str) -> Any:
 
 
 @functools.cache
-def _compiled_names(cls: Any) -> tuple[str, ...]:
-    return tuple(f.name for f in dataclasses.fields(cls) if not f.metadata.get("python_only"))
+def _compiled_names(class_key: str) -> tuple[str, ...]:
+    return tuple(
+        f.name for f in dataclasses.fields(CLASSES[class_key]) if f.metadata != PYTHON_ONLY
+    )
 
 
 @functools.cache
@@ -154,10 +153,10 @@ def _register_constructor(cls: type[Record]) -> None:
         key = cls
 
         def generic(self, args: Any, kws: Any) -> Any:
-            if kws or cls._derived or len(args) != len(_compiled_names(cls)):
+            if kws or cls._derived or len(args) != len(_compiled_names(cls._class_key)):
                 return None
             kinds = [_field_type(argument) for argument in args]
-            layout = tuple(zip(_compiled_names(cls), kinds, strict=True))
+            layout = tuple(zip(_compiled_names(cls._class_key), kinds, strict=True))
             return _record_type(cls._class_key, layout)(*kinds)
 
     templates.infer_global(cls, types.Function(Constructor))

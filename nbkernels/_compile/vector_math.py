@@ -7,7 +7,7 @@ of a tile. Single numbers, and the rarer functions, go to the C library.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -36,7 +36,7 @@ def _format(x: Value) -> _Format:
 
 
 @functools.cache
-def _fit(function: Callable[..., object], degree: int, low: float, high: float) -> list[float]:
+def _fit(function: Callable[..., Any], degree: int, low: float, high: float) -> list[float]:
     """Coefficients, lowest first, of a polynomial that is close to the best on the interval."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
     return [float(c) for c in series.convert(kind=np.polynomial.Polynomial, domain=[-1, 1]).coef]

@@ -20,7 +20,7 @@ NOT_FINITE = "{} has a NaN or an infinity in row {}"
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    """A C-ordered array: float32 if it was that or narrower, else float64. Copies only if it must."""
+    """A C-ordered array, copied only if need be: float32 if no wider, else float64."""
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries: fill or drop them first")
     try:

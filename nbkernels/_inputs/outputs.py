@@ -10,7 +10,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import compiled_as
 from nbkernels._inputs.arrays import Floats
 
-_WRONG_SHAPE = "out has the shape {}, and the result has {}"
+_WRONG_SHAPE = "out must have the shape of the result, ({}, {})"
 
 
 def checked_out(out: Any, shape: tuple[int, int], dtype: Any, source: Floats) -> Floats:
@@ -19,7 +19,7 @@ def checked_out(out: Any, shape: tuple[int, int], dtype: Any, source: Floats) ->
         given = getattr(out, "dtype", type(out).__name__)
         raise InputError(f"out must be an array of {np.dtype(dtype)}, like the result, not {given}")
     if out.shape != shape:
-        raise InputError(_WRONG_SHAPE, out.shape, shape)
+        raise InputError(_WRONG_SHAPE, shape[0], shape[1])
     if not (out.flags.c_contiguous and out.flags.writeable and out.flags.aligned):
         raise InputError("out must be writable and C-contiguous")
     if np.may_share_memory(out, source):
@@ -36,7 +36,7 @@ def _checked_out(out: Any, shape: Any, dtype: Any, source: Any) -> Any:
 
     def check(out: Floats, shape: tuple[int, int], dtype: Any, source: Floats) -> Floats:
         if out.shape != shape:
-            raise InputError(_WRONG_SHAPE, out.shape, shape)
+            raise InputError(_WRONG_SHAPE, shape[0], shape[1])
         if not out.flags.c_contiguous:
             raise InputError("out must be writable and C-contiguous")
         start, other = out.ctypes.data, source.ctypes.data

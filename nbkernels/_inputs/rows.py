@@ -45,7 +45,7 @@ class DenseRows(Record):
         return self.values
 
     def support(self, i: int, columns: Integers, found: int) -> int:
-        """Append the non-zero columns of row `i` to the `found` in `columns`; give the new count."""
+        """Append row i's non-zero columns to the `found` in `columns`; give the new count."""
         for k in range(self.width):
             if self.values[i, k] != 0:
                 columns[found] = k
@@ -88,9 +88,14 @@ Rows = DenseRows | SparseRows
 _NO_COLUMNS = "{} has no columns"
 
 
+def is_sparse(matrix: Any) -> bool:
+    """Whether this is one of SciPy's sparse matrices or arrays."""
+    return scipy.sparse.issparse(matrix)
+
+
 def sparse_matrix(matrix: Any, name: str) -> Any:
     """A finite CSR copy of a SciPy sparse matrix, with sound indices and no repeated entry."""
-    if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
+    if not is_sparse(matrix) or matrix.ndim != 2:
         raise InputError(f"{name} must be a SciPy sparse matrix with 2 dimensions")
     try:
         matrix = matrix.copy()  # SciPy's checks and sums work in place.
@@ -143,7 +148,7 @@ def as_rows(X: Any, name: str) -> Callable[..., Rows]:
     """Any dense or sparse matrix as finite rows."""
     if is_a(X, SparseRows) or is_a(X, DenseRows):
         return _unchanged
-    return _checked_sparse if scipy.sparse.issparse(X) else _checked_dense
+    return _checked_sparse if is_sparse(X) else _checked_dense
 
 
 def is_same(X: Any, Y: Any) -> bool:

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import as_rows
+from nbkernels._inputs.rows import as_rows, is_sparse
 
 _SAMPLE = 1000  # Half a million distances put the median within about 2%.
 _SCAN = 1 << 20
@@ -26,7 +25,7 @@ def scale_gamma(X: Any) -> float:
     It is 1 if all entries are equal.
     """
     matrix = _as_matrix(X)
-    stored = matrix.data if scipy.sparse.issparse(matrix) else matrix.reshape(-1)
+    stored = matrix.data if is_sparse(matrix) else matrix.reshape(-1)
     size = matrix.shape[0] * matrix.shape[1]
     if matrix.min() == matrix.max():
         return 1.0
@@ -57,7 +56,7 @@ def median_distance(X: Any, *, norm: int = 2, seed: int = 0) -> float:
 
 
 def _gaps(sample: Any, i: int, others: Any, norm: int) -> Any:
-    row = sample[[i] * others.shape[0]] if scipy.sparse.issparse(sample) else sample[i]
+    row = sample[[i] * others.shape[0]] if is_sparse(sample) else sample[i]
     return (abs(others - row) ** norm).sum(axis=1) ** (1 / norm)
 
 

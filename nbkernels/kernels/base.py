@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import dataclasses
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -83,8 +82,8 @@ class Kernel(Record, Traceable, abc.ABC):
         return float(value) if declared_float and isinstance(value, numbers.Real) else value
 
     def _compiled_fields(self) -> dict[str, Any]:
-        names = [f.name for f in dataclasses.fields(self)] if dataclasses.is_dataclass(self) else []
-        values = {name: self._coerced(name) for name in names}
+        names = getattr(self, "__dataclass_fields__", {})
+        values = {name: self._coerced(name) for name in names if hasattr(self, name)}
         plain = {name: value for name, value in values.items() if _reaches_compiled_code(value)}
         return {**plain, "_formula": self._formula}
 

@@ -7,8 +7,8 @@ Cost: one product with A, and one with the preconditioner, per iteration.
 
 Stopping: |r| <= tol |b| for every right-hand side, with r computed afresh from x. Where A has a
 fast float32 product, the recurrence uses it, and r is replaced by the exact residual each time it
-has fallen a thousandfold (van der Vorst and Ye, 2000). If the exact residual stops falling, the
-solver moves to exact products; if it stops again, the solver has stalled.
+has fallen a thousandfold (van der Vorst and Ye, 2000). If the two have drifted apart by as much as
+the solver set out to gain, it moves to exact products; if they do so again, it has stalled.
 """
 
 import math
@@ -39,6 +39,7 @@ from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
 
 _FAST_STRIDE = 1e-3  # How far the residual may fall between checks, on float32 products,
 _EXACT_STRIDE = 1e-14  # and on exact ones.
+_FAST_STEPS = 50  # The most iterations between checks, on float32 products.
 _MARGIN = 0.8  # The recurrence aims below tol, so that the true residual usually passes at once.
 
 
@@ -143,10 +144,8 @@ def iterate(
     while residual > tol and stop == RUNNING:
         goal = max(_MARGIN * tol, residual * (_EXACT_STRIDE if exact else _FAST_STRIDE))
         start, estimate, curvature = x.copy(), residual, math.inf
-        while goal < estimate < math.inf and curvature > 0 and stop == RUNNING:
-            if iterations == max_iter:
-                stop = ITERATION_LIMIT
-                break
+        last = max_iter if exact else min(iterations + _FAST_STEPS, max_iter)
+        while goal < estimate < math.inf and curvature > 0 and iterations < last and not stop:
             z = r if preconditioner is None else preconditioner.op_multiply(r, True, parallel)
             _turn(p, r, z, rho, norms, _MARGIN * tol)
             curvature = _advance(x, r, p, A.op_multiply(p, exact, parallel), lam, rho)
@@ -154,13 +153,17 @@ def iterate(
             done = math.log(max(estimate, 1e-300)) / math.log(min(max(tol, 1e-16), 0.5))
             stop = observe(monitor, "iterating", iterations, estimate, done)
         least = min(least, curvature) if exact else least
-        r = _residual(A, lam, b, x, parallel)
-        previous, residual = residual, _norms(r, norms)
-        if residual > 2 * estimate or curvature <= 0:  # The directions no longer fit the residual.
+        drift, r = r, _residual(A, lam, b, x, parallel)
+        combine(1.0, drift, -1.0, r)
+        previous, gap, residual = residual, _norms(drift, norms), _norms(r, norms)
+        if gap > residual / 4 or curvature <= 0:  # The directions no longer fit the residual.
             rho[:] = 0.0
-        if stop == RUNNING and residual > max(previous / 2, tol):
+        if stop == RUNNING and iterations == max_iter:
+            stop = ITERATION_LIMIT
+        elif stop == RUNNING and residual > tol and (gap > previous / 3 or curvature <= 0):
             stop, exact = STALLED if exact else RUNNING, True
             if residual > previous:
+                rho[:] = 0.0
                 x, r = start, _residual(A, lam, b, start, parallel)
                 residual = _norms(r, norms)
     scale_columns(x.T, scales)

@@ -40,7 +40,7 @@ class Operator(Record):
         from scipy.sparse.linalg import LinearOperator
 
         products = dict.fromkeys(("matvec", "rmatvec", "matmat", "rmatmat"), self.matvec)
-        return LinearOperator(self.shape, dtype=np.float64, **products)  # type: ignore[call-overload,no-any-return]
+        return LinearOperator(self.shape, dtype=np.float64, **products)
 
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         """A new array with the matrix times each row of `vectors`."""

@@ -133,7 +133,7 @@ def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
 
 @shared
 def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple[int, float]:
-    """Add a batch of pivots. Returns the new rank, which stays only at the end, and the trace won."""
+    """Add a batch of pivots, if any is left. Returns the new rank, and the trace won."""
     room = len(work.rows) - rank
     while room > 0:
         count = min(_PROPOSALS, 2 * room + 8, 4 * A.size)

@@ -50,7 +50,7 @@ def _backward_tasks(queue: Queue, matrix: "Stored", vectors: Doubles, out: Doubl
 
 @dataclass(frozen=True, eq=False)
 class Stored(Record):
-    """A C-ordered matrix as bytes, so that code which uses it compiles once for both float types."""
+    """A C-ordered matrix as bytes, so that its users compile once for both float types."""
 
     data: Bytes
     n_rows: int

@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.pointers import read_real
-from nbkernels._compile.records import is_a, python_only
+from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_finite
-from nbkernels._inputs.rows import sparse_matrix
+from nbkernels._inputs.rows import is_sparse, sparse_matrix
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
 
 NOT_POSITIVE = "{} is not positive semi-definite"
-_NOT_SQUARE = "{} must be a square matrix, not of shape {}"
+_NOT_SQUARE = "{} must be a square matrix, not {} x {}"
 _SLACK = 1e-5  # Matrices made elsewhere are often made in float32.
 _SQUARE = 64
 _BAND = 2048  # Rows checked between two chances for Python to answer Ctrl-C.
@@ -71,8 +70,10 @@ def _first_flaw(matrix: stored.Stored, diagonal: Doubles, top: int) -> tuple[int
 def matrix_operator(values: Any, name: str) -> MatrixOperator:
     """A dense matrix, checked for what one pass can show: symmetry, and its 2 x 2 minors."""
     array = as_finite(values, name)
-    if array.ndim != 2 or len(array) != array.shape[-1]:
-        raise InputError(_NOT_SQUARE, name, array.shape)
+    if array.ndim != 2:
+        raise InputError("{} must have 2 dimensions, not {}", name, array.ndim)
+    if len(array) != array.shape[-1]:
+        raise InputError(_NOT_SQUARE, name, len(array), array.shape[-1])
     operator = MatrixOperator(len(array), stored.stored(array.reshape(len(array), len(array))))
     for top in range(0, operator.size, _BAND):
         i, j, asymmetric = _first_flaw(operator.matrix, operator.op_diagonal(), top)
@@ -89,16 +90,16 @@ class ScipyOperator(Operator):
     """A SciPy sparse matrix or `LinearOperator`. Python only."""
 
     size: int
-    matrix: Any = python_only()
+    matrix: Any = field(metadata=PYTHON_ONLY)
 
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         return np.array((self.matrix @ vectors.T).T, np.float64, order="C")
 
 
 def _scipy_operator(values: Any, name: str) -> ScipyOperator:
-    matrix = sparse_matrix(values, name) if scipy.sparse.issparse(values) else values
+    matrix = sparse_matrix(values, name) if is_sparse(values) else values
     if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(_NOT_SQUARE, name, matrix.shape)
+        raise InputError(_NOT_SQUARE, name, *matrix.shape)
     if np.dtype(matrix.dtype).kind == "c":
         raise InputError(f"{name} must hold real numbers, not {matrix.dtype}")
     return ScipyOperator(int(matrix.shape[0]), matrix)
@@ -113,5 +114,5 @@ def as_operator(values: Any, name: str) -> Callable[..., Operator]:
     """Anything that stands for a symmetric matrix, as an `Operator`."""
     if is_a(values, Operator):
         return _unchanged
-    from_scipy = scipy.sparse.issparse(values) or hasattr(values, "matmat")
+    from_scipy = is_sparse(values) or hasattr(values, "matmat")
     return _scipy_operator if from_scipy else matrix_operator

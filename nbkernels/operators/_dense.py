@@ -5,6 +5,7 @@ whatever their float type, so that this code compiles once for both.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -200,7 +201,7 @@ class DenseBlocks(Record):
             return DenseBlocks(layout, points, panels, count, count)
         return DenseBlocks(layout, points, self.panels, count, self.n_columns)
 
-    def workspace(self) -> int:
+    def workspace(self) -> Any:
         """What a thread needs for `select` and `fill`: nothing."""
         return 0
 

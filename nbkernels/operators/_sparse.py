@@ -5,7 +5,7 @@ Entries that the tile leaves in doubt are computed again from the original rows.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,7 +73,7 @@ def _features(
 
 
 @jitable
-def _resized(array: NDArray[np.integer], used: int, size: int) -> NDArray[np.integer]:
+def _resized(array: NDArray[Any], used: int, size: int) -> NDArray[Any]:
     larger = np.empty(size, array.dtype)
     for k in range(used):
         larger[k] = array[k]
@@ -148,7 +148,7 @@ class SparseBlocks(Record):
         right = left if square else self.right
         return SparseBlocks(self.code, self.starts, left, right, len(chosen), len(right.chosen))
 
-    def workspace(self) -> _Workspace:
+    def workspace(self) -> Any:
         ends, step, most = self.right.ends, max(self.code.lanes * self.code.feature_count, 1), 0
         for first in range(0, len(ends), step):
             most = max(most, ends[min(first + step, len(ends) - 1)] - ends[first])

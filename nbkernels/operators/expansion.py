@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._compile.options import by_type, jit
@@ -48,13 +47,13 @@ class Expansion(Record):
             result[target] += self.intercept[target]
         return result
 
-    def evaluate_one(self, x: Floats, out: Floats | None) -> float:
-        """f(x) for the first target, and for all of them in `out` if it is given."""
-        return _evaluate_one(self, x, out)
+    def evaluate_one(self, x: Floats, out: Floats | None) -> Any:
+        """f(x) as a number; or `out`, with every target in it."""
+        return _number_or_out(_evaluate_one(self, x, out), out)
 
     def evaluate_in_python(self, x: Any, out: Floats | None, shape: tuple[int, ...]) -> Any:
         """`evaluate_one` for any kind of point, as a result of the given shape or in `out`."""
-        point = as_floats(x.toarray().ravel() if scipy.sparse.issparse(x) else x, "x")
+        point = as_floats(x.toarray().ravel() if hasattr(x, "toarray") else x, "x")
         if point.shape != (self.width,):
             raise InputError(f"x must have the shape ({self.width},), not {point.shape}")
         sums = np.empty(len(self.coef))
@@ -65,6 +64,19 @@ class Expansion(Record):
             raise InputError(f"out must be a float array of the shape {sums.shape}")
         out[:] = sums
         return out
+
+
+@by_type
+def _number_or_out(number: Any, out: Any) -> Callable[..., Any]:
+    return _out if hasattr(out, "ndim") else _number
+
+
+def _number(number: float, out: None) -> float:
+    return number
+
+
+def _out(number: float, out: Floats) -> Floats:
+    return out
 
 
 def _rows_against_centres(centres: Blocks, X: Rows, coef: Doubles, parallel: bool) -> Doubles:

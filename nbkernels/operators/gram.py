@@ -10,10 +10,10 @@ import numpy as np
 from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import jit, jitable, shared
-from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive
+from nbkernels._compile.pointers import address, aligned_bytes, call
 from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.arrays import Bytes, Doubles, Floats
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.outputs import checked_out
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
@@ -31,52 +31,57 @@ _STRIP = 24  # Rows mirrored at a time: whole tiles, and whole squares for the t
 _PADDING = 16  # Keeps the rows of a buffer from competing for the same cache sets.
 
 
+@jitable
+def _fill_and_mirror(
+    blocks: Blocks,
+    workspace: Any,
+    area: tuple[int, int, int, int],
+    buffers: tuple[Bytes, Bytes],
+    out: int,
+) -> int:
+    """Write a block and its transpose. Neither place is cached, so both are streamed to."""
+    (top, bottom, j, columns), (strip, mirror) = area, buffers
+    size, routines, stride = blocks.program().itemsize, blocks.program().blocks, blocks.n_columns
+    height, width = bottom - top + _PADDING, blocks.group() + _PADDING
+    for i in range(top, bottom, _STRIP):
+        rows, turned = min(_STRIP, bottom - i), address(mirror) + (i - top) * size
+        fault = blocks.fill(workspace, i, rows, j, columns, address(strip), width)
+        if fault:
+            return fault
+        call(routines.stream, (strip, width, rows, columns, out + (i * stride + j) * size, stride))
+        call(routines.transpose, (strip, width, rows, columns, turned, height))
+    opposite = out + (j * stride + top) * size
+    return call(routines.stream, (mirror, height, columns, bottom - top, opposite, stride))
+
+
 @worker
 def _fill_tasks(queue: Queue, blocks: Blocks, plan: Schedule, out: int) -> int:
     workspace, group, stride = blocks.workspace(), blocks.group(), blocks.n_columns
-    size, routines = blocks.program().itemsize, blocks.program().blocks
-    height, width = plan.height + _PADDING, group + _PADDING
-    strip = aligned_bytes(_STRIP * width * size * plan.symmetric)
-    mirror = aligned_bytes(group * height * size * plan.symmetric)
+    size, transpose = blocks.program().itemsize, blocks.program().blocks.transpose
+    strip = aligned_bytes(_STRIP * (group + _PADDING) * size * plan.symmetric)
+    mirror = aligned_bytes(group * (plan.height + _PADDING) * size * plan.symmetric)
     for task in queue:
         top, bottom, left, right = plan.rectangle(task)
         for j in range(left, right, group):
-            columns = min(group, right - j)
+            columns, place = min(group, right - j), out + (top * stride + j) * size
             blocks.select(workspace, j, columns)
-            if not plan.symmetric or top == left:
-                place = out + (top * stride + j) * size
+            if plan.symmetric and top != left:
+                area = top, bottom, j, columns
+                fault = _fill_and_mirror(blocks, workspace, area, (strip, mirror), out)
+            else:
                 fault = blocks.fill(workspace, top, bottom - top, j, columns, place, stride)
-                if fault:
-                    return fault
-                continue
-            for i in range(top, bottom, _STRIP):
-                rows = min(_STRIP, bottom - i)
-                fault = blocks.fill(workspace, i, rows, j, columns, address(strip), width)
-                if fault:
-                    return fault
-                call(
-                    routines.stream,
-                    (strip, width, rows, columns, out + (i * stride + j) * size, stride),
-                )
-                call(
-                    routines.transpose,
-                    (strip, width, rows, columns, mirror[(i - top) * size :], height),
-                )
-            call(
-                routines.stream,
-                (mirror, height, columns, bottom - top, out + (j * stride + top) * size, stride),
-            )
+            if fault:
+                return fault
         # A square on the diagonal is mirrored too: rounding could differ between its halves.
         for i in range(top, bottom if plan.symmetric and top == left else top):
             row, column = out + (i * stride + left) * size, out + (left * stride + i) * size
-            call(routines.transpose, (row, stride, 1, i - left, column, stride))
-    keep_alive((strip, mirror))
+            call(transpose, (row, stride, 1, i - left, column, stride))
     return 0
 
 
 @jit
 def _fill_slice(blocks: Blocks, plan: Schedule, first: int, last: int, out: int) -> int:
-    return spread(_fill_tasks, first, last, (blocks, plan, out), plan.threaded)
+    return spread(_fill_tasks, first, last, (blocks, plan, np.int64(out)), plan.threaded)
 
 
 @shared
@@ -84,7 +89,7 @@ def fill(blocks: Blocks, symmetric: bool, out: Floats, parallel: bool) -> None:
     """Write all of the blocks to `out`, which is C-ordered and has their shape and float type."""
     plan = schedule(blocks, symmetric, 16.0, parallel)
     for first, last in slices(plan.tasks, plan.slice):
-        fault = _fill_slice(blocks, plan, first, last, np.int64(out.ctypes.data))
+        fault = _fill_slice(blocks, plan, first, last, out.ctypes.data)
         if fault:
             raise KernelInputError("X or Y", fault, False)
 

@@ -17,7 +17,7 @@ Stopping: the residual of that system, freshly computed in float64, is at most t
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import Record, is_a, python_only
+from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.rows import Rows, SparseRows, as_rows, float_type
@@ -206,7 +206,7 @@ class RidgeModel(Record):
     """A fitted model. `centers` is a copy of the training rows, or None with `Precomputed()`."""
 
     kernel: Kernel | Precomputed
-    centers: Any = python_only()
+    centers: Any = field(metadata=PYTHON_ONLY)
     coef: Doubles
     intercept: Any
     lam: float
@@ -233,9 +233,9 @@ class RidgeModel(Record):
         return self._expansion.evaluate_in_python(x, out, self.coef.shape[1:])
 
     def _compiled_predict_one(self, x: Floats, out: Floats | None = None) -> Any:
-        first = borrowed(self)._expansion.evaluate_one(x, out)
+        result = borrowed(self)._expansion.evaluate_one(x, out)
         keep_alive(self)
-        return first if out is None else out
+        return result
 
 
 def fit_ridge(

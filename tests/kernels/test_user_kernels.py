@@ -165,7 +165,10 @@ def test_an_exception_in_a_kernel_reaches_the_caller():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        (lambda k, x, y: float(str(x[0])), "Custom.value must be code that Numba can compile"),
+        (
+            lambda k, x, y: scipy.sparse.csr_array([x]).sum(),
+            "Custom.value must be code that Numba can compile",
+        ),
         (lambda k, x, y: x * y, "Custom.value must return one real number"),
     ],
 )

@@ -14,13 +14,11 @@ from nbkernels._compile.formula import point_code
 from nbkernels._compile.formula.nodes import Node, X
 from nbkernels._compile.formula.plan import plan
 from nbkernels._compile.formula.point_code import Pair, Variant
-from nbkernels._compile.formula.tile import TileRow
+from nbkernels._compile.formula.tile import RUN, TileRow
 from nbkernels._compile.pointers import INT
 
 # Up to this width a distance costs less by differences than by the expansion and its check.
 _DIFFERENCES_UP_TO = 6
-# Summing in runs keeps the rounding error of a long sum from growing with the width.
-_RUN = 128
 _LARGEST_SAFE_NORM = {4: 1e37, 8: 1e307}
 
 
@@ -53,16 +51,16 @@ class _Tile:
                     sums[r][0] += self.evaluate(term, r, k)
             return [total[0] for total in sums]
 
-        first_run = run(1, width.at_most(_RUN), lambda r: self.evaluate(term, r))
+        first_run = run(1, width.at_most(RUN), lambda r: self.evaluate(term, r))
         totals = [code.variable(total) for total in first_run]
-        with code.when(width > _RUN):
+        with code.when(width > RUN):
             # In memory, so that the registers are left to the run.
             spilled = code.stack(self.row.zero().type, len(rows))
             code.escape(spilled)
             for r in rows:
                 spilled[r] = first_run[r]
-            with code.loop(_RUN, width, _RUN) as start:
-                sums = run(start, (start + _RUN).at_most(width), lambda _: self.row.zero())
+            with code.loop(RUN, width, RUN) as start:
+                sums = run(start, (start + RUN).at_most(width), lambda _: self.row.zero())
                 for r in rows:
                     spilled[r] += sums[r]
             for r in rows:

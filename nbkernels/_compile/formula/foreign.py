@@ -187,7 +187,7 @@ def _method_entry(record: Any, name: str) -> Compiled:
 
 def kernel_method(kernel: Any) -> tuple[Compiled, State]:
     """`entry(state, x, x_width, y, y_width, out)`, and the state to call it with."""
-    twin_class, names = _twin_class(type(kernel))
+    twin_class, names = _twin_class(kernel.__class__)
     twin = twin_class()
     for name in names:
         if not name.startswith("__") and hasattr(kernel, name):

@@ -6,7 +6,7 @@ compiles once for all kernels, and no type of a user's enters its cache.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from nbkernels._compile.formula.point_code import Pair, Variant
 from nbkernels._compile.formula.tracing import Traceable, trace
 from nbkernels._compile.options import by_type, compiled_as
 from nbkernels._compile.pointers import call, keep_alive, stack_doubles
-from nbkernels._compile.records import Record, field_of, python_only
+from nbkernels._compile.records import PYTHON_ONLY, Record, field_of
 from nbkernels._compile.static import Static, addresses, emit, itemsize_of, request
 
 _SCALAR_SLOWDOWN = 40.0  # Of the scalar path against a float32 tile, roughly.
@@ -35,8 +35,8 @@ class Formula(Record):
 
     graph: Static
     constants: NDArray[np.float64]
-    has_user_code: bool = python_only()
-    obstacles: tuple[str, ...] = python_only()
+    has_user_code: bool = field(metadata=PYTHON_ONLY)
+    obstacles: tuple[str, ...] = field(metadata=PYTHON_ONLY)
 
 
 def formula_of(kernel: Traceable) -> Formula:

@@ -12,7 +12,7 @@ from nbkernels._compile.assembler import BOOL, DOUBLE, FLOATS, INT32, Code, Valu
 from nbkernels._compile.formula.nodes import Node, X
 from nbkernels._compile.formula.plan import plan
 from nbkernels._compile.formula.point_code import Variant
-from nbkernels._compile.formula.tile import TileRow
+from nbkernels._compile.formula.tile import RUN, TileRow
 from nbkernels._compile.pointers import INT
 
 PANEL_BYTES = 256  # One row at a time needs this many independent sums to hide their latency.
@@ -66,10 +66,13 @@ def fill(
         doubt = Value(code, BOOL(0)).repeat(lanes)
         for node in (part for part in pair.walk() if part.op == "sparse_sum"):
             term, x, start, *least = node.args
-            total = code.variable(row.zero())
-            with code.loop(bounds[x.detail], bounds[x.detail + 1]) as entry:
-                total[0] += evaluate(term, entry)
-            known[node] = total[0] + evaluate(start)
+            total, stop = code.variable(evaluate(start)), bounds[x.detail + 1]
+            with code.loop(bounds[x.detail], stop, RUN) as first:
+                run = code.variable(row.zero())
+                with code.loop(first, (first + RUN).at_most(stop)) as entry:
+                    run[0] += evaluate(term, entry)
+                total[0] += run[0]
+            known[node] = total[0]
             if least:
                 doubt |= ~(known[node].llvm("fabs") >= evaluate(least[0]))
         result = code.variable(evaluate(pair))

@@ -9,6 +9,9 @@ from nbkernels._compile.formula.nodes import Node
 from nbkernels._compile.formula.point_code import constant_array
 from nbkernels._compile.pointers import INT
 
+# Summing in runs keeps the rounding error of a long sum from growing with its length.
+RUN = 128
+
 
 class TileRow:
     """Evaluates graphs in vectors of `lanes` numbers."""

@@ -1,0 +1,52 @@
+import numpy as np
+
+import nbkernels as nbk
+
+from .workloads import FLOATS, WIDTHS, kernels, normal_points, sparse_points
+
+
+class Dense:
+    params, param_names = [WIDTHS, FLOATS], ["d", "dtype"]
+    timeout = 300
+
+    def setup(self, d, dtype):
+        self.X, self.Y, self.v = normal_points(d, dtype)
+        self.kernel, self.vectors = nbk.RBF(1 / d), np.tile(self.v[:, None], 16)
+        nbk.matvec(self.kernel, self.X[:9], self.Y, self.v)
+
+    def time_cross(self, d, dtype):
+        nbk.matvec(self.kernel, self.X, self.Y, self.v)
+
+    def time_symmetric(self, d, dtype):
+        nbk.matvec(self.kernel, self.Y, self.Y, self.v)
+
+    def time_sixteen_vectors(self, d, dtype):
+        nbk.matvec(self.kernel, self.X, self.Y, self.vectors)
+
+    def peakmem_cross(self, d, dtype):
+        nbk.matvec(self.kernel, self.X, self.Y, self.v)
+
+
+class Kernels:
+    params, param_names = [list(kernels(1)), [3, 64]], ["kernel", "d"]
+    timeout = 300
+
+    def setup(self, kernel, d):
+        self.arguments = kernels(d)[kernel], *normal_points(d, "float32")
+        nbk.matvec(*self.arguments)
+
+    def time_cross(self, kernel, d):
+        nbk.matvec(*self.arguments)
+
+
+class Sparse:
+    params, param_names = [(123, 14), (100_000, 140)], ["(d, non-zeros in a row)"]
+    timeout = 300
+
+    def setup(self, shape):
+        X = sparse_points(*shape)
+        self.arguments = nbk.RBF(1 / shape[1]), X, X, np.ones(X.shape[0], np.float32)
+        nbk.matvec(*self.arguments)
+
+    def time_symmetric(self, shape):
+        nbk.matvec(*self.arguments)

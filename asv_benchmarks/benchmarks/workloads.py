@@ -1,0 +1,58 @@
+"""The data and kernels that the benchmarks share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+import nbkernels as nbk
+
+FLIGHTS = Path(__file__).parents[2] / "examples" / "data" / "flights.npz"
+WIDTHS = [3, 16, 64, 784]
+FLOATS = ["float32", "float64"]
+
+
+@dataclass(frozen=True)
+class Cauchy(nbk.Kernel):
+    """Stands for a user's kernel."""
+
+    scale: float
+
+    def value(self, x, y):
+        return 1.0 / (1.0 + nbk.squared_distance(x, y) / self.scale)
+
+
+def kernels(d):
+    return {
+        "rbf": nbk.RBF(1 / d),
+        "laplacian": nbk.Laplacian(1 / d),
+        "matern": nbk.Matern(1.5, d**0.5),
+        "sum": nbk.RBF(1 / d) + nbk.Linear() / d,
+        "user": Cauchy(d),
+    }
+
+
+def normal_points(d, dtype, n=8192):
+    """X, Y and a vector, all standard normal."""
+    rng = np.random.default_rng(0)
+    return (rng.standard_normal(shape, dtype) for shape in [(n, d), (n, d), n])
+
+
+def sparse_points(d, per_row, n=8192):
+    rng = np.random.default_rng(0)
+    columns, ends = rng.integers(d, size=n * per_row), np.arange(n + 1) * per_row
+    return scipy.sparse.csr_array((rng.random(n * per_row, np.float32), columns, ends), (n, d))
+
+
+def standardised(train, test):
+    train, test = np.float64(train), np.float64(test)
+    mean, deviation = train.mean(axis=0), train.std(axis=0)
+    deviation = np.where(deviation > 0, deviation, 1)
+    return (train - mean) / deviation, (test - mean) / deviation
+
+
+def flights(n):
+    """X_train, X_test, y_train and y_test, standardised."""
+    data = np.load(FLIGHTS)
+    return (part for key in "Xy" for part in standardised(data[key][:n], data[key][20_000:]))

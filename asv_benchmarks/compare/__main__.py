@@ -1,0 +1,43 @@
+"""Run nbkernels and its peers side by side, and print the ratios.
+
+    python -m asv_benchmarks.compare [FOLDER] [--only products kernels ridge startup]
+
+FOLDER holds data sets as NAME.npz, with the keys X_train, y_train, X_test and y_test.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this processor's best BLAS.
+    os.environ.pop(forced, None)
+
+
+def main():
+    from . import products, ridge, startup, timing
+
+    tables = {
+        "products": lambda _: products.against_peers(),
+        "kernels": lambda _: products.other_kernels(),
+        "ridge": ridge.against_peers,
+        "startup": lambda _: startup.table(),
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folder", nargs="?", type=Path, help="default: the example flights")
+    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
+    arguments = parser.parse_args()
+    if arguments.folder and not any(arguments.folder.glob("*.npz")):
+        parser.error(f"{arguments.folder} holds no .npz file")
+    print(timing.machine())
+    for name in arguments.only:
+        print(f"\n## {name}\n")
+        for index, row in enumerate(tables[name](arguments.folder)):
+            if index == 0:
+                print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
+            print("| " + " | ".join(map(str, row.values())) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
