@@ -9,7 +9,6 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 from nbkernels._compile.options import jitable
@@ -100,7 +99,10 @@ def stack_doubles(_: Any, count: Any) -> Any:
             data = builder.alloca(ir.DoubleType(), count.literal_value)
         data.align = CACHE_LINE
         array = context.make_array(kind)(context, builder)
-        populate_array(array, data, [INT(count.literal_value)], [INT(8)], INT(8), meminfo=None)
+        shape, step = [INT(count.literal_value)], INT(8)
+        context.populate_array(
+            array, data=data, shape=shape, strides=[step], itemsize=step, meminfo=None
+        )
         return array._getvalue()
 
     return kind(count), codegen

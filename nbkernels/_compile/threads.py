@@ -17,17 +17,27 @@ from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.extending import intrinsic, models, register_model
 
 from nbkernels._compile.faults import Fault
-from nbkernels._compile.options import inner, jit
+from nbkernels._compile.options import compiled_as, inner, jit
 from nbkernels._compile.pointers import INT, SharedInteger, call
 from nbkernels._compile.static import Static
 
 # Set while the pool is ours. A second caller then works alone: workqueue aborts on being shared.
 _POOL_BUSY = SharedInteger("nbkernels_pool_busy", 0)
+_POOL_SIZE = SharedInteger("nbkernels_pool_size", numba.config.NUMBA_NUM_THREADS)
+_read_pool_size = _POOL_SIZE.reader()
 _NO_FAULT = 2**62
 
 Queue = Iterable[int]
 # A queue is the address of three integers.
 _NEXT, _STOP, _FAULT = range(3)
+
+
+def pool_size() -> int:
+    """The most threads there can be. `numba.get_num_threads` would stop a caller being cached."""
+    return _POOL_SIZE.cell.value
+
+
+compiled_as(pool_size)(lambda: lambda: _read_pool_size())
 
 
 def _after_fork() -> None:

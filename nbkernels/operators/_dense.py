@@ -181,7 +181,7 @@ class DenseBlocks(Record):
 
     def least_height(self) -> int:
         """The fewest rows over which it pays to take up a group of columns."""
-        return 64
+        return 96
 
     def row_bytes(self) -> int:
         return self.layout.point_bytes
