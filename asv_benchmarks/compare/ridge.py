@@ -54,7 +54,7 @@ def _apart(*arguments):
     try:
         with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
             return pool.submit(_fit, *arguments).result()
-    except concurrent.futures.BrokenExecutor:
+    except (concurrent.futures.BrokenExecutor, MemoryError):
         return None
 
 
@@ -66,7 +66,7 @@ def _regression_sets(folder):
 
 
 def _describe(result):
-    return "{:.2f} s, {:.2f} GB, RMSE {:.4f}".format(*result) if result else "crashed"
+    return "{:.2f} s, {:.2f} GB, RMSE {:.4f}".format(*result) if result else "ran out of memory"
 
 
 def against_peers(folder):
