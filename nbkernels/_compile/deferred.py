@@ -18,6 +18,15 @@ from nbkernels._compile.cache import Passenger
 class _DeferredLibrary(codegen.JITCodeLibrary):
     _shared_module: Any
 
+    def add_ir_module(self, ir_module: Any) -> None:
+        # Raising an exception with arguments checks that the function's environment is set, which
+        # Numba does only for finished functions. Nothing here reads it: any address will pass.
+        for variable in ir_module.global_values:
+            if variable.name.startswith("_ZN08NumbaEnv"):
+                variable.linkage = "weak"
+                variable.initializer = variable.bitcast(variable.value_type)
+        super().add_ir_module(ir_module)
+
     def finalize(self) -> None:
         for library in self._linking_libraries:
             self._reload_init.update(library._reload_init)

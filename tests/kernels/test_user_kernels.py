@@ -50,6 +50,12 @@ def with_alias(self, x, y):
     return np.sum(same * same)
 
 
+def by_halves(v):
+    if len(v) == 1:
+        return v[0]
+    return by_halves(v[: len(v) // 2]) + by_halves(v[len(v) // 2 :])
+
+
 def with_running_total(self, x, y):
     total = nbk.dot(x, y)
     total += x[0] * y[0]
@@ -77,6 +83,7 @@ ON_ROWS = {
     "loop": with_loop,
     "branch": with_branch,
     "alias": with_alias,
+    "recursive helper": lambda k, x, y: by_halves(x * y),
 }
 
 

@@ -45,31 +45,31 @@ class State(NamedTuple):
     owners: object
 
 
-def _replace(names: frozenset[str], value: Any) -> Any:
-    """Give plain Python helpers to Numba, which accepts only compiled ones."""
-    if isinstance(value, python_types.FunctionType) and not _numba_knows(value):
-        return _dispatcher(value)
-    if isinstance(value, python_types.ModuleType):
-        members = {name: vars(value)[name] for name in names & vars(value).keys()}
-        helpers = {k: v for k, v in members.items() if isinstance(v, python_types.FunctionType)}
-        if not all(map(_numba_knows, helpers.values())):
-            module = python_types.ModuleType(value.__name__)
-            vars(module).update(members, **{k: _replace(names, v) for k, v in helpers.items()})
-            return module
-    return value
-
-
-def _numba_knows(function: python_types.FunctionType) -> bool:
-    return is_ours(function) or function.__module__.partition(".")[0] in ("numpy", "numba")
-
-
-def _for_numba(function: python_types.FunctionType) -> python_types.FunctionType:
-    return rebind(function, functools.partial(_replace, frozenset(names_used(function.__code__))))
+def _needs_compiling(value: Any) -> bool:
+    """Whether this is a plain Python helper, which Numba would refuse to call."""
+    if not isinstance(value, python_types.FunctionType) or is_ours(value):
+        return False
+    return str(value.__module__).partition(".")[0] not in ("numpy", "numba")
 
 
 @functools.lru_cache(maxsize=256)
 def _dispatcher(function: python_types.FunctionType) -> Any:
-    return numba.njit(_for_numba(function), **_OPTIONS)
+    """`function` for Numba, with its helpers compiled too."""
+    names = set(names_used(function.__code__))
+
+    def replace(value: Any) -> Any:
+        if isinstance(value, python_types.ModuleType):
+            members = {name: vars(value)[name] for name in names & vars(value).keys()}
+            helpers = {name: replace(v) for name, v in members.items() if _needs_compiling(v)}
+            if helpers:
+                value = python_types.ModuleType(value.__name__)
+                vars(value).update(members, **helpers)
+        return _dispatcher(value) if _needs_compiling(value) and value is not function else value
+
+    copy = rebind(function, replace)
+    dispatcher = numba.njit(copy, **_OPTIONS)
+    copy.__globals__.update({k: dispatcher for k, v in copy.__globals__.items() if v is function})
+    return dispatcher
 
 
 def _result_type(dispatcher: Any, name: str, *arguments: Any) -> Any:
