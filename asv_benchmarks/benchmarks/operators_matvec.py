@@ -40,13 +40,13 @@ class Kernels:
 
 
 class Sparse:
-    params, param_names = [(123, 14), (100_000, 140)], ["(d, non-zeros in a row)"]
+    params, param_names = [[123, 100_000], [14, 100]], ["d", "non-zeros in a row"]
     timeout = 300
 
-    def setup(self, shape):
-        X = sparse_points(*shape)
-        self.arguments = nbk.RBF(1 / shape[1]), X, X, np.ones(X.shape[0], np.float32)
+    def setup(self, d, per_row):
+        X = sparse_points(d, per_row)
+        self.arguments = nbk.RBF(1 / per_row), X, X, np.ones(X.shape[0], np.float32)
         nbk.matvec(*self.arguments)
 
-    def time_symmetric(self, shape):
+    def time_symmetric(self, d, per_row):
         nbk.matvec(*self.arguments)
