@@ -206,3 +206,8 @@ def test_predict_one_allocates_nothing_and_nothing_leaks(programs):
         """,
     )
     assert programs.run("count.py", NUMBA_NRT_STATS="1").split() == ["0", "0"]
+
+
+def test_a_kernel_cannot_be_returned():
+    with pytest.raises(TypeError, match="cannot return a kernel or a model"):
+        njit(lambda kernel: kernel)(nbk.RBF())

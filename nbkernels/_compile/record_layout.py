@@ -132,14 +132,13 @@ def _unbox(record: RecordType, obj: Any, c: Any) -> Any:
 
 
 def _rebuild(class_key: str, values: tuple[Any, ...]) -> Any:
-    cls = CLASSES[class_key]
-    if cls._derived:
-        raise TypeError(f"compiled code cannot return a {cls.__name__}; keep the original")
-    return cls(*values)
+    return CLASSES[class_key](*values)
 
 
 @box(RecordType)
 def _box(record: RecordType, value: Any, c: Any) -> Any:
+    if CLASSES[record.class_key]._derived:
+        raise TypeError("compiled code cannot return a kernel or a model: keep the original")
     fields = []
     for index, (_, kind) in enumerate(record.layout):
         field = _field(c.context, c.builder, record, value, index)

@@ -39,7 +39,7 @@ from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
 
 _FAST_STRIDE = 1e-3  # How far the residual may fall between checks, on float32 products,
 _EXACT_STRIDE = 1e-14  # and on exact ones.
-_FAST_STEPS = 50  # The most iterations between checks, on float32 products.
+_STEPS = 50  # The most iterations between checks.
 _MARGIN = 0.8  # The recurrence aims below tol, so that the true residual usually passes at once.
 
 
@@ -140,11 +140,14 @@ def iterate(
     _rescale(b, x, scales)
     r, p = _residual(A, lam, b, x, parallel) if warm else b.copy(), np.zeros(b.shape)
     residual = _norms(r, norms)
+    if residual == math.inf:  # A start that overflows is worse than none.
+        x, r = np.zeros(b.shape), b.copy()
+        residual = _norms(r, norms)
     exact, stop, iterations, least = not A.op_has_fast_product(), RUNNING, 0, math.inf
     while residual > tol and stop == RUNNING:
         goal = max(_MARGIN * tol, residual * (_EXACT_STRIDE if exact else _FAST_STRIDE))
         start, estimate, curvature = x.copy(), residual, math.inf
-        last = max_iter if exact else min(iterations + _FAST_STEPS, max_iter)
+        last = min(iterations + _STEPS, max_iter)
         while goal < estimate < math.inf and curvature > 0 and iterations < last and not stop:
             z = r if preconditioner is None else preconditioner.op_multiply(r, True, parallel)
             _turn(p, r, z, rho, norms, _MARGIN * tol)
@@ -160,12 +163,18 @@ def iterate(
             rho[:] = 0.0
         if stop == RUNNING and iterations == max_iter:
             stop = ITERATION_LIMIT
-        elif stop == RUNNING and residual > tol and (gap > previous / 3 or curvature <= 0):
+        elif (
+            stop == RUNNING
+            and residual > tol
+            and (gap > previous / 3 or curvature <= 0 or previous == math.inf)
+        ):
             stop, exact = STALLED if exact else RUNNING, True
             if residual > previous:
                 rho[:] = 0.0
                 x, r = start, _residual(A, lam, b, start, parallel)
                 residual = _norms(r, norms)
+    if stop == STALLED and residual > 1:
+        x, residual = np.zeros(b.shape), 1.0
     scale_columns(x.T, scales)
     return Outcome(x, CONVERGED if residual <= tol else stop, iterations, residual, least)
 

@@ -15,7 +15,7 @@ from nbkernels._inputs.parameters import positive
 RUNNING, CONVERGED, ITERATION_LIMIT, TIME_LIMIT, CALLBACK, STALLED = range(6)
 _REASONS = "running", "converged", "iteration limit", "time limit", "callback", "stalled"
 _ADVICE = {
-    "iteration limit": "Raise max_iter, or lam.",
+    "iteration limit": "Raise max_iter or lam, or scale the columns of X.",
     "time limit": "Raise time_limit.",
     "callback": "The callback asked to stop.",
     "stalled": "Rounding errors allow no more: raise lam or tol, or scale the columns of X.",

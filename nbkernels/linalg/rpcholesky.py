@@ -58,7 +58,7 @@ def _propose(remainder: Doubles, noise: Doubles, uniforms: Doubles) -> Integers:
     for i in range(len(remainder)):
         total += remainder[i] if remainder[i] > noise[i] else 0.0
         cumulative[i] = total
-    drawn = np.empty(len(uniforms) if total > 0 else 0, np.int64)
+    drawn = np.empty(len(uniforms) if 0 < total < math.inf else 0, np.int64)
     for draw in range(len(drawn)):
         low, high = 0, len(remainder) - 1
         while low < high:
@@ -96,8 +96,8 @@ def _thin(
                 entry -= row[k] * earlier[k]
             row[i] = entry / earlier[i]
             left -= row[i] ** 2
-        if block[j, j] <= work.noise[proposed[j]]:
-            work.remainder[proposed[j]] = min(block[j, j], 0.0)
+        if not work.noise[proposed[j]] < block[j, j] < math.inf:  # Never propose it again.
+            work.remainder[proposed[j]] = block[j, j] if block[j, j] < 0 else 0.0
         elif count < room and left > max(uniforms[j] * block[j, j], work.noise[proposed[j]]):
             row[count], accepted[count] = math.sqrt(left), j
             count += 1

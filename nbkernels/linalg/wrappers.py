@@ -49,16 +49,16 @@ class MatrixOperator(Operator):
 @jit
 def _first_flaw(matrix: stored.Stored, diagonal: Doubles, top: int) -> tuple[int, int, bool]:
     """In a band of rows, an entry that is not symmetric (True), or too large for its diagonal."""
-    floor = 0.0
-    for entry in diagonal:
-        floor = max(floor, _SLACK**2 * entry)
+    floor, roots = 0.0, np.empty(len(diagonal))
+    for i, entry in enumerate(diagonal):
+        floor, roots[i] = max(floor, _SLACK**2 * entry), math.sqrt(max(entry, 0.0))
     for first in range(top, min(top + _BAND, len(diagonal)), _SQUARE):
         for left in range(0, first + 1, _SQUARE):
             for i in range(first, min(first + _SQUARE, len(diagonal))):
                 for j in range(left, min(left + _SQUARE, i + 1)):
                     entry = read_real(matrix.place(i, j), matrix.itemsize)
                     gap = abs(entry - read_real(matrix.place(j, i), matrix.itemsize))
-                    bound = math.sqrt(max(diagonal[i], 0.0) * max(diagonal[j], 0.0))
+                    bound = roots[i] * roots[j]
                     if gap > _SLACK * max(bound, abs(entry)) + floor:
                         return i, j, True
                     if abs(entry) > (1 + 100 * _SLACK) * bound + floor:

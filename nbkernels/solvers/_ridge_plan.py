@@ -17,7 +17,6 @@ from nbkernels.operators.operator import GramOperator, square_blocks
 _ALWAYS_DIRECT = 3000  # Up to here Cholesky takes about a tenth of a second.
 _TINY_LAM = 1e-9  # Of the trace. Below it, CG may need thousands of iterations.
 _SINGLE_LAM = 1e-7  # Of the trace. Below it, a float32 preconditioner is too coarse.
-_TYPICAL_ITERATIONS = 40
 
 
 class Options(NamedTuple):
@@ -66,6 +65,8 @@ def _within_budget(size: float, options: Options, what: str) -> None:
 @jitable
 def is_direct(n: int, targets: int, trace: float, options: Options) -> bool:
     """Whether to use Cholesky: it wins on few rows, on many targets, and where lam is tiny."""
+    if not trace < 1e300:
+        raise InputError("The weighted kernel matrix overflows: scale down X or sample_weight.")
     size = 8.0 * n * n
     if options.method == CHOLESKY:
         _within_budget(size, options, 'method="cholesky"')

@@ -13,7 +13,7 @@ from nbkernels._inputs.memory import require_memory
 from nbkernels.linalg import cholesky, rpcholesky, stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
-from nbkernels.linalg.vectors import project_out, scale_columns
+from nbkernels.linalg.vectors import dots, project_out, scale_columns
 from nbkernels.linalg.woodbury import WoodburyInverse, woodbury_inverse
 from nbkernels.linalg.wrappers import NOT_POSITIVE
 
@@ -36,7 +36,13 @@ class WeightedGram(Operator):
         return product
 
     def op_diagonal(self) -> Doubles:
-        return self.gram.op_diagonal() * self.scales**2
+        diagonal = self.gram.op_diagonal()
+        for _ in range(2):
+            scale_columns(diagonal.reshape(1, self.size), self.scales)
+        return diagonal
+
+    def trace(self) -> float:
+        return dots(self.op_diagonal().reshape(1, self.size), np.ones((1, self.size)))[0]
 
     def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
         self.gram.op_rows(chosen, out, parallel)

@@ -16,6 +16,7 @@ n k^2 operations and 4 n k or 8 n k bytes, for a rank k of at most 30 sqrt(n).
 Stopping: the residual of that system, freshly computed in float64, is at most tol |P S y|.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -120,7 +121,7 @@ def _solve_programs(
     monitor: Monitor | None,
 ) -> tuple[Doubles, Doubles, Report]:
     gram = exact_operator(double, X, options.parallel)
-    trace = WeightedGram(X.count, gram, scales).op_diagonal().sum()
+    trace = WeightedGram(X.count, gram, scales).trace()
     direct = plan.is_direct(X.count, len(y), trace, options)
     if not direct:
         if plan.allows_single(trace, options):
@@ -141,7 +142,7 @@ def _from_matrix(
     kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
 ) -> Any:
     gram = matrix_operator(X.values, "X")
-    trace = WeightedGram(X.count, gram, scales).op_diagonal().sum()
+    trace = WeightedGram(X.count, gram, scales).trace()
     direct = plan.is_direct(X.count, len(y), trace, options)
     return _solve(
         gram, 0.0, direct, plan.allows_single(trace, options), y, scales, options, monitor
@@ -287,6 +288,8 @@ def fit_ridge(
     warn_unless_converged(fit.report, tol)
     centers = None if isinstance(kernel, Precomputed) else rows.matrix().copy()
     fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    model = RidgeModel(kernel, centers, fit.coef, fit.intercept, float(lam), fit.report)
+    model = RidgeModel(
+        copy.deepcopy(kernel), centers, fit.coef, fit.intercept, float(lam), fit.report
+    )
     model._expansion  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
     return model

@@ -1,3 +1,4 @@
+import copy
 import math
 import sys
 from dataclasses import dataclass
@@ -56,6 +57,13 @@ def by_halves(v):
     return by_halves(v[: len(v) // 2]) + by_halves(v[len(v) // 2 :])
 
 
+def with_try(self, x, y):
+    try:
+        return 1 / math.gamma(1 + nbk.squared_distance(x, y))
+    except Exception:
+        return 0.0
+
+
 def with_running_total(self, x, y):
     total = nbk.dot(x, y)
     total += x[0] * y[0]
@@ -83,6 +91,10 @@ ON_ROWS = {
     "loop": with_loop,
     "branch": with_branch,
     "alias": with_alias,
+    "try": with_try,
+    "isinstance": lambda k, x, y: 2.0 if isinstance(nbk.dot(x, y), float) else 1.0,
+    "getattr": lambda k, x, y: nbk.dot(x, y) / getattr(x, "size", 1),
+    "sum of conditions": lambda k, x, y: np.sum(np.maximum(x > 0, y > 0) + (y > 0)),
     "recursive helper": lambda k, x, y: by_halves(x * y),
 }
 
@@ -115,13 +127,13 @@ class Elaborate(nbk.Kernel):
     def halve(value):
         return value / 2
 
-    def part(self, x, y, k):
+    def part(self, x, y, k=0):
         return self.weights[k] * x[k] * y[k]
 
     def value(self, x, y):
         linear = 0.0
         for k in range(len(x)):
-            linear += self.part(x, y, k)
+            linear += self.part(x, y, k=k)
         return self.halve(linear) / self.total + self.inner.value(x, y) ** self.POWER
 
 
@@ -157,6 +169,37 @@ def test_changes_to_a_constant_or_an_attribute_are_seen(monkeypatch):
     assert nbk.gram(composed, [[2.0]]) == in_compiled_code(composed, np.array([2.0])) == 21
 
 
+def test_foreign_code_sees_its_globals_and_closures_as_they_are_now():
+    matrix, X = np.ones((2, 1)), [[1.0]]
+
+    def phi(x):
+        return matrix[:, 0] * x[len(x) - 1]
+
+    def formula(self, x, y):
+        return len(x) * matrix[0, 0]
+
+    kernel = nbk.Warped(nbk.Linear(), phi) + kernel_from(formula)
+    assert nbk.gram(kernel, X) == 3
+    matrix *= 2
+    assert nbk.gram(kernel, X) == 10
+
+
+def test_a_model_keeps_its_kernel_as_it_was(rng):
+    X, weights = points(rng, 20, 3), np.ones(3)
+    model = nbk.fit_ridge(X, X[:, 0], Elaborate(nbk.RBF(), weights), lam=1)
+    weights[0] = 9
+    assert_close(copy.copy(model).predict(X), model.predict(X))
+
+
+def test_pythons_max_ignores_a_nan_in_second_place():
+    assert nbk.gram(kernel_from(lambda k, x, y: max(0.5, np.log(-(x @ y)))), [[1.0]]) == 0.5
+
+
+def writes_to_its_point(self, x, y):
+    x -= y
+    return x[0]
+
+
 def raises_on_far_points(self, x, y):
     if nbk.l1_distance(x, y) > 50:
         raise ArithmeticError
@@ -176,6 +219,7 @@ def test_an_exception_in_a_kernel_reaches_the_caller():
             lambda k, x, y: scipy.sparse.csr_array([x]).sum(),
             "Custom.value must be code that Numba can compile",
         ),
+        (writes_to_its_point, "on read-only points"),
         (lambda k, x, y: x * y, "Custom.value must return one real number"),
     ],
 )

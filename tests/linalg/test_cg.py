@@ -104,3 +104,9 @@ def test_a_singular_system_without_a_solution_stalls():
 def test_bad_input(matrix, options, message):
     with pytest.raises(ValueError, match=message):
         nbk.solve_cg(matrix, [1, 1], **options)
+
+
+def test_extreme_scales():
+    np.testing.assert_allclose(nbk.solve_cg(np.eye(2), [1, 1], x0=[1e200, 1e200]).x, 1)
+    np.testing.assert_allclose(nbk.solve_cg(np.full((2, 2), 1e-200), [1, 1]).x, 5e199)
+    assert len(nbk.pivoted_cholesky(np.eye(3) * 1e308, 2).pivots) <= 2

@@ -159,6 +159,7 @@ def test_degenerate_data(method):
         ({"tol": np.nan}, "tol must be finite"),
         ({"sample_weight": [1, -1, 1]}, "sample_weight is negative in row 1"),
         ({"sample_weight": [0, 0, 0]}, "sample_weight is zero in every row"),
+        ({"sample_weight": [1e308] * 3}, "overflows"),
         ({"method": "qr"}, "method must be"),
         ({"device": "tpu"}, "device must be"),
         ({"time_limit": 0}, "time_limit must be positive"),
@@ -205,3 +206,12 @@ def test_a_model_owns_its_data_and_pickles_without_what_is_derived(rng):
     stored = pickle.dumps(model)
     assert b"_compile" not in stored
     assert np.array_equal(pickle.loads(stored).predict(new), expected)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_kernel_lost_in_rounding_stalls_early(method, rng):
+    X = rng.standard_normal((400, 3))
+    with pytest.warns(nbk.ConvergenceWarning, match="stalled.*scale the columns"):
+        report = nbk.fit_ridge(X + 1e6, X[:, 0] ** 2, nbk.Linear(), lam=0.01, method=method).report
+    assert report.iterations < 500
+    assert report.residual <= 1

@@ -1,8 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import nbkernels as nbk
 from nbkernels.testing import check_kernel
+
+CALLS = itertools.count()
 
 
 def kernel_from(formula):
@@ -23,7 +27,7 @@ def test_a_true_kernel_passes_and_says_whether_it_is_fast():
         (lambda k, x, y: x[0] * y[1], "not symmetric"),
         (lambda k, x, y: np.tanh(nbk.dot(x, y)), "not positive semi-definite"),
         (lambda k, x, y: np.inf * (1 + nbk.dot(x, y)), "not finite"),
-        (lambda k, x, y: (1 + isinstance(x, np.ndarray)) * nbk.dot(x, y), "differs compiled"),
+        (lambda k, x, y: next(CALLS) * nbk.dot(x, y), "differs compiled"),
     ],
 )
 def test_each_failure_is_named(formula, message):

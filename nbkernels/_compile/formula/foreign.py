@@ -5,10 +5,12 @@ cached code only as an address, so no edit to it can be missed.
 """
 
 import functools
+import hashlib
 import inspect
 import itertools
 import numbers
 import types as python_types
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numba
@@ -52,9 +54,34 @@ def _needs_compiling(value: Any) -> bool:
     return str(value.__module__).partition(".")[0] not in ("numpy", "numba")
 
 
-@functools.lru_cache(maxsize=256)
+def _fingerprint(value: Any, names: set[str], within: tuple[object, ...] = ()) -> object:
+    """What Numba would freeze of `value`, in a form that changes when it does."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, hashlib.blake2b(value.tobytes()).digest()
+    if isinstance(value, numbers.Number | str):
+        return repr(value)
+    if isinstance(value, tuple):
+        return tuple(_fingerprint(item, names, within) for item in value)
+    if any(value is outer for outer in within):
+        return None
+    if isinstance(value, python_types.ModuleType):
+        read = [vars(value)[name] for name in sorted(names & vars(value).keys())]
+    elif _needs_compiling(value):
+        names = set(names_used(value.__code__))
+        read = [value.__globals__.get(name) for name in sorted(names)]
+        read += [cell.cell_contents for cell in value.__closure__ or ()]
+    else:
+        return value if callable(value) and isinstance(value, Hashable) else repr(value)
+    return value, _fingerprint(tuple(read), names, (*within, value))
+
+
 def _dispatcher(function: python_types.FunctionType) -> Any:
-    """`function` for Numba, with its helpers compiled too."""
+    """`function` for Numba, with its helpers compiled too, and their globals as they are now."""
+    return _dispatcher_as_of(function, _fingerprint(function, set()))
+
+
+@functools.lru_cache(maxsize=256)
+def _dispatcher_as_of(function: python_types.FunctionType, fingerprint: object) -> Any:
     names = set(names_used(function.__code__))
 
     def replace(value: Any) -> Any:
@@ -75,8 +102,10 @@ def _dispatcher(function: python_types.FunctionType) -> Any:
 def _result_type(dispatcher: Any, name: str, *arguments: Any) -> Any:
     try:
         dispatcher.compile(arguments)
-    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
-        raise TypeError(f"kernel: {name} must be code that Numba can compile.\n{error}") from error
+    except Exception as error:  # Numba raises many kinds.
+        raise TypeError(
+            f"kernel: {name} must be code that Numba can compile, on read-only points.\n{error}"
+        ) from error
     return dispatcher.overloads[arguments].signature.return_type
 
 
@@ -90,11 +119,14 @@ def _integer(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda c, b, _, a: b.ptrtoint(a[0], c.get_value_type(types.int64))
 
 
-@functools.lru_cache(maxsize=256)
 def point_function(function: python_types.FunctionType) -> Compiled:
     """`entry(x, width, out)`: a number goes to `out`, a vector as its heap address and length."""
-    compiled = _dispatcher(function)
-    result = _result_type(compiled, function.__name__, _ROW)
+    return _point_entry(_dispatcher(function))
+
+
+@functools.lru_cache(maxsize=256)
+def _point_entry(compiled: Any) -> Compiled:
+    result = _result_type(compiled, compiled.__name__, _ROW)
 
     def to_number(x: Any, width: int, out: Any) -> int:
         try:
@@ -123,16 +155,21 @@ def point_function(function: python_types.FunctionType) -> Compiled:
     if getattr(result, "ndim", 0) == 1 or isinstance(result, types.UniTuple | types.List):
         entry = numba.cfunc(types.int64(_DOUBLES, types.int64, _INTEGERS))(to_vector)
         return Compiled(entry.address, True, entry)
-    raise TypeError(f"kernel: {function.__name__} must return a number or a vector, not {result}")
+    raise TypeError(f"kernel: {compiled.__name__} must return a number or a vector, not {result}")
 
 
 def _forwarder(dispatcher: Any) -> Any:
-    return lambda self, *args: dispatcher(self, *args)
+    """A method that calls `dispatcher`. It needs the same parameters, for keywords to bind."""
+    names = ", ".join(inspect.signature(dispatcher.py_func).parameters)
+    method = eval(
+        f"lambda {names}: _method({names})", {"_method": dispatcher, "__name__": __name__}
+    )
+    method.__defaults__ = dispatcher.py_func.__defaults__
+    return method
 
 
-@functools.lru_cache(maxsize=256)
-def _twin_class(cls: type) -> tuple[type[Record], tuple[str, ...]]:
-    """A record class with the methods that `cls.value` reaches, and the other names they use."""
+def _members(cls: type) -> tuple[tuple[tuple[str, Any], ...], list[str]]:
+    """The methods that `cls.value` reaches, compiled, and the other names that they use."""
     methods: dict[str, Any] = {}
     attributes, pending = set(), ["value"]
     while pending:
@@ -141,15 +178,17 @@ def _twin_class(cls: type) -> tuple[type[Record], tuple[str, ...]]:
         if not isinstance(member, python_types.FunctionType):
             attributes.add(name)
         elif name not in methods:
-            methods[name] = _forwarder(_dispatcher(member))
+            methods[name] = _dispatcher(member)
             pending += names_used(member.__code__)
-    namespace = {
-        **methods,
-        "__module__": __name__,
-        "_compiled_fields": lambda self: dict(vars(self)),
-    }
-    twin = type(f"{cls.__name__}_{next(_serial_numbers)}", (Record,), namespace)
-    return twin, tuple(sorted(attributes))
+    return tuple(methods.items()), sorted(attributes)
+
+
+@functools.lru_cache(maxsize=256)
+def _twin_class(name: str, methods: tuple[tuple[str, Any], ...]) -> type[Record]:
+    """A record class with these methods, whose fields are whatever an instance is given."""
+    namespace = {key: _forwarder(dispatcher) for key, dispatcher in methods}
+    namespace.update(__module__=__name__, _compiled_fields=lambda self: dict(vars(self)))
+    return type(f"{name}_{next(_serial_numbers)}", (Record,), namespace)
 
 
 def _attribute(kernel: Any, name: str) -> Any:
@@ -187,8 +226,8 @@ def _method_entry(record: Any, name: str) -> Compiled:
 
 def kernel_method(kernel: Any) -> tuple[Compiled, State]:
     """`entry(state, x, x_width, y, y_width, out)`, and the state to call it with."""
-    twin_class, names = _twin_class(kernel.__class__)
-    twin = twin_class()
+    methods, names = _members(type(kernel))
+    twin = _twin_class(type(kernel).__name__, methods)()
     for name in names:
         if not name.startswith("__") and hasattr(kernel, name):
             value = _attribute(kernel, name)

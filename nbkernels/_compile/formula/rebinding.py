@@ -1,6 +1,8 @@
 """Copies of a user's functions that see other things under the same names."""
 
 import builtins
+import dis
+import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +14,15 @@ def names_used(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from names_used(constant)
+
+
+@functools.lru_cache(maxsize=1024)
+def catches_exceptions(code: types.CodeType) -> bool:
+    """Whether the code, or a function nested in it, has a `try` statement."""
+    opcodes = [instruction.opname for instruction in dis.get_instructions(code)]
+    nested = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    handlers = opcodes.count("PUSH_EXC_INFO") - opcodes.count("WITH_EXCEPT_START")
+    return handlers > 0 or any(map(catches_exceptions, nested))
 
 
 def python_function(value: Any) -> types.FunctionType | None:

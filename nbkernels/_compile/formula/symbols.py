@@ -109,8 +109,10 @@ class Symbol(NDArrayOperatorsMixin):
         whole = positions.dtype.kind in "iu" and positions.ndim <= 1 and positions.size > 0
         if not (whole and self._node.is_vector) or self._node.sides == BOTH or type(index) is tuple:
             raise UntraceableError(f"the index {index!r}")
-        taken = Symbol(self._tape, Node("take", self._node, self._tape.array(positions)))
-        return taken if positions.ndim else taken.sum()
+        taken = Node("take", self._node, self._tape.array(positions))
+        return Symbol(
+            self._tape, taken if positions.ndim else Node("sum", taken), self._is_condition
+        )
 
     def sum(self) -> Symbol:
         return Symbol(self._tape, Node("sum", self._node)) if self._node.is_vector else self
@@ -193,6 +195,8 @@ def _power(base: Any, exponent: Any) -> Symbol:
 def _dot(a: Any, b: Any) -> Symbol:
     if not all(v._node.is_vector if isinstance(v, Symbol) else np.size(v) > 1 for v in (a, b)):
         raise UntraceableError("a dot product with a number")
+    if _is_condition(a) and _is_condition(b):
+        raise UntraceableError("a dot product of two conditions")
     return emit("mul", a, b).sum()
 
 
@@ -211,6 +215,14 @@ def _plain(op: str, is_condition: bool = False, order: int = 1) -> Callable[...,
     return lambda *operands: emit(op, *operands[::order], is_condition=is_condition)
 
 
+def _keeping_conditions(op: str) -> Callable[..., Symbol]:
+    return lambda *operands: emit(op, *operands, is_condition=all(map(_is_condition, operands)))
+
+
+def _where(test: Any, a: Any, b: Any) -> Symbol:
+    return emit("where", test, a, b, is_condition=_is_condition(a) and _is_condition(b))
+
+
 _FUNCTIONS: dict[str, Callable[..., Symbol]] = {
     **{name: _plain(op) for name, op in ELEMENTARY.items()},
     **{op: _plain(op, True) for op in ("less", "less_equal", "equal", "not_equal")},
@@ -225,8 +237,11 @@ _FUNCTIONS: dict[str, Callable[..., Symbol]] = {
     "square": lambda a: emit("mul", a, a),
     "power": _power,
     "exp": _exp,
-    "minimum": _plain("minimum"),
-    "maximum": _plain("maximum"),
+    "absolute": _keeping_conditions("fabs"),
+    "minimum": _keeping_conditions("minimum"),
+    "maximum": _keeping_conditions("maximum"),
+    "min": lambda a, b: _where(b < a, b, a),  # Python's own, which treat NaN differently.
+    "max": lambda a, b: _where(b > a, b, a),
     "matmul": _dot,
     "bitwise_and": _logical("mul"),
     "bitwise_or": _logical("maximum"),
@@ -236,9 +251,7 @@ _FUNCTIONS: dict[str, Callable[..., Symbol]] = {
 _ARRAY_FUNCTIONS: dict[Any, Callable[..., Symbol]] = {
     np.sum: Symbol.sum,
     np.dot: _dot,
-    np.where: lambda test, a, b: emit(
-        "where", test, a, b, is_condition=_is_condition(a) and _is_condition(b)
-    ),
+    np.where: _where,
     np.linalg.norm: lambda a: emit("sqrt", emit("mul", a, a).sum()),
 }
 

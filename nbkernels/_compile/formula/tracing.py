@@ -17,7 +17,12 @@ import numpy as np
 from nbkernels._compile.formula import symbols
 from nbkernels._compile.formula.nodes import BOTH, POINT_X, POINT_Y, Node
 from nbkernels._compile.formula.operations import ELEMENTARY
-from nbkernels._compile.formula.rebinding import is_ours, python_function, rebind
+from nbkernels._compile.formula.rebinding import (
+    catches_exceptions,
+    is_ours,
+    python_function,
+    rebind,
+)
 from nbkernels._compile.formula.symbols import Symbol, Tape
 
 
@@ -43,14 +48,26 @@ def _on_symbols(plain: Callable[..., Any], name: str, arity: int = 1) -> Callabl
     return call
 
 
+def _not_on_symbols(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A question about types, which a symbol would answer differently from what it stands for."""
+
+    def call(*args: Any) -> Any:
+        if args and isinstance(args[0], Symbol):
+            raise symbols.UntraceableError(f"{plain.__name__} of a point or a value")
+        return plain(*args)
+
+    return call
+
+
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(math, c_name): _on_symbols(getattr(math, c_name), name)
         for name, c_name in (*ELEMENTARY.items(), ("exp", "exp"))
     },
     math.pow: _on_symbols(math.pow, "power", 2),
-    min: _on_symbols(min, "minimum", 2),
-    max: _on_symbols(max, "maximum", 2),
+    min: _on_symbols(min, "min", 2),
+    max: _on_symbols(max, "max", 2),
+    **{plain: _not_on_symbols(plain) for plain in (isinstance, type, hasattr, getattr)},
 }
 
 
@@ -82,11 +99,16 @@ class _Tracer:
         """What a formula gets in place of `value`."""
         if isinstance(value, types.ModuleType | Traceable):
             return _Seen(self, value)
-        if isinstance(value, types.BuiltinFunctionType):
+        if isinstance(value, types.BuiltinFunctionType) or value is type:
             return _STAND_INS.get(value, value)
         if python_function(value) is not None and not is_ours(value):
             return functools.partial(self.helper, value)
         return value
+
+    def _traceable(self, function: types.FunctionType) -> types.FunctionType:
+        if catches_exceptions(function.__code__):  # It could catch a symbol's refusal, and go on.
+            raise symbols.UntraceableError("a `try` statement")
+        return rebind(function, self.see)
 
     def helper(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Trace a user's function. One that takes a single point may be foreign code instead."""
@@ -95,9 +117,9 @@ class _Tracer:
         assert body is not None
         node = args[0]._node if len(args) == 1 and isinstance(args[0], Symbol) else None
         if node is None or kwargs or not node.is_vector or node.sides == BOTH:
-            return rebind(body, self.see)(*args, **kwargs)
+            return self._traceable(body)(*args, **kwargs)
         try:
-            result = rebind(body, self.see)(*args)
+            result = self._traceable(body)(*args)
             if isinstance(result, Symbol) or np.ndim(result) == 0:
                 return result
         except Exception:  # Whatever stopped it, Numba is the judge of the function.
@@ -122,7 +144,7 @@ class _Tracer:
             return self._number(kernel, method(_Seen(self, kernel), x, y))
         self.has_user_code = True
         try:
-            return self._number(kernel, rebind(method, self.see)(_Seen(self, kernel), x, y))
+            return self._number(kernel, self._traceable(method)(_Seen(self, kernel), x, y))
         except Exception as obstacle:
             self.obstacles.append(f"{type(kernel).__name__}.value: {obstacle}")
         from nbkernels._compile.formula import foreign
