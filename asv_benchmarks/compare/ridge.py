@@ -77,9 +77,13 @@ def against_peers(folder):
         row = {"Data": f"{name}, {n:,} x {d}", "nbkernels": _describe(ours)}
         row["Against Cholesky's floor"] = f"{floor / ours[0]:.1f}x"
         for dtype in "float64", "float32":
-            needed = 3 * np.dtype(dtype).itemsize * n**2  # It holds three copies of the matrix.
+            needed = (
+                4 * np.dtype(dtype).itemsize * n**2
+            )  # It holds three or four copies of the matrix.
             theirs = _apart(dtype, *settings) if needed < 0.8 * free_memory() else ()
-            summary = _describe(theirs) if theirs != () else f"not run: needs {needed / 1e9:.0f} GB"
+            summary = (
+                _describe(theirs) if theirs != () else f"not run: needs about {needed / 1e9:.0f} GB"
+            )
             row[f"`KernelRidge`, {dtype}"] = summary + (
                 f": {theirs[0] / ours[0]:.1f}x" if theirs else ""
             )

@@ -23,6 +23,7 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.vectors import dots
 from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
 
 _PROPOSALS = 384
@@ -197,6 +198,7 @@ def pivoted_cholesky(operator: Any, rank: int, *, seed: int = 0, parallel: bool 
         previous, (reached, _) = reached, extend(A, work, reached, parallel)
     if is_indefinite(work):
         raise InputError(NOT_POSITIVE, "operator")
-    return LowRank(
-        work.rows[:reached], work.pivots[:reached], max(float(work.remainder.sum()), 0.0)
-    )
+    left_out = dots(work.remainder.reshape(1, A.size), np.ones((1, A.size)))[0]
+    if not math.isfinite(left_out):
+        raise InputError("operator has a trace that overflows: scale it down")
+    return LowRank(work.rows[:reached], work.pivots[:reached], max(float(left_out), 0.0))

@@ -109,4 +109,5 @@ def test_bad_input(matrix, options, message):
 def test_extreme_scales():
     np.testing.assert_allclose(nbk.solve_cg(np.eye(2), [1, 1], x0=[1e200, 1e200]).x, 1)
     np.testing.assert_allclose(nbk.solve_cg(np.full((2, 2), 1e-200), [1, 1]).x, 5e199)
-    assert len(nbk.pivoted_cholesky(np.eye(3) * 1e308, 2).pivots) <= 2
+    with pytest.raises(ValueError, match="overflows"):
+        nbk.pivoted_cholesky(np.eye(3) * 1e308, 2)
