@@ -2,9 +2,11 @@
 
 import concurrent.futures
 import multiprocessing
+import re
 import resource
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -43,10 +45,14 @@ def _fit(library, path, gamma, lam):
         model = fit()
         seconds = min(seconds, time.perf_counter() - start)
     error = np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    return seconds, peak / 1e9, error
+    return seconds, _peak_bytes() / 1e9, error
+
+
+def _peak_bytes():
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, `ru_maxrss` would include the parent's peak.
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def _apart(*arguments):
