@@ -22,10 +22,17 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import ConvergenceWarning, Progress, Report
 from nbkernels.linalg.rpcholesky import LowRank, pivoted_cholesky
 from nbkernels.linalg.woodbury import low_rank_preconditioner
+from nbkernels.losses.base import Loss
+from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
+from nbkernels.losses.hinge import Hinge
+from nbkernels.losses.logistic import Logistic
+from nbkernels.losses.squared import Squared
+from nbkernels.losses.squared_hinge import SquaredHinge
 from nbkernels.operators.distance import kernel_distances
 from nbkernels.operators.gram import gram, gram_diagonal
 from nbkernels.operators.matvec import matvec
 from nbkernels.operators.operator import gram_operator
+from nbkernels.solvers.duality import Objectives, objectives
 from nbkernels.solvers.ridge import RidgeModel, fit_ridge
 
 __version__ = "0.1.0"
@@ -36,14 +43,19 @@ __all__ = [
     "Constant",
     "ConvergenceWarning",
     "Cosine",
+    "EpsilonInsensitive",
     "Exp",
+    "Hinge",
     "Identity",
     "Kernel",
     "Laplacian",
     "LengthScaled",
     "Linear",
+    "Logistic",
+    "Loss",
     "LowRank",
     "Matern",
+    "Objectives",
     "OnColumns",
     "Operator",
     "Periodic",
@@ -57,6 +69,8 @@ __all__ = [
     "RidgeModel",
     "Scaled",
     "Solution",
+    "Squared",
+    "SquaredHinge",
     "Sum",
     "Table",
     "Tanimoto",
@@ -74,6 +88,7 @@ __all__ = [
     "matvec",
     "median_distance",
     "median_gamma",
+    "objectives",
     "pivoted_cholesky",
     "scale_gamma",
     "solve_cg",

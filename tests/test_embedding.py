@@ -209,5 +209,5 @@ def test_predict_one_allocates_nothing_and_nothing_leaks(programs):
 
 
 def test_a_kernel_cannot_be_returned():
-    with pytest.raises(TypeError, match="cannot return a kernel or a model"):
+    with pytest.raises(TypeError, match="cannot return a kernel"):
         njit(lambda kernel: kernel)(nbk.RBF())

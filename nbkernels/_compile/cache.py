@@ -39,6 +39,7 @@ def _hash_package() -> str:
 
 
 PACKAGE_HASH = _hash_package()
+PER_PROCESS = "_per_process"  # In the name of a type whose code is not worth saving.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class ContentCache(caching.NullCache):
             return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if self._format is None:
+        if self._format is None or PER_PROCESS in str(sig):
             return
         with contextlib.suppress(OSError, AttributeError, TypeError):
             if not self._format.check_cachable(cres):

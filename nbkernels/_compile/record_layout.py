@@ -138,7 +138,9 @@ def _rebuild(class_key: str, values: tuple[Any, ...]) -> Any:
 @box(RecordType)
 def _box(record: RecordType, value: Any, c: Any) -> Any:
     if CLASSES[record.class_key]._derived:
-        raise TypeError("compiled code cannot return a kernel or a model: keep the original")
+        raise TypeError(
+            "compiled code cannot return a kernel, a loss or a model: keep the original"
+        )
     fields = []
     for index, (_, kind) in enumerate(record.layout):
         field = _field(c.context, c.builder, record, value, index)

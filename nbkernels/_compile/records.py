@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import inspect
 import numbers
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numba
@@ -47,6 +48,17 @@ class Record:
     def __getstate__(self) -> dict[str, Any]:
         rebuilt = {"_native", *self._derived}
         return {name: value for name, value in vars(self).items() if name not in rebuilt}
+
+    def _check(self, check: Callable[[Any, str], Any], *names: str) -> None:
+        """Replace each named field by what `check(value, name)` makes of it."""
+        for name in names:
+            object.__setattr__(self, name, check(getattr(self, name), name))
+
+    def _coerced(self, name: str) -> Any:
+        """An attribute, as a float if it is declared one: `Cauchy(1)` is then `Cauchy(1.0)`."""
+        value, field = getattr(self, name), getattr(self, "__dataclass_fields__", {}).get(name)
+        declared_float = field is not None and field.type in (float, "float")
+        return float(value) if declared_float and isinstance(value, numbers.Real) else value
 
     def _compiled_fields(self) -> dict[str, Any]:
         names = (*_compiled_names(self._class_key), *self._derived)

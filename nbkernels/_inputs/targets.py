@@ -22,19 +22,25 @@ def as_targets(y: Any, count: int) -> Floats:
 
 
 @jitable
-def root_weights(sample_weight: Any, count: int) -> Doubles:
-    """The square roots of the sample weights; ones if there are none."""
+def as_column(values: Any, name: str, count: int) -> Doubles:
+    """A float64 copy of one number for each of `count` rows."""
+    columns = stacked(as_vectors(values, name, count))
+    if len(columns) != 1:
+        raise InputError("{} must have one entry for each row", name)
+    return columns[0]
+
+
+@jitable
+def sample_weights(sample_weight: Any, count: int) -> Doubles:
+    """The checked weights; ones if there are none."""
     if sample_weight is None:
         return np.ones(count)
-    columns = stacked(as_vectors(sample_weight, "sample_weight", count))
-    if len(columns) != 1:
-        raise InputError("sample_weight must have one entry for each row")
-    weights = columns[0]
+    weights = as_column(sample_weight, "sample_weight", count)
     if weights.min() < 0:
         raise InputError("sample_weight is negative in row {}", weights.argmin())
     if weights.max() == 0:
         raise InputError("sample_weight is zero in every row")
-    return np.sqrt(weights)
+    return weights
 
 
 @by_type

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import numbers
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -75,22 +74,11 @@ class Kernel(Record, Traceable, abc.ABC):
     def _may_change(self) -> bool:
         return "_formula" not in vars(self)
 
-    def _coerced(self, name: str) -> Any:
-        """An attribute, as a float if it is declared one: `Cauchy(1)` is then `Cauchy(1.0)`."""
-        value, field = getattr(self, name), getattr(self, "__dataclass_fields__", {}).get(name)
-        declared_float = field is not None and field.type in (float, "float")
-        return float(value) if declared_float and isinstance(value, numbers.Real) else value
-
     def _compiled_fields(self) -> dict[str, Any]:
         names = getattr(self, "__dataclass_fields__", {})
         values = {name: self._coerced(name) for name in names if hasattr(self, name)}
         plain = {name: value for name, value in values.items() if _reaches_compiled_code(value)}
         return {**plain, "_formula": self._formula}
-
-    def _check(self, check: Callable[[Any, str], Any], *names: str) -> None:
-        """Replace each named field by what `check(value, name)` makes of it."""
-        for name in names:
-            object.__setattr__(self, name, check(getattr(self, name), name))
 
 
 def _reaches_compiled_code(value: Any) -> bool:

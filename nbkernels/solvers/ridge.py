@@ -33,7 +33,7 @@ from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.rows import Rows, SparseRows, as_rows, float_type
-from nbkernels._inputs.targets import as_targets, one_for_each_target, root_weights
+from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
@@ -196,7 +196,7 @@ def solve_ridge(
         plan.budget_bytes(memory_budget),
         bool(parallel),
     )
-    scales = root_weights(sample_weight, rows.count)
+    scales = np.sqrt(sample_weights(sample_weight, rows.count))
     coef, intercept, report = _solve_for(kernel, rows, stacked(targets), scales, options, _monitor)
     coef = unstacked(coef, targets, np.float64)
     return RidgeFit(coef, one_for_each_target(intercept, targets), report.converged, report)

@@ -7,10 +7,10 @@ cached code only as an address, so no edit to it can be missed.
 import functools
 import hashlib
 import inspect
-import itertools
 import numbers
 import types as python_types
-from collections.abc import Hashable
+import uuid
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -19,6 +19,7 @@ from numba import types
 from numba.core import errors
 from numba.extending import intrinsic
 
+from nbkernels._compile.cache import PER_PROCESS
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula.rebinding import is_ours, names_used, python_function, rebind
 from nbkernels._compile.record_layout import pin, pinned
@@ -29,7 +30,6 @@ _ROW = types.Array(types.float64, 1, "C", readonly=True)
 _DOUBLES, _INTEGERS = types.CPointer(types.float64), types.CPointer(types.int64)
 _RAISED, _MEMORY = int(Fault.RAISED), int(Fault.MEMORY)
 _malloc = types.ExternalFunction("malloc", types.voidptr(types.intp))
-_serial_numbers = itertools.count()
 
 
 class Compiled(NamedTuple):
@@ -168,10 +168,10 @@ def _forwarder(dispatcher: Any) -> Any:
     return method
 
 
-def _members(cls: type) -> tuple[tuple[tuple[str, Any], ...], list[str]]:
-    """The methods that `cls.value` reaches, compiled, and the other names that they use."""
+def _members(cls: type, entries: Sequence[str]) -> tuple[tuple[tuple[str, Any], ...], list[str]]:
+    """The methods that the `entries` reach, compiled, and the other names that they use."""
     methods: dict[str, Any] = {}
-    attributes, pending = set(), ["value"]
+    attributes, pending = set(), list(entries)
     while pending:
         name = pending.pop()
         member = inspect.getattr_static(cls, name, None)
@@ -188,11 +188,12 @@ def _twin_class(name: str, methods: tuple[tuple[str, Any], ...]) -> type[Record]
     """A record class with these methods, whose fields are whatever an instance is given."""
     namespace = {key: _forwarder(dispatcher) for key, dispatcher in methods}
     namespace.update(__module__=__name__, _compiled_fields=lambda self: dict(vars(self)))
-    return type(f"{name}_{next(_serial_numbers)}", (Record,), namespace)
+    # No other process has this name, so no cached code can be mistaken for this class's.
+    return type(f"{name}_{uuid.uuid4().hex}{PER_PROCESS}", (Record,), namespace)
 
 
-def _attribute(kernel: Any, name: str) -> Any:
-    value = kernel._coerced(name)
+def _attribute(original: Any, name: str) -> Any:
+    value = original._coerced(name)
     if isinstance(value, python_types.FunctionType):
         return _dispatcher(value)
     if isinstance(value, list) and all(isinstance(item, numbers.Real) for item in value):
@@ -224,15 +225,21 @@ def _method_entry(record: Any, name: str) -> Compiled:
     return Compiled(entry.address, False, entry)
 
 
-def kernel_method(kernel: Any) -> tuple[Compiled, State]:
-    """`entry(state, x, x_width, y, y_width, out)`, and the state to call it with."""
-    methods, names = _members(type(kernel))
-    twin = _twin_class(type(kernel).__name__, methods)()
+def twin_of(original: Any, entries: Sequence[str]) -> Record:
+    """A record on which compiled code can call these methods of a user's object."""
+    methods, names = _members(type(original), entries)
+    twin = _twin_class(type(original).__name__, methods)()
     for name in names:
-        if not name.startswith("__") and hasattr(kernel, name):
-            value = _attribute(kernel, name)
+        if not name.startswith("__") and hasattr(original, name):
+            value = _attribute(original, name)
             if isinstance(value, Record) or python_function(value) or _has_numba_type(value):
                 vars(twin)[name] = value
+    return twin
+
+
+def kernel_method(kernel: Any) -> tuple[Compiled, State]:
+    """`entry(state, x, x_width, y, y_width, out)`, and the state to call it with."""
+    twin = twin_of(kernel, ["value"])
     code = _method_entry(numba.typeof(twin), f"{type(kernel).__name__}.value")
     owner, fields = pin(twin)
     return code, State(fields, (owner, code))

@@ -1,0 +1,1 @@
+"""Losses, one a file, each with what Fenchel duality needs of it."""
