@@ -34,6 +34,8 @@ from nbkernels.operators.matvec import matvec
 from nbkernels.operators.operator import gram_operator
 from nbkernels.solvers.duality import Objectives, objectives
 from nbkernels.solvers.ridge import RidgeModel, fit_ridge
+from nbkernels.solvers.sdca import fit_sdca
+from nbkernels.solvers.sdca_models import SdcaClassifier, SdcaRegressor
 
 __version__ = "0.1.0"
 
@@ -68,6 +70,8 @@ __all__ = [
     "Report",
     "RidgeModel",
     "Scaled",
+    "SdcaClassifier",
+    "SdcaRegressor",
     "Solution",
     "Squared",
     "SquaredHinge",
@@ -79,6 +83,7 @@ __all__ = [
     "__version__",
     "dot",
     "fit_ridge",
+    "fit_sdca",
     "gram",
     "gram_diagonal",
     "gram_operator",

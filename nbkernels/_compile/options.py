@@ -70,6 +70,11 @@ def jit_sums(function: Function) -> Function:
     return jit(function, fastmath={"reassoc", "contract"})
 
 
+def jit_extremes(function: Function) -> Function:
+    """As `jit`, and maxima vectorise. What a NaN does to them is undefined."""
+    return jit(function, fastmath={"nnan", "nsz", "reassoc"})
+
+
 def _without_keyword_only(function: Any) -> Any:
     """The same function with no keyword-only parameters, which Numba cannot bind."""
     code = function.__code__

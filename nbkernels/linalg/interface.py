@@ -65,3 +65,13 @@ class Operator(Record):
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
         """Write the square block of the chosen rows and columns to `out`."""
         raise TypeError("this operator offers products only, not entries")
+
+    def op_partial(
+        self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        """The chosen columns times their weights."""
+        raise TypeError("this operator offers products only, not entries")
+
+    def op_restricted(self, chosen: Integers) -> "Operator":
+        """The chosen rows and columns, for `op_partial`, `op_block` and the diagonal."""
+        raise TypeError("this operator offers products only, not entries")

@@ -51,7 +51,7 @@ def new_report(stop: int, iterations: int, residual: float, method: str) -> Repo
 def warn_unless_converged(report: Report, tol: float) -> None:
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
     if not report.converged:
-        outcome = f"relative residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
+        outcome = f"residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
         message = (
             f"The solver did not converge ({report.reason}): {outcome}. {_ADVICE[report.reason]}"
         )

@@ -41,7 +41,7 @@ class Factorization(NamedTuple):
 
 
 @jit
-def _uniforms(state: Any, count: int) -> Doubles:
+def uniforms(state: Any, count: int) -> Doubles:
     """SplitMix64: the same stream in Python and compiled code, and no global state."""
     out = np.empty(count)
     for i in range(count):
@@ -53,19 +53,19 @@ def _uniforms(state: Any, count: int) -> Doubles:
 
 
 @jit
-def _propose(remainder: Doubles, noise: Doubles, uniforms: Doubles) -> Integers:
+def _propose(remainder: Doubles, noise: Doubles, draws: Doubles) -> Integers:
     """Draw in proportion to the remainder's diagonal; draw nothing if only noise is left."""
     cumulative, total = np.empty(len(remainder)), 0.0
     for i in range(len(remainder)):
         total += remainder[i] if remainder[i] > noise[i] else 0.0
         cumulative[i] = total
-    drawn = np.empty(len(uniforms) if 0 < total < math.inf else 0, np.int64)
+    drawn = np.empty(len(draws) if 0 < total < math.inf else 0, np.int64)
     for draw in range(len(drawn)):
         low, high = 0, len(remainder) - 1
         while low < high:
             middle = (low + high) // 2
             low, high = (
-                (low, middle) if cumulative[middle] > uniforms[draw] * total else (middle + 1, high)
+                (low, middle) if cumulative[middle] > draws[draw] * total else (middle + 1, high)
             )
         drawn[draw] = low
     return drawn
@@ -82,7 +82,7 @@ def _columns(rows: Floats, chosen: Integers) -> Floats:
 
 @jit_sums
 def _thin(
-    block: Floats, proposed: Integers, work: Factorization, uniforms: Doubles, room: int
+    block: Floats, proposed: Integers, work: Factorization, draws: Doubles, room: int
 ) -> tuple[Integers, Floats]:
     """Accept each proposal with the share of its diagonal that those accepted before it leave.
 
@@ -99,7 +99,7 @@ def _thin(
             left -= row[i] ** 2
         if not work.noise[proposed[j]] < block[j, j] < math.inf:  # Never propose it again.
             work.remainder[proposed[j]] = block[j, j] if block[j, j] < 0 else 0.0
-        elif count < room and left > max(uniforms[j] * block[j, j], work.noise[proposed[j]]):
+        elif count < room and left > max(draws[j] * block[j, j], work.noise[proposed[j]]):
             row[count], accepted[count] = math.sqrt(left), j
             count += 1
     for i in range(count):
@@ -138,14 +138,14 @@ def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple
     room = len(work.rows) - rank
     while room > 0:
         count = min(_PROPOSALS, 2 * room + 8, 4 * A.size)
-        proposed = _propose(work.remainder, work.noise, _uniforms(work.random_state, count))
+        proposed = _propose(work.remainder, work.noise, uniforms(work.random_state, count))
         if len(proposed) == 0:
             break
         block = np.empty((count, count), work.rows.dtype)
         A.op_block(proposed, block, False)
         known = _columns(work.rows[:rank], proposed)
         lapack.subtract_product(block, known, known, True, False)
-        pivots, lower = _thin(block, proposed, work, _uniforms(work.random_state, count), room)
+        pivots, lower = _thin(block, proposed, work, uniforms(work.random_state, count), room)
         if len(pivots):
             new, known = work.rows[rank : rank + len(pivots)], _columns(work.rows[:rank], pivots)
             A.op_rows(pivots, new, parallel)

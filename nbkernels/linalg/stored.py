@@ -99,3 +99,12 @@ def diagonal(matrix: Stored) -> Doubles:
     for i in range(len(out)):
         out[i] = read_real(matrix.place(i, i), matrix.itemsize)
     return out
+
+
+@jit
+def combine_rows(matrix: Stored, rows: Integers, weights: Doubles) -> Doubles:
+    """`weights @ matrix[rows]`."""
+    out, m = np.zeros(matrix.n_columns), matrix.n_columns
+    for k in range(len(rows)):
+        call(matrix.routines.backward, (matrix.place(rows[k], 0), m, 1, m, 0, 0, weights[k:], out))
+    return out

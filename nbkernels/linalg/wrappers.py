@@ -45,6 +45,32 @@ class MatrixOperator(Operator):
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
         stored.gather(self.matrix, chosen, chosen, out)
 
+    def op_restricted(self, chosen: Integers) -> "MatrixPart":
+        return MatrixPart(len(chosen), self.matrix, chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixPart(Operator):
+    """Some rows of a matrix in memory, and the same columns."""
+
+    size: int
+    matrix: stored.Stored
+    rows: Integers
+
+    def op_diagonal(self) -> Doubles:
+        return stored.diagonal(self.matrix)[self.rows]
+
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        stored.gather(self.matrix, self.rows[chosen], self.rows[chosen], out)
+
+    def op_partial(
+        self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        return stored.combine_rows(self.matrix, self.rows[chosen], weights)[self.rows]
+
+    def op_restricted(self, chosen: Integers) -> "MatrixPart":
+        return MatrixPart(len(chosen), self.matrix, self.rows[chosen])
+
 
 @jit
 def _first_flaw(matrix: stored.Stored, diagonal: Doubles, top: int) -> tuple[int, int, bool]:

@@ -201,6 +201,11 @@ class DenseBlocks(Record):
             return DenseBlocks(layout, points, panels, count, count)
         return DenseBlocks(layout, points, self.panels, count, self.n_columns)
 
+    def against(self, chosen: Integers) -> "DenseBlocks":
+        """The same rows, against the chosen ones among them."""
+        panels = self.take(chosen, True).panels
+        return DenseBlocks(self.layout, self.points, panels, self.n_rows, len(chosen))
+
     def workspace(self) -> Any:
         """What a thread needs for `select` and `fill`: nothing."""
         return 0

@@ -148,6 +148,10 @@ class SparseBlocks(Record):
         right = left if square else self.right
         return SparseBlocks(self.code, self.starts, left, right, len(chosen), len(right.chosen))
 
+    def against(self, chosen: Integers) -> "SparseBlocks":
+        right = self.take(chosen, True).right
+        return SparseBlocks(self.code, self.starts, self.left, right, self.n_rows, len(chosen))
+
     def workspace(self) -> Any:
         ends, step, most = self.right.ends, max(self.code.lanes * self.code.feature_count, 1), 0
         for first in range(0, len(ends), step):

@@ -103,7 +103,7 @@ def _sum_dense(
 ) -> int:
     layout, program, count = centres.layout, centres.layout.program, centres.n_columns
     values, features = address(scratch), address(scratch) + 8 * _RUN
-    fault = layout.prepare_one(x, features)
+    fault = layout.prepare_one(x, features) if count else 0
     for j in range(0, count, _RUN):
         run, panels = min(_RUN, count - j), address(centres.panels) + j * layout.point_bytes
         block = program.constants, layout.starts, features, 1, panels, run, values, _RUN
@@ -186,7 +186,7 @@ def expansion(
     if (
         len(offsets) != len(weights)
         or (rows and rows.count != weights.shape[1])
-        or not weights.size
+        or not len(weights)
     ):
         raise InputError(
             "coef needs a row for each of the centers, and a column for each intercept"

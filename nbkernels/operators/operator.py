@@ -1,5 +1,6 @@
 """The Gram matrix of a kernel as an `Operator`: stored, or computed on the fly."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,10 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import by_type, jitable, shared
+from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
-from nbkernels._inputs.rows import Rows, as_rows, float_type
+from nbkernels._inputs.rows import Rows, SparseRows, as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
@@ -57,6 +58,31 @@ class GramOperator(Operator):
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
         gram.fill(self.blocks_for(out).take(chosen, True), True, out, parallel)
 
+    def op_partial(
+        self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        blocks = (self.exact if exact else self.fast).against(chosen)
+        return matvec.multiply(blocks, False, weights.reshape(1, len(weights)), parallel)[0]
+
+    def op_restricted(self, chosen: Integers) -> "GramOperator":
+        if len(chosen) == self.size:  # Rows are chosen in order, so these are all of them.
+            return self
+        fast, exact = self.fast.take(chosen, True), self.exact.take(chosen, True)
+        return GramOperator(
+            len(chosen), fast, exact, stored.stored(np.empty((0, 0))), self.diagonal[chosen]
+        )
+
+    def noise(self, parallel: bool) -> float:
+        """The typical error of a float32 entry, from a few rows; infinite if one overflows."""
+        sample = np.arange(0, self.size, self.size // 16 + 1)
+        singles, doubles = (
+            np.empty((len(sample), self.size), np.float32),
+            np.empty((len(sample), self.size)),
+        )
+        self.op_rows(sample, singles, parallel)
+        self.op_rows(sample, doubles, parallel)
+        return _typical_gap(singles, doubles)
+
     def blocks_for(self, out: Floats) -> Blocks:
         if out.itemsize == 4 and not self.op_has_fast_product():
             raise TypeError("this operator has no float32 entries")
@@ -73,6 +99,15 @@ class GramOperator(Operator):
         else:
             matrix = _computed(self.fast, np.float64, parallel)
         return GramOperator(self.size, self.fast, self.exact, matrix, self.diagonal)
+
+
+@jit
+def _typical_gap(a: Floats, b: Doubles) -> float:
+    squares = 0.0
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            squares += (a[i, j] - b[i, j]) ** 2
+    return math.sqrt(squares / a.size) if squares < math.inf else math.inf
 
 
 @jitable
@@ -129,3 +164,24 @@ def gram_operator(
     `Precomputed()` as the kernel, X is the matrix.
     """
     return _operator(kernel, X, store, parallel)
+
+
+def _mixed_from_kernel(kernel: Kernel, X: Rows, parallel: bool) -> tuple[Operator, float]:
+    exact = exact_operator(program_for(kernel, X, np.float64), X, parallel)
+    mixed = exact.with_fast(square_blocks(program_for(kernel, X, np.float32), X, parallel))
+    noise = mixed.noise(parallel)
+    return (mixed, noise) if noise < math.inf else (exact, 0.0)
+
+
+def _mixed_from_matrix(kernel: Precomputed, X: Rows, parallel: bool) -> tuple[Operator, float]:
+    return matrix_operator(X.values, "X"), 0.0
+
+
+@by_type
+def mixed_operator(kernel: Any, X: Rows, parallel: bool) -> Callable[..., tuple[Operator, float]]:
+    """K(X, X), with a float32 product if it can have one; and that product's `noise`."""
+    if not is_a(kernel, Precomputed):
+        return _mixed_from_kernel
+    if is_a(X, SparseRows):
+        raise InputError("X must be dense with Precomputed()")
+    return _mixed_from_matrix

@@ -87,15 +87,8 @@ def with_single(
 ) -> GramOperator:
     """The operator with a float32 product, if a few rows show that its error is well below lam."""
     mixed = operator.with_fast(square_blocks(program, X, options.parallel))
-    sample = np.arange(0, X.count, X.count // 16 + 1)
-    singles, doubles = (
-        np.empty((len(sample), X.count), np.float32),
-        np.empty((len(sample), X.count)),
-    )
-    mixed.op_rows(sample, singles, options.parallel)
-    mixed.op_rows(sample, doubles, options.parallel)
     # The norm of a matrix of random errors is about twice that of one of its rows.
-    error = 2 * scales.max() ** 2 * np.sqrt(((singles - doubles) ** 2).sum() / len(sample))
+    error = 2 * scales.max() ** 2 * np.sqrt(X.count) * mixed.noise(options.parallel)
     return mixed if error < 0.05 * options.lam else operator
 
 

@@ -27,12 +27,10 @@ import numpy as np
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jitable, shared
-from nbkernels._compile.pointers import keep_alive
-from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
-from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
+from nbkernels._compile.records import PYTHON_ONLY, is_a
+from nbkernels._inputs.arrays import Doubles, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.rows import Rows, SparseRows, as_rows, float_type
+from nbkernels._inputs.rows import Rows, SparseRows, as_rows
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
@@ -51,6 +49,7 @@ from nbkernels.operators._blocks import program_for
 from nbkernels.operators.expansion import Expansion, expansion
 from nbkernels.operators.operator import exact_operator
 from nbkernels.solvers import _ridge_plan as plan
+from nbkernels.solvers._model import Regressor
 from nbkernels.solvers._ridge_system import (
     KERNEL_MATRIX,
     RidgeMatrix,
@@ -203,7 +202,7 @@ def solve_ridge(
 
 
 @dataclass(frozen=True, eq=False)
-class RidgeModel(Record):
+class RidgeModel(Regressor):
     """A fitted model. `centers` is a copy of the training rows, or None with `Precomputed()`."""
 
     kernel: Kernel | Precomputed
@@ -213,30 +212,9 @@ class RidgeModel(Record):
     lam: float
     report: Report
 
-    _derived = ("_expansion",)
-
     @cached_property
     def _expansion(self) -> Expansion:
         return expansion(self.kernel, self.centers, self.coef, self.intercept)
-
-    def predict(self, X: Any, *, parallel: bool = True) -> Floats:
-        """The prediction for each row of X, in X's float type; a column for each of y's."""
-        rows = as_rows(X, "X")
-        return unstacked(
-            self._expansion.evaluate(rows, parallel), self.coef, float_type(rows, rows, rows)
-        )
-
-    def predict_one(self, x: Any, out: Floats | None = None) -> Any:
-        """The prediction for one point, on one thread. Compiled, it allocates nothing.
-
-        Several targets go to `out`, which compiled code must give; it is then returned.
-        """
-        return self._expansion.evaluate_in_python(x, out, self.coef.shape[1:])
-
-    def _compiled_predict_one(self, x: Floats, out: Floats | None = None) -> Any:
-        result = borrowed(self)._expansion.evaluate_one(x, out)
-        keep_alive(self)
-        return result
 
 
 def fit_ridge(

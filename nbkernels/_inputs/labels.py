@@ -1,0 +1,44 @@
+"""Class labels of any type."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._inputs.arrays import NOT_FINITE, Doubles, Integers
+from nbkernels._inputs.parameters import nonnegative
+
+
+def encode_labels(y: Any, count: int) -> tuple[Any, Integers]:
+    """The sorted classes, and each row's index among them."""
+    labels = np.asarray(y)
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"y must have one label for each of {count} rows, not shape {labels.shape}"
+        )
+    labels = labels.reshape(count)
+    try:
+        if labels.dtype.kind in "fO":
+            missing = (labels != labels) | (labels == np.inf) | (labels == -np.inf)
+            if missing.any():
+                raise InputError(NOT_FINITE, "y", missing.argmax())
+        return np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError(f"y must hold labels of one kind, none missing: {error}") from None
+
+
+def class_weights(class_weight: Any, classes: Any, indices: Integers, weights: Doubles) -> Doubles:
+    """The weights times those of their classes: a mapping from labels, or "balanced"."""
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        if unknown := [label for label in class_weight if label not in labels]:
+            raise InputError(f"class_weight names {unknown[0]!r}, which is not in y")
+        factors = [nonnegative(class_weight.get(label, 1), "class_weight") for label in labels]
+        return weights * np.array(factors)[indices]
+    if not isinstance(class_weight, str) or class_weight != "balanced":
+        raise InputError(f'class_weight must be a mapping or "balanced", not {class_weight!r}')
+    totals = np.bincount(indices, weights)[indices]
+    return weights * weights.sum() / (len(classes) * np.where(totals > 0, totals, 1))
