@@ -57,7 +57,9 @@ def schedule(blocks: Blocks, symmetric: bool, extra_cost: float, parallel: bool)
     n, m, cost = blocks.n_rows, blocks.n_columns, blocks.cost() + extra_cost
     entries = _TASK_COST / cost / (1 if blocks.program().on_tiles else _SCALAR_CAUTION)
     if symmetric:
-        height = span = _aligned(min(max(n / 32, blocks.least_height()), 1024, entries**0.5))
+        height = span = _aligned(
+            min(max(n / 32, min(blocks.least_height(), n / 4)), 1024, entries**0.5)
+        )
         wave = -(-n // height)
         tasks = wave * (wave + 1) // 2
     else:

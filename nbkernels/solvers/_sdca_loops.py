@@ -1,12 +1,12 @@
 """The outer loops of dual coordinate ascent. `sdca` defines the symbols."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbkernels._compile.options import jit, jitable, shared
-from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import CONVERGED, ITERATION_LIMIT, RUNNING, STALLED, Monitor, observe
 from nbkernels.linalg.rpcholesky import uniforms
@@ -14,8 +14,9 @@ from nbkernels.losses.base import Loss
 from nbkernels.solvers._sdca_steps import Box, gaps, slopes, solve_box, sweep
 from nbkernels.solvers._working_sets import add_highest, from_draws, keep_half
 
-_WORKING_SET = 512
-_SHRINK_EVERY = 10
+_WORKING_SET = 1024
+_RANDOM_SET = 512
+_SHRINK_EVERY = 5
 _SWEEPS = 10
 _STALL_CHECKS = 6  # Fresh checks in a row that may fail to improve on the best.
 
@@ -61,8 +62,8 @@ def _needs_exact(c: Doubles, noise: float, allowed: float) -> bool:
 
 
 @jitable
-def _block(K: Operator, rows: Integers, parallel: bool) -> Doubles:
-    block = np.empty((len(rows), len(rows)))
+def _block(K: Operator, rows: Integers, dtype: Any, parallel: bool) -> Floats:
+    block = np.empty((len(rows), len(rows)), dtype)
     K.op_block(rows, block, parallel)
     return block
 
@@ -127,8 +128,19 @@ def _box_round(
             used,
         )
         last = chosen[: add_highest(fall, len(chosen) - used, chosen, used)]
-        new = live[last]
-        solve_box(_part(box, last), _block(K, last, parallel), new, f[last], paired, settings.tol)
+        new, part = live[last], _part(box, last)
+        if (
+            exact
+            or not K.op_has_fast_product()
+            or _needs_exact(part.high - part.low, settings.noise, settings.tol)
+        ):
+            solve_box(
+                part, _block(K, last, np.float64, parallel), new, f[last], paired, settings.tol
+            )
+        else:
+            solve_box(
+                part, _block(K, last, np.float32, parallel), new, f[last], paired, settings.tol
+            )
         change = new - live[last]
         if not change.any():
             break
@@ -198,7 +210,7 @@ def ascend(
     constant added to the kernel.
     """
     n, parallel, state = len(c), settings.parallel, np.full(1, settings.seed, np.uint64)
-    rows, size = np.arange(n), min(_WORKING_SET, n)
+    rows, size = np.arange(n), min(_RANDOM_SET, n)
     stiffness = (0.1 * K.op_diagonal().mean() or 1 / C.mean()) if settings.fit_intercept else 0.0
     stop, steps, best, failures, exact = RUNNING, 0, math.inf, 0, False
     while True:
@@ -230,7 +242,7 @@ def ascend(
                 loss,
                 y[chosen],
                 C[chosen],
-                _block(K, chosen, parallel),
+                _block(K, chosen, np.float64, parallel),
                 new,
                 shifted,
                 stiffness,

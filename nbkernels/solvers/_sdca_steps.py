@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.options import jit, jit_extremes
-from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._compile.options import jit, jit_extremes, jitable
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels.losses.base import Loss
 
 _SHRINKAGE = 0.1  # A working set is left once its violation has fallen to this share.
-_STEPS_EACH = 20  # Or after this many steps for each of its variables.
+_STEPS_EACH = 2  # Or after this many steps for each of its variables.
+_LEAST_STEPS = 2000
 _LEAST_CURVATURE = 1e-12  # Between equal points there is none; the step then runs to a bound.
 
 
@@ -37,8 +38,29 @@ def slopes(box: Box, c: Doubles, f: Doubles, rise: Doubles, fall: Doubles) -> tu
     return most_rise, most_fall
 
 
+@jit_extremes
+def _merits(
+    rise: float, fall: Doubles, diagonal: Doubles, row: Floats, i: int, out: Doubles
+) -> float:
+    """What pairing each variable with variable i would gain, and the most."""
+    best, own = 0.0, diagonal[i]
+    for k in range(len(out)):
+        slope = max(rise + fall[k], 0.0)
+        merit = slope * slope / max(own + diagonal[k] - 2.0 * row[k], _LEAST_CURVATURE)
+        out[k], best = merit, max(best, merit)
+    return best
+
+
+@jitable
+def _position(values: Doubles, wanted: float) -> int:
+    for k in range(len(values)):
+        if values[k] == wanted:
+            return k
+    return 0
+
+
 @jit
-def solve_box(box: Box, K: Doubles, c: Doubles, f: Doubles, paired: bool, tol: float) -> None:
+def solve_box(box: Box, K: Floats, c: Doubles, f: Doubles, paired: bool, tol: float) -> None:
     """Greedy steps on c and f = K c: in pairs that keep sum(c), if `paired`.
 
     The second of a pair is the one that gains most (Fan, Chen and Lin, 2005). A step stops at a
@@ -46,28 +68,24 @@ def solve_box(box: Box, K: Doubles, c: Doubles, f: Doubles, paired: bool, tol: f
     """
     size = len(c)
     rise, fall, diagonal, goal = np.empty(size), np.empty(size), np.empty(size), -1.0
+    merits = np.empty(size)
     for k in range(size):
         diagonal[k] = K[k, k]
-    for _ in range(_STEPS_EACH * size):
+    for _ in range(max(_STEPS_EACH * size, _LEAST_STEPS)):
         most_rise, most_fall = slopes(box, c, f, rise, fall)
         violation = most_rise + most_fall if paired else max(most_rise, most_fall)
         goal = max(_SHRINKAGE * violation, tol / 2) if goal < 0 else goal
         if not violation > goal:
             return
         rising, falling = paired or most_rise >= most_fall, paired or most_rise < most_fall
-        i = j = 0
-        while rising and i < size - 1 and rise[i] != most_rise:
-            i += 1
-        while not rising and j < size - 1 and fall[j] != most_fall:
-            j += 1
-        slope, curvature = violation, max(diagonal[i if rising else j], _LEAST_CURVATURE)
+        i = _position(rise, most_rise) if rising else 0
         if paired:
-            slope = 0.0
-            for k in range(size):
-                gain = max(most_rise + fall[k], 0.0)
-                bend = max(diagonal[i] + diagonal[k] - 2 * K[i, k], _LEAST_CURVATURE)
-                if gain * gain * curvature > slope * slope * bend:
-                    j, slope, curvature = k, gain, bend
+            j = _position(merits, _merits(most_rise, fall, diagonal, K[i], i, merits))
+            slope, curvature = most_rise + fall[j], diagonal[i] + diagonal[j] - 2.0 * K[i, j]
+        else:
+            j = 0 if rising else _position(fall, most_fall)
+            slope, curvature = violation, diagonal[i if rising else j]
+        curvature = max(curvature, _LEAST_CURVATURE)
         ceiling, floor = 0.0 if c[i] < 0 else box.high[i], 0.0 if c[j] > 0 else box.low[j]
         step = min(
             slope / curvature,
@@ -79,8 +97,9 @@ def solve_box(box: Box, K: Doubles, c: Doubles, f: Doubles, paired: bool, tol: f
         if falling:
             c[j] = floor if step == c[j] - floor else c[j] - step
         up, down = step * rising, step * falling
+        first, second = K[i], K[j]
         for k in range(size):
-            f[k] += up * K[i, k] - down * K[j, k]
+            f[k] += up * first[k] - down * second[k]
 
 
 @jit

@@ -39,14 +39,16 @@ def add_highest(scores: Doubles, count: int, chosen: Integers, used: int) -> int
 @jit
 def keep_half(last: Integers, c: Doubles, low: Doubles, high: Doubles, chosen: Integers) -> int:
     """Fill half of `chosen` from the last set: free variables first, the newest of them first."""
-    used = 0
+    kept, room = np.zeros(len(last), np.bool_), len(chosen) // 2
     for want_free in True, False:
-        for row in last[::-1]:
-            free = low[row] < c[row] < high[row] and c[row] != 0
-            if free == want_free and used < len(chosen) // (2 if free else 8):
-                chosen[used], used = row, used + 1
-    for k in range(used // 2):  # Oldest first again.
-        chosen[k], chosen[used - 1 - k] = chosen[used - 1 - k], chosen[k]
+        for k in range(len(last) - 1, -1, -1):
+            free = low[last[k]] < c[last[k]] < high[last[k]] and c[last[k]] != 0
+            if free == want_free and room:
+                kept[k], room = True, room - 1
+    used = 0
+    for k in range(len(last)):  # In the same order, so that position still tells age.
+        if kept[k]:
+            chosen[used], used = last[k], used + 1
     return used
 
 

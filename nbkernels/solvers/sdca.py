@@ -5,11 +5,11 @@ Minimise sum_i w_i loss(y_i, f(x_i) + b) + lam |f|^2 / 2, where f = sum_i c_i k(
 Symbols: K is the Gram matrix and C = w / lam. The dual variable of row i is c_i / C_i. With an
 intercept b, the coefficients c sum to zero. `duality` states the dual.
 
-Each iteration takes 512 rows (the worst violators; for a smooth loss, random ones), builds only
+Each iteration takes up to 1,024 rows (the worst violators; for a smooth loss, random ones), builds
 their block of K, takes coordinate steps within it, and updates K c by one fused product over the
 coefficients that changed.
 
-Cost: up to 512 n kernel values an iteration; memory linear in n.
+Cost: up to 1,024 n kernel values an iteration; memory linear in n.
 
 Stopping, on a freshly computed K c: for the hinge and epsilon-insensitive losses, no KKT condition
 is off by more than tol, as in LIBSVM. Otherwise the duality gap is at most tol times the primal.
@@ -200,6 +200,10 @@ def fit_sdca(
     coef.setflags(write=False)
     parts = copy.deepcopy(kernel), loss, centers, support, coef, float(fit.intercept), rows.count
     outcome = float(lam), fit.gap, fit.report
+    model: SdcaClassifier | SdcaRegressor
     if loss.classifies:
-        return SdcaClassifier(*parts, *outcome, classes, type(loss) is Logistic)
-    return SdcaRegressor(*parts, *outcome)
+        model = SdcaClassifier(*parts, *outcome, classes, type(loss) is Logistic)
+    else:
+        model = SdcaRegressor(*parts, *outcome)
+    model._expansion  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    return model
