@@ -169,7 +169,7 @@ def ascend_box(
             most_rise + most_fall if settings.fit_intercept else max(most_rise, most_fall), 0.0
         )
         failures = 0 if violation < 0.9 * best else failures + 1
-        best = min(best, violation) if steps else best
+        best = min(best, violation)
         if violation <= settings.tol or stop != RUNNING or failures > _STALL_CHECKS:
             break
         stop, steps = _box_round(K, box, c, f, exact, steps, settings, monitor)

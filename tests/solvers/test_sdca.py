@@ -171,3 +171,8 @@ def test_the_dual_never_worsens_on_near_duplicates_with_opposite_labels():
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         nbk.fit_sdca(**{"X": np.eye(3), "y": [0, 1, 0], "kernel": KERNEL, "lam": 1, **change})
+
+
+def test_a_first_step_that_cannot_move_is_a_stall():
+    with pytest.warns(nbk.ConvergenceWarning, match="stalled"):
+        nbk.fit_sdca(np.eye(2) * 1e308, [0, 1], nbk.Precomputed(), lam=1)
