@@ -151,6 +151,12 @@ def as_rows(X: Any, name: str) -> Callable[..., Rows]:
     return _checked_sparse if is_sparse(X) else _checked_dense
 
 
+def refuse_sparse_precomputed(X: Any) -> None:
+    """For a chooser that has met `Precomputed()`: X is rows, or their Numba type."""
+    if is_a(X, SparseRows):
+        raise InputError("X must be dense with Precomputed()")
+
+
 def is_same(X: Any, Y: Any) -> bool:
     """Whether these are one matrix, so that their Gram matrix is symmetric."""
     return X is Y

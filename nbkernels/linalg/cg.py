@@ -32,6 +32,7 @@ from nbkernels.linalg.report import (
     Report,
     new_report,
     observe,
+    share_done,
     warn_unless_converged,
 )
 from nbkernels.linalg.vectors import combine, scale_columns
@@ -153,8 +154,7 @@ def iterate(
             _turn(p, r, z, rho, norms, _MARGIN * tol)
             curvature = _advance(x, r, p, A.op_multiply(p, exact, parallel), lam, rho)
             estimate, iterations = _norms(r, norms), iterations + 1
-            done = math.log(max(estimate, 1e-300)) / math.log(min(max(tol, 1e-16), 0.5))
-            stop = observe(monitor, "iterating", iterations, estimate, done)
+            stop = observe(monitor, "iterating", iterations, estimate, share_done(estimate, tol))
         least = min(least, curvature) if exact else least
         drift, r = r, _residual(A, lam, b, x, parallel)
         combine(1.0, drift, -1.0, r)
@@ -163,11 +163,7 @@ def iterate(
             rho[:] = 0.0
         if stop == RUNNING and iterations == max_iter:
             stop = ITERATION_LIMIT
-        elif (
-            stop == RUNNING
-            and residual > tol
-            and (gap > previous / 3 or curvature <= 0 or previous == math.inf)
-        ):
+        elif stop == RUNNING and residual > tol and (gap > previous / 3 or curvature <= 0):
             stop, exact = STALLED if exact else RUNNING, True
             if residual > previous:
                 rho[:] = 0.0

@@ -32,7 +32,7 @@ class Report(Record):
     """How a solver ended.
 
     `reason` is "converged", "iteration limit", "time limit", "callback" or "stalled". `residual`
-    is relative, freshly computed in float64, and the worst over the right-hand sides.
+    is what the solver compares with its tolerance, freshly computed.
     """
 
     converged: bool
@@ -99,11 +99,11 @@ class Monitor:
         if self._bar is not None:
             self._bar.close()
 
-    def observe(self, stage: str, step: int, residual: float, share_done: float) -> int:
+    def observe(self, stage: str, step: int, residual: float, done: float) -> int:
         """Note a step, and give the code of a reason to stop, or `RUNNING`."""
         seconds = time.monotonic() - self._started
         if seconds >= self._delay:
-            self._draw(stage, step, residual, share_done)
+            self._draw(stage, step, residual, done)
         if (
             not self._stop
             and self._callback
@@ -114,7 +114,7 @@ class Monitor:
             self._stop = TIME_LIMIT
         return self._stop
 
-    def _draw(self, stage: str, step: int, residual: float, share_done: float) -> None:
+    def _draw(self, stage: str, step: int, residual: float, done: float) -> None:
         if self._bar is None:
             from tqdm import tqdm
 
@@ -122,15 +122,19 @@ class Monitor:
                 total=1.0, leave=False, bar_format="{percentage:3.0f}%|{bar:20}| {desc}"
             )
         detail = "" if math.isnan(residual) else f", residual {residual:.1e}"
-        self._bar.n = min(max(share_done, 0.0), 1.0)
+        self._bar.n = min(max(done, 0.0), 1.0)
         self._bar.set_description_str(f"{stage}: step {step}{detail}")
 
 
 @jitable
-def observe(
-    monitor: Monitor | None, stage: str, step: int, residual: float, share_done: float
-) -> int:
+def share_done(residual: float, tol: float) -> float:
+    """How far a residual has come from 1 towards `tol`, on a logarithmic scale."""
+    return math.log(min(max(residual, 1e-300), 1.0)) / math.log(min(max(tol, 1e-16), 0.5))
+
+
+@jitable
+def observe(monitor: Monitor | None, stage: str, step: int, residual: float, done: float) -> int:
     """`Monitor.observe`, where compiled code has None for a monitor."""
     if monitor is None:
         return RUNNING
-    return monitor.observe(stage, step, residual, share_done)
+    return monitor.observe(stage, step, residual, done)

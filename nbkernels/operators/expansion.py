@@ -15,7 +15,7 @@ from nbkernels._compile.options import by_type, jit
 from nbkernels._compile.pointers import STACK_DOUBLES, address, call, keep_alive, stack_doubles
 from nbkernels._compile.records import Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, as_floats, stacked
-from nbkernels._inputs.rows import DenseRows, Rows, as_rows
+from nbkernels._inputs.rows import DenseRows, Rows, as_rows, refuse_sparse_precomputed
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import stored
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
@@ -93,8 +93,7 @@ def _sum_rows(
 ) -> Callable[..., Doubles]:
     if is_a(centres, Record):
         return _rows_against_centres
-    if not is_a(X, DenseRows):
-        raise InputError("X must be dense with Precomputed()")
+    refuse_sparse_precomputed(X)
     return _given_rows
 
 

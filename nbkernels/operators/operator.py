@@ -12,7 +12,7 @@ from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
-from nbkernels._inputs.rows import Rows, SparseRows, as_rows, float_type
+from nbkernels._inputs.rows import Rows, as_rows, float_type, refuse_sparse_precomputed
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
@@ -182,6 +182,5 @@ def mixed_operator(kernel: Any, X: Rows, parallel: bool) -> Callable[..., tuple[
     """K(X, X), with a float32 product if it can have one; and that product's `noise`."""
     if not is_a(kernel, Precomputed):
         return _mixed_from_kernel
-    if is_a(X, SparseRows):
-        raise InputError("X must be dense with Precomputed()")
+    refuse_sparse_precomputed(X)
     return _mixed_from_matrix

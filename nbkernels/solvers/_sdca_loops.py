@@ -8,7 +8,15 @@ import numpy as np
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import CONVERGED, ITERATION_LIMIT, RUNNING, STALLED, Monitor, observe
+from nbkernels.linalg.report import (
+    CONVERGED,
+    ITERATION_LIMIT,
+    RUNNING,
+    STALLED,
+    Monitor,
+    observe,
+    share_done,
+)
 from nbkernels.linalg.rpcholesky import uniforms
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._sdca_steps import Box, gaps, slopes, solve_box, sweep
@@ -80,11 +88,6 @@ def _put(target: Doubles, rows: Integers, values: Doubles) -> None:
 
 
 @jitable
-def _share_done(measure: float, tol: float) -> float:
-    return math.log(min(max(measure, 1e-300), 1.0)) / math.log(min(max(tol, 1e-16), 0.5))
-
-
-@jitable
 def _box_round(
     K: Operator,
     box: Box,
@@ -147,7 +150,7 @@ def _box_round(
         _put(live, last, new)
         f = f + _times(K, last, change, exact, parallel)
         steps += 1
-        stop = observe(monitor, "iterating", steps, violation, _share_done(violation, settings.tol))
+        stop = observe(monitor, "iterating", steps, violation, share_done(violation, settings.tol))
         if not exact and _needs_exact(live, settings.noise, settings.tol):
             break
     _put(c, active, live)
@@ -259,7 +262,7 @@ def ascend(
                 steps + 1,
             )
             stop = observe(
-                monitor, "iterating", steps, estimate, _share_done(estimate, settings.tol)
+                monitor, "iterating", steps, estimate, share_done(estimate, settings.tol)
             )
             if not exact and _needs_exact(c, settings.noise, math.sqrt(settings.tol) / 10):
                 break

@@ -30,7 +30,7 @@ from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.rows import Rows, SparseRows, as_rows
+from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
@@ -152,8 +152,7 @@ def _from_matrix(
 def _solve_for(kernel: Any, X: Rows, *_: Any) -> Callable[..., Any]:
     if not is_a(kernel, Precomputed):
         return _from_kernel
-    if is_a(X, SparseRows):
-        raise InputError("X must be dense with Precomputed()")
+    refuse_sparse_precomputed(X)
     return _from_matrix
 
 
