@@ -32,10 +32,16 @@ from nbkernels.operators.distance import kernel_distances
 from nbkernels.operators.gram import gram, gram_diagonal
 from nbkernels.operators.matvec import matvec
 from nbkernels.operators.operator import gram_operator
+from nbkernels.solvers.coordinate_descent import fit_coordinate_descent
 from nbkernels.solvers.duality import Objectives, objectives
+from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, PairwiseClassifier
+from nbkernels.solvers.kernel_sgd import fit_kernel_sgd
+from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor
+from nbkernels.solvers.linear_sdca import fit_linear_sdca
+from nbkernels.solvers.linear_sgd import fit_linear_sgd
 from nbkernels.solvers.ridge import RidgeModel, fit_ridge
+from nbkernels.solvers.sag import fit_sag
 from nbkernels.solvers.sdca import fit_sdca
-from nbkernels.solvers.sdca_models import SdcaClassifier, SdcaRegressor
 
 __version__ = "0.1.0"
 
@@ -50,9 +56,13 @@ __all__ = [
     "Hinge",
     "Identity",
     "Kernel",
+    "KernelClassifier",
+    "KernelRegressor",
     "Laplacian",
     "LengthScaled",
     "Linear",
+    "LinearClassifier",
+    "LinearRegressor",
     "Logistic",
     "Loss",
     "LowRank",
@@ -60,6 +70,7 @@ __all__ = [
     "Objectives",
     "OnColumns",
     "Operator",
+    "PairwiseClassifier",
     "Periodic",
     "Polynomial",
     "Power",
@@ -70,8 +81,6 @@ __all__ = [
     "Report",
     "RidgeModel",
     "Scaled",
-    "SdcaClassifier",
-    "SdcaRegressor",
     "Solution",
     "Squared",
     "SquaredHinge",
@@ -82,7 +91,12 @@ __all__ = [
     "Weighted",
     "__version__",
     "dot",
+    "fit_coordinate_descent",
+    "fit_kernel_sgd",
+    "fit_linear_sdca",
+    "fit_linear_sgd",
     "fit_ridge",
+    "fit_sag",
     "fit_sdca",
     "gram",
     "gram_diagonal",

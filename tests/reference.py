@@ -87,3 +87,41 @@ def assert_close(actual, expected, dtype=np.float64, slack=1):
     scale = max(1.0, np.abs(expected).max(initial=0))
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=slack * TOLERANCE[dtype] * scale)
+
+
+def two_classes(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 3))
+    y = np.sign(X[:, 0] * X[:, 1] + 0.3 + 0.4 * rng.standard_normal(n))
+    y[:2] = 1, -1
+    return X, y
+
+
+def blobs(sizes, seed=0):
+    """Overlapping classes of these sizes, shuffled, with string labels."""
+    rng = np.random.default_rng(seed)
+    indices = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    X = 1.5 * rng.standard_normal((len(sizes), 4))[indices] + rng.standard_normal((len(indices), 4))
+    return X, np.array(list("qwertyuiop"))[indices]
+
+
+LOSS_VALUES = {
+    "hinge": lambda y, f: np.maximum(0, 1 - y * f),
+    "squared_hinge": lambda y, f: np.maximum(0, 1 - y * f) ** 2,
+    "logistic": lambda y, f: np.logaddexp(0, -y * f),
+    "squared": lambda y, f: (y - f) ** 2 / 2,
+    "epsilon_insensitive": lambda y, f: np.maximum(0, abs(y - f) - 0.1),
+}
+
+
+def kernel_primal(model, K, y, loss, weights=1):
+    c = np.zeros(len(y))
+    c[model.support] = model.coef
+    return (
+        np.sum(weights * LOSS_VALUES[loss](y, K @ c + model.intercept)) + model.lam * c @ K @ c / 2
+    )
+
+
+def linear_primal(model, X, y, loss, weights=1):
+    losses = weights * LOSS_VALUES[loss](y, X @ model.coef + model.intercept)
+    return losses.sum() + model.lam * model.coef @ model.coef / 2

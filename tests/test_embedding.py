@@ -203,9 +203,12 @@ def test_predict_one_allocates_nothing_and_nothing_leaks(programs):
             model = nbk.fit_ridge(data, X[:, 0], kernel, lam=1)
             repeat(model, X[0], 1)
             print(allocations(model, X[0], 1000) - allocations(model, X[0], 0))
+        model = nbk.fit_sdca(X, np.arange(1000) % 3, kernel, lam=1)
+        repeat(model, X[0], 1)
+        print(allocations(model, X[0], 1000) - allocations(model, X[0], 0))
         """,
     )
-    assert programs.run("count.py", NUMBA_NRT_STATS="1").split() == ["0", "0"]
+    assert programs.run("count.py", NUMBA_NRT_STATS="1").split() == ["0", "0", "0"]
 
 
 def test_a_kernel_cannot_be_returned():

@@ -2,30 +2,36 @@ import numpy as np
 
 import nbkernels as nbk
 
-from .workloads import flights
+from .workloads import _Classification, flights, late_flights
 
 
-class Fit:
-    """Whether a flight is among the later half."""
-
+class TwoClasses(_Classification):
     params, param_names = ["hinge", "logistic"], ["loss"]
-    timeout = 600
 
-    def setup(self, loss):
-        self.X, self.X_test, y, y_test = flights(20_000)
-        self.y, self.y_test = y > np.median(y), y_test > np.median(y)
-        nbk.fit_sdca(self.X[:200], self.y[:200], nbk.RBF(0.125), loss=loss, lam=1)
+    def data(self, loss):
+        return late_flights(20_000)
 
-    def fit(self, loss):
-        return nbk.fit_sdca(self.X, self.y, nbk.RBF(0.125), loss=loss, lam=1)
+    def fit(self, X, y, loss):
+        return nbk.fit_sdca(X, y, nbk.RBF(0.125), loss=loss, lam=1)
 
-    def time_fit(self, loss):
-        self.fit(loss)
 
-    def peakmem_fit(self, loss):
-        self.fit(loss)
+class TenClasses(TwoClasses):
+    """The decile of the delay."""
 
-    def track_accuracy(self, loss):
-        return float(np.mean(self.fit(loss).predict(self.X_test) == self.y_test))
+    def data(self, loss):
+        X, X_test, y, y_test = flights(6000)
+        edges = np.quantile(y, np.arange(1, 10) / 10)
+        return X, X_test, np.digitize(y, edges), np.digitize(y_test, edges)
 
-    track_accuracy.unit = "share right"
+
+class Predict:
+    params, param_names = ["float32", "float64"], ["dtype"]
+
+    def setup(self, dtype):
+        X, _, y, _ = late_flights(20_000)
+        self.X = X.astype(dtype)
+        self.model = nbk.fit_sdca(self.X, y, nbk.RBF(0.125), lam=1)
+        self.time_predict(dtype)
+
+    def time_predict(self, dtype):
+        self.model.predict(self.X)

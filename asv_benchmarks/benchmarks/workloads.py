@@ -56,3 +56,31 @@ def flights(n):
     """X_train, X_test, y_train and y_test, standardised."""
     data = np.load(FLIGHTS)
     return (part for key in "Xy" for part in standardised(data[key][:n], data[key][20_000:]))
+
+
+def late_flights(n):
+    """As `flights`, with whether a flight is among the later half as its label."""
+    X, X_test, y, y_test = flights(n)
+    return X, X_test, y > np.median(y), y_test > np.median(y)
+
+
+class _Classification:
+    """Time, memory and accuracy, for a subclass with `data` and `fit`."""
+
+    timeout = 600
+
+    def setup(self, *params):
+        self.X, self.X_test, self.y, self.y_test = self.data(*params)
+        self.fit(self.X[:400], self.y[:400], *params)
+
+    def time_fit(self, *params):
+        self.fit(self.X, self.y, *params)
+
+    def peakmem_fit(self, *params):
+        self.fit(self.X, self.y, *params)
+
+    def track_accuracy(self, *params):
+        model = self.fit(self.X, self.y, *params)
+        return float(np.mean(model.predict(self.X_test) == self.y_test))
+
+    track_accuracy.unit = "share right"

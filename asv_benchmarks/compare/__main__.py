@@ -1,8 +1,9 @@
 """Run nbkernels and its peers side by side, and print the ratios.
 
-    python -m asv_benchmarks.compare [FOLDER] [--only products kernels ridge startup]
+    python -m asv_benchmarks.compare [FOLDER] [--only products kernels ridge svm ...]
 
-FOLDER holds data sets as NAME.npz, with the keys X_train, y_train, X_test and y_test.
+FOLDER holds data sets as NAME.npz, with the keys X_train, y_train, X_test and y_test; or, if they
+are sparse, as NAME.train.svm.gz and NAME.test.svm.gz. Rows whose set is missing are left out.
 """
 
 import argparse
@@ -14,12 +15,15 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 
 
 def main():
-    from . import products, ridge, startup, timing
+    from . import losses, products, ridge, startup, svm, timing
 
     tables = {
         "products": lambda _: products.against_peers(),
         "kernels": lambda _: products.other_kernels(),
         "ridge": ridge.against_peers,
+        "svm": svm.against_peers,
+        "logistic": losses.kernel_logistic,
+        "linear": losses.linear,
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(

@@ -1,12 +1,6 @@
 """Exact ridge against scikit-learn, and against the time that Cholesky cannot beat."""
 
-import concurrent.futures
-import multiprocessing
-import re
-import resource
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +8,7 @@ import nbkernels as nbk
 from nbkernels._inputs.memory import free_memory
 
 from ..benchmarks.workloads import flights, standardised
-from .timing import product_rate
+from .timing import apart, peak_bytes, product_rate
 
 SETTINGS = {"elevators": (0.01, 0.1), "kin40k": (0.15, 0.01), "protein": (0.5, 0.1)}  # gamma, lam
 MOST_ROWS = 50_000
@@ -45,23 +39,7 @@ def _fit(library, path, gamma, lam):
         model = fit()
         seconds = min(seconds, time.perf_counter() - start)
     error = np.sqrt(np.mean((model.predict(X_test) - y_test) ** 2))
-    return seconds, _peak_bytes() / 1e9, error
-
-
-def _peak_bytes():
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux, `ru_maxrss` would include the parent's peak.
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def _apart(*arguments):
-    context = multiprocessing.get_context("spawn")
-    try:
-        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
-            return pool.submit(_fit, *arguments).result()
-    except (concurrent.futures.BrokenExecutor, MemoryError):
-        return None
+    return seconds, peak_bytes() / 1e9, error
 
 
 def _regression_sets(folder):
@@ -79,14 +57,14 @@ def against_peers(folder):
     for path in _regression_sets(folder) if folder else [None]:
         name, (n, d) = path.stem if path else "flights", next(_load(path)).shape
         settings = path, *SETTINGS.get(name, (1 / d, 0.1))
-        floor, ours = n**3 / 3 / product_rate("float64"), _apart("nbkernels", *settings)
+        floor, ours = n**3 / 3 / product_rate("float64"), apart(_fit, "nbkernels", *settings)
         row = {"Data": f"{name}, {n:,} x {d}", "nbkernels": _describe(ours)}
         row["Against Cholesky's floor"] = f"{floor / ours[0]:.1f}x"
         for dtype in "float64", "float32":
             needed = (
                 4 * np.dtype(dtype).itemsize * n**2
             )  # It holds three or four copies of the matrix.
-            theirs = _apart(dtype, *settings) if needed < 0.8 * free_memory() else ()
+            theirs = apart(_fit, dtype, *settings) if needed < 0.8 * free_memory() else ()
             summary = (
                 _describe(theirs) if theirs != () else f"not run: needs about {needed / 1e9:.0f} GB"
             )

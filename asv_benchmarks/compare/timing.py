@@ -1,7 +1,13 @@
 """Timing that holds up on a shared machine."""
 
+import concurrent.futures
+import multiprocessing
+import re
+import resource
+import sys
 import time
 from importlib.metadata import version
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -34,3 +40,31 @@ def product_rate(dtype):
     a = np.random.default_rng(0).standard_normal((3072, 3072), dtype)
     out = np.empty_like(a)
     return 2 * len(a) ** 3 / best_seconds({"": lambda: np.matmul(a, a, out=out)}, rounds=6)[""]
+
+
+def peak_bytes():
+    """This process's peak resident size."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, `ru_maxrss` would include the parent's peak.
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def apart(function, *arguments):
+    """The function's result, from a process of its own; None if that runs out of memory."""
+    context = multiprocessing.get_context("spawn")
+    try:
+        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+            return pool.submit(function, *arguments).result()
+    except (concurrent.futures.BrokenExecutor, MemoryError):
+        return None
+
+
+def timed(function, repeats=1):
+    """The best time of a few calls, and the last result."""
+    seconds = np.inf
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = function()
+        seconds = min(seconds, time.perf_counter() - start)
+    return seconds, result

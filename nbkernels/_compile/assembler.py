@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -148,10 +149,14 @@ class Value:
 
     def total(self) -> Value:
         """The sum of the lanes, by halves."""
+        return self.fold(operator.add)
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """One number from all the lanes, by combining halves."""
         rest = self
         while rest.lanes > 1:
             half = rest.lanes // 2
-            rest = rest.shuffle(range(half)) + rest.shuffle(range(half, 2 * half))
+            rest = combine(rest.shuffle(range(half)), rest.shuffle(range(half, 2 * half)))
         return Value(self.code, self.code.builder.extract_element(rest.ir, INT32(0)))
 
     def _first_lanes(self, lanes: int, count: Value) -> Value:

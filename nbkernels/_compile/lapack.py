@@ -21,6 +21,8 @@ from nbkernels._compile.static import Static
 
 Matrix = NDArray[Any]
 
+CALL_OPERATIONS = 5e10  # The most to ask of one call, so that Python can answer Ctrl-C.
+
 _LIBRARIES = {"gemm": "blas", "syrk": "blas", "trsm": "blas", "potrf": "lapack"}
 _ADDRESSES = {
     prefix + name: get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)

@@ -24,6 +24,7 @@ _OPTIONS = {
     "forceinline": False,
     "no_cfunc_wrapper": True,
 }
+_INLINED: set[Callable[..., Any]] = set()
 
 
 def shared(function: Function) -> Function:
@@ -95,7 +96,14 @@ def _without_keyword_only(function: Any) -> Any:
 @functools.cache
 def inner(function: Callable[..., Any]) -> DeferredFunction:
     """`function` compiled for compiled callers only."""
-    return DeferredFunction(_without_keyword_only(function), _OPTIONS)
+    options = {**_OPTIONS, "forceinline": function in _INLINED}
+    return DeferredFunction(_without_keyword_only(function), options)
+
+
+def inlined(function: Function) -> Function:
+    """Mark a method or a `jitable` function that an inner loop calls, to be copied into it."""
+    _INLINED.add(function)
+    return function
 
 
 def call_template(key: Any, chooser: Callable[..., Any], receiver: Any = None) -> Any:

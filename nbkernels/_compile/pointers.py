@@ -11,10 +11,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from nbkernels._compile.options import jitable
+from nbkernels._compile.options import inlined, jitable
 
 INT = ir.IntType(64)
 CACHE_LINE = 64
+_PREFETCH_BYTES = 2048  # Beyond this, the processor has seen the pattern.
 STACK_DOUBLES = 16384  # 128 KiB: a quarter of the smallest thread stack in common use.
 
 
@@ -52,6 +53,30 @@ def call(_: Any, routine: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], pointer), integers)
 
     return types.int64(types.int64, arguments), codegen
+
+
+@intrinsic
+def _prefetch_line(_: Any, place: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        small = ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, small, small, small])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        to_read, near, as_data = small(0), small(3), small(1)
+        builder.call(
+            function, [builder.inttoptr(args[0], cgutils.voidptr_t), to_read, near, as_data]
+        )
+        return context.get_dummy_value()
+
+    return types.none(types.int64), codegen
+
+
+@jitable
+@inlined
+def prefetch(array: NDArray[Any], start: int, stop: int) -> None:
+    """Start bringing these items of a C-ordered array into the cache. For compiled code."""
+    first = address(array) + start * array.itemsize
+    for offset in range(0, min((stop - start) * array.itemsize, _PREFETCH_BYTES), CACHE_LINE):
+        _prefetch_line(first + offset)
 
 
 def _each_precision(builder: Any, place: Any, itemsize: Any) -> Iterator[Any]:

@@ -10,22 +10,33 @@ from nbkernels._inputs.arrays import NOT_FINITE, Doubles, Integers
 from nbkernels._inputs.parameters import nonnegative
 
 
-def encode_labels(y: Any, count: int) -> tuple[Any, Integers]:
-    """The sorted classes, and each row's index among them."""
+def encode_labels(y: Any, count: int, classes: Any = None) -> tuple[Any, Integers]:
+    """The sorted classes, which are y's unless given, and each row's index among them."""
+    found, indices = _distinct(y, count, "y")
+    if classes is None:
+        return found, indices
+    known = _distinct(classes, np.size(classes), "classes")[0]
+    places = {label: place for place, label in enumerate(known.tolist())}
+    if unknown := [label for label in found.tolist() if label not in places]:
+        raise InputError(f"y has the label {unknown[0]!r}, which is not among the classes")
+    return known, np.array([places[label] for label in found.tolist()])[indices]
+
+
+def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
     labels = np.asarray(y)
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(
-            f"y must have one label for each of {count} rows, not shape {labels.shape}"
+            f"{name} must have one label for each of {count} rows, not shape {labels.shape}"
         )
     labels = labels.reshape(count)
     try:
         if labels.dtype.kind in "fO":
             missing = (labels != labels) | (labels == np.inf) | (labels == -np.inf)
             if missing.any():
-                raise InputError(NOT_FINITE, "y", missing.argmax())
+                raise InputError(NOT_FINITE, name, missing.argmax())
         return np.unique(labels, return_inverse=True)
     except TypeError as error:
-        raise InputError(f"y must hold labels of one kind, none missing: {error}") from None
+        raise InputError(f"{name} must hold labels of one kind, none missing: {error}") from None
 
 
 def class_weights(class_weight: Any, classes: Any, indices: Integers, weights: Doubles) -> Doubles:

@@ -11,6 +11,7 @@ from typing import Any
 from nbkernels._compile.faults import TooLargeError
 from nbkernels._compile.options import compiled_as, jitable
 from nbkernels._compile.pointers import SharedInteger
+from nbkernels._inputs.parameters import positive
 
 _ROOT = Path("/")
 _ALWAYS_FITS = 1 << 26  # Asking the system costs more than a request this small risks.
@@ -94,3 +95,19 @@ def require_memory(size: float, what: str, advice: str) -> None:
         if size > free:
             template = "{} needs {:.3g} GB of memory, and {:.3g} GB is available. {}"
             raise TooLargeError(template, what, size / 1e9, free / 1e9, advice)
+
+
+@jitable
+def budget_bytes(memory_budget: float | None) -> float:
+    """The user's budget, or half of what this process may have."""
+    if memory_budget is None:
+        return min(memory_limit() / 2, 0.9 * free_memory())
+    return positive(memory_budget, "memory_budget")
+
+
+@jitable
+def require_budget(size: float, budget: float, what: str) -> None:
+    """Refuse work that needs more bytes than the budget."""
+    if size > budget:
+        template = "{} needs {:.3g} GB, and memory_budget is {:.3g} GB."
+        raise TooLargeError(template, what, size / 1e9, budget / 1e9)

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from numba import types
+from numpy.typing import NDArray
 
+from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, compiled_as, jitable
+from nbkernels._compile.options import by_type, compiled_as, inlined, jitable
+from nbkernels._compile.pointers import prefetch
 from nbkernels._compile.records import Record, field_of, is_a
 from nbkernels._compile.static import itemsize_of
 from nbkernels._inputs.arrays import (
@@ -40,6 +43,16 @@ class DenseRows(Record):
     def unload(self, i: int, row: Doubles) -> None:
         """Make `row` ready for the next `load`."""
 
+    @inlined
+    def entries(self, i: int) -> tuple[Any, Floats]:
+        """Row i's columns, for `column_at`, and its values."""
+        return None, self.values[i]
+
+    @inlined
+    def prefetch(self, i: int) -> None:
+        """Start reading row i, which is wanted soon."""
+        prefetch(self.values, i * self.width, (i + 1) * self.width)
+
     def matrix(self) -> Any:
         """These rows as NumPy or SciPy holds them. Python only."""
         return self.values
@@ -58,7 +71,7 @@ class SparseRows(Record):
     """A checked sparse matrix that compiled code can receive. `sparse_rows` makes one."""
 
     values: Floats
-    columns: Integers
+    columns: NDArray[np.int32]  # Half the bytes of int64, for loops that wait on memory.
     ends: Integers
     count: int
     width: int
@@ -70,6 +83,16 @@ class SparseRows(Record):
     def unload(self, i: int, row: Doubles) -> None:
         for entry in range(self.ends[i], self.ends[i + 1]):
             row[self.columns[entry]] = 0.0
+
+    @inlined
+    def entries(self, i: int) -> tuple[Any, Floats]:
+        start, stop = self.ends[i], self.ends[i + 1]
+        return self.columns[start:stop], self.values[start:stop]
+
+    @inlined
+    def prefetch(self, i: int) -> None:
+        prefetch(self.values, self.ends[i], self.ends[i + 1])
+        prefetch(self.columns, self.ends[i], self.ends[i + 1])
 
     def matrix(self) -> Any:
         return scipy.sparse.csr_array(
@@ -86,6 +109,56 @@ class SparseRows(Record):
 
 Rows = DenseRows | SparseRows
 _NO_COLUMNS = "{} has no columns"
+
+
+@by_type
+def column_at(columns: Any, k: int) -> Callable[..., Any]:
+    """The column of a row's entry k. It is unsigned, so that indexing need not test its sign."""
+    return _listed_column if hasattr(columns, "ndim") else _dense_column
+
+
+@inlined
+def _listed_column(columns: NDArray[np.int32], k: int) -> Any:
+    return np.uint32(columns[k])
+
+
+@inlined
+def _dense_column(columns: None, k: int) -> Any:
+    return np.uint64(k)
+
+
+@by_type
+def row_dot(X: Any, i: int, v: Doubles) -> Callable[..., float]:
+    """Row i times the start of v. For compiled code."""
+    return _sparse_dot if is_a(X, SparseRows) else _dense_dot
+
+
+@inlined
+def _dense_dot(X: DenseRows, i: int, v: Doubles) -> float:
+    values, total = X.values[i], 0.0
+    for k in range(len(values)):
+        total = add_in_any_order(total, values[k] * v[k])
+    return total
+
+
+@inlined
+def _sparse_dot(X: SparseRows, i: int, v: Doubles) -> float:
+    """In two scalar sums: left to choose, LLVM gathers vectors, which is slower."""
+    columns, values = X.entries(i)
+    even, odd = values[-1] * v[columns[-1]] if len(values) % 2 else 0.0, 0.0
+    for pair in range(len(values) // 2):
+        even += values[2 * pair] * v[column_at(columns, 2 * pair)]
+        odd += values[2 * pair + 1] * v[column_at(columns, 2 * pair + 1)]
+    return even + odd
+
+
+@jitable
+@inlined
+def add_row(X: Rows, i: int, factor: float, v: Doubles) -> None:
+    """Add a multiple of row i to the start of v. For compiled code."""
+    columns, values = X.entries(i)
+    for k in range(len(values)):
+        v[column_at(columns, k)] += factor * values[k]
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -115,8 +188,10 @@ def _checked_sparse(matrix: Any, name: str) -> SparseRows:
     csr = sparse_matrix(matrix, name)
     if csr.shape[1] == 0:
         raise InputError(_NO_COLUMNS, name)
-    indices = (np.asarray(part, np.int64) for part in (csr.indices, csr.indptr))
-    return SparseRows(csr.data, *indices, *map(int, csr.shape))  # type: ignore[arg-type]
+    if max(csr.shape) >= 2**31:
+        raise InputError(f"{name} must have fewer than 2^31 rows and columns, not {csr.shape}")
+    columns, ends = np.asarray(csr.indices, np.int32), np.asarray(csr.indptr, np.int64)
+    return SparseRows(csr.data, columns, ends, int(csr.shape[0]), int(csr.shape[1]))
 
 
 def sparse_rows(X: Any) -> SparseRows:

@@ -1,6 +1,6 @@
 """The one interface between solvers and matrices."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from nbkernels._inputs.rows import float_type
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
+
+_NO_ENTRIES = "this operator offers products only, not entries"
 
 
 class Operator(Record):
@@ -56,22 +58,36 @@ class Operator(Record):
 
     def op_diagonal(self) -> Doubles:
         """A new array with the diagonal."""
-        raise TypeError("this operator offers products only, not entries")
+        raise TypeError(_NO_ENTRIES)
 
     def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
         """Write the chosen rows to `out`."""
-        raise TypeError("this operator offers products only, not entries")
+        raise TypeError(_NO_ENTRIES)
 
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
         """Write the square block of the chosen rows and columns to `out`."""
-        raise TypeError("this operator offers products only, not entries")
+        raise TypeError(_NO_ENTRIES)
+
+    def op_cross(self, rows: Integers, columns: Integers, out: Floats, parallel: bool) -> None:
+        """Write the block of these rows and these columns to `out`."""
+        raise TypeError(_NO_ENTRIES)
 
     def op_partial(
         self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
     ) -> Doubles:
         """The chosen columns times their weights."""
-        raise TypeError("this operator offers products only, not entries")
+        raise TypeError(_NO_ENTRIES)
+
+    def op_multiply_rows(
+        self, chosen: Integers, vectors: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        """The chosen rows times each row of `vectors`."""
+        raise TypeError(_NO_ENTRIES)
 
     def op_restricted(self, chosen: Integers) -> "Operator":
-        """The chosen rows and columns, for `op_partial`, `op_block` and the diagonal."""
-        raise TypeError("this operator offers products only, not entries")
+        """The chosen rows and columns. If all are chosen, they must be in order."""
+        raise TypeError(_NO_ENTRIES)
+
+    def op_stored(self, store: int, budget: float, parallel: bool) -> Self:
+        """The same matrix, kept in memory if `store` is 1, or if it is -1 and that is faster."""
+        return self

@@ -15,7 +15,7 @@ from nbkernels._inputs.parameters import positive
 RUNNING, CONVERGED, ITERATION_LIMIT, TIME_LIMIT, CALLBACK, STALLED = range(6)
 _REASONS = "running", "converged", "iteration limit", "time limit", "callback", "stalled"
 _ADVICE = {
-    "iteration limit": "Raise max_iter or lam, or scale the columns of X.",
+    "iteration limit": "Raise {} or lam, or scale the columns of X.",
     "time limit": "Raise time_limit.",
     "callback": "The callback asked to stop.",
     "stalled": "Rounding errors allow no more: raise lam or tol, or scale the columns of X.",
@@ -48,24 +48,24 @@ def new_report(stop: int, iterations: int, residual: float, method: str) -> Repo
     return Report(stop == CONVERGED, _REASONS[stop], iterations, residual, method)
 
 
-def warn_unless_converged(report: Report, tol: float) -> None:
+def warn_unless_converged(report: Report, tol: float, effort: str = "max_iter") -> None:
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
     if not report.converged:
         outcome = f"residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
-        message = (
-            f"The solver did not converge ({report.reason}): {outcome}. {_ADVICE[report.reason]}"
-        )
+        advice = _ADVICE[report.reason].format(effort)
+        message = f"The solver did not converge ({report.reason}): {outcome}. {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-compiled_as(warn_unless_converged)(lambda *_: lambda report, tol: None)
+compiled_as(warn_unless_converged)(lambda *_: lambda report, tol, effort="": None)
 
 
 @dataclass(frozen=True)
 class Progress:
     """What a callback receives.
 
-    `stage` is "factoring", where `step` counts rows and `residual` is NaN, or "iterating".
+    `stage` is "iterating"; or one in which `residual` is NaN: "factoring", where `step` counts
+    rows, "pairs", where it counts the pairs of classes solved, or "epochs".
     """
 
     stage: str
@@ -110,7 +110,11 @@ class Monitor:
             and self._callback(Progress(stage, step, residual, seconds))
         ):
             self._stop = CALLBACK
-        if not self._stop and seconds > self._limit:
+        return self.poll()
+
+    def poll(self) -> int:
+        """The code of a reason to stop, or `RUNNING`, between the steps that `observe` notes."""
+        if not self._stop and time.monotonic() - self._started > self._limit:
             self._stop = TIME_LIMIT
         return self._stop
 
@@ -138,3 +142,11 @@ def observe(monitor: Monitor | None, stage: str, step: int, residual: float, don
     if monitor is None:
         return RUNNING
     return monitor.observe(stage, step, residual, done)
+
+
+@jitable
+def stop_requested(monitor: Monitor | None) -> int:
+    """`Monitor.poll`, likewise."""
+    if monitor is None:
+        return RUNNING
+    return monitor.poll()

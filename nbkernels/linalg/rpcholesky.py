@@ -23,11 +23,11 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.random import Stream, new_stream, uniforms
 from nbkernels.linalg.vectors import dots
 from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
 
 _PROPOSALS = 384
-_CALL_OPERATIONS = 5e10  # In one BLAS call, so that Python can answer Ctrl-C.
 
 
 class Factorization(NamedTuple):
@@ -37,19 +37,7 @@ class Factorization(NamedTuple):
     pivots: Integers
     remainder: Doubles  # Its diagonal.
     noise: Doubles  # For each entry of that, the level below which it is rounding error.
-    random_state: Any
-
-
-@jit
-def uniforms(state: Any, count: int) -> Doubles:
-    """SplitMix64: the same stream in Python and compiled code, and no global state."""
-    out = np.empty(count)
-    for i in range(count):
-        state[0] += np.uint64(0x9E3779B97F4A7C15)
-        z = (state[0] ^ state[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        out[i] = ((z ^ z >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
-    return out
+    stream: Stream
 
 
 @jit
@@ -127,9 +115,7 @@ def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
     """A factorisation of rank 0, with room for rank `most`."""
     rows, diagonal = np.empty((most, A.size), dtype), A.op_diagonal()
     noise = np.abs(diagonal) * (2e-6 if rows.itemsize == 4 else 1e-14)
-    return Factorization(
-        rows, np.empty(most, np.int64), diagonal, noise, np.full(1, seed, np.uint64)
-    )
+    return Factorization(rows, np.empty(most, np.int64), diagonal, noise, new_stream(seed))
 
 
 @shared
@@ -138,18 +124,18 @@ def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple
     room = len(work.rows) - rank
     while room > 0:
         count = min(_PROPOSALS, 2 * room + 8, 4 * A.size)
-        proposed = _propose(work.remainder, work.noise, uniforms(work.random_state, count))
+        proposed = _propose(work.remainder, work.noise, uniforms(work.stream, count))
         if len(proposed) == 0:
             break
         block = np.empty((count, count), work.rows.dtype)
         A.op_block(proposed, block, False)
         known = _columns(work.rows[:rank], proposed)
         lapack.subtract_product(block, known, known, True, False)
-        pivots, lower = _thin(block, proposed, work, uniforms(work.random_state, count), room)
+        pivots, lower = _thin(block, proposed, work, uniforms(work.stream, count), room)
         if len(pivots):
             new, known = work.rows[rank : rank + len(pivots)], _columns(work.rows[:rank], pivots)
             A.op_rows(pivots, new, parallel)
-            width = int(_CALL_OPERATIONS / (2 * len(pivots) * (rank + len(pivots))))
+            width = int(lapack.CALL_OPERATIONS / (2 * len(pivots) * (rank + len(pivots))))
             for j in range(0, A.size, width):
                 part = new[:, j : j + width]
                 lapack.subtract_product(part, known, work.rows[:rank, j : j + width], True, False)

@@ -101,10 +101,43 @@ def diagonal(matrix: Stored) -> Doubles:
     return out
 
 
+@worker
+def _combine_tasks(
+    queue: Queue, matrix: Stored, rows: Integers, weights: Doubles, out: Doubles
+) -> int:
+    for task in queue:
+        j = task * _COLUMNS_PER_TASK
+        columns, sums = min(_COLUMNS_PER_TASK, len(out) - j), address(out) + 8 * j
+        for k in range(len(rows)):
+            row = matrix.place(rows[k], j), 0, 1, columns
+            call(matrix.routines.backward, row + (0, 0, address(weights) + 8 * k, sums))
+    return 0
+
+
 @jit
-def combine_rows(matrix: Stored, rows: Integers, weights: Doubles) -> Doubles:
+def combine_rows(matrix: Stored, rows: Integers, weights: Doubles, parallel: bool) -> Doubles:
     """`weights @ matrix[rows]`."""
-    out, m = np.zeros(matrix.n_columns), matrix.n_columns
-    for k in range(len(rows)):
-        call(matrix.routines.backward, (matrix.place(rows[k], 0), m, 1, m, 0, 0, weights[k:], out))
+    out = np.zeros(matrix.n_columns)
+    threaded = parallel and len(rows) * len(out) > _THREADED_ENTRIES
+    job = matrix, rows, weights, out
+    spread(_combine_tasks, 0, -(-len(out) // _COLUMNS_PER_TASK), job, threaded)
+    return out
+
+
+@worker
+def _row_tasks(queue: Queue, matrix: Stored, rows: Integers, vectors: Doubles, out: Doubles) -> int:
+    n, m = len(rows), matrix.n_columns
+    for k in queue:
+        for r in range(len(vectors)):
+            v, total = address(vectors) + 8 * r * m, address(out) + 8 * (r * n + k)
+            call(matrix.routines.forward, (matrix.place(rows[k], 0), m, 1, m, v, total, 0, 0))
+    return 0
+
+
+@jit
+def multiply_rows(matrix: Stored, rows: Integers, vectors: Doubles, parallel: bool) -> Doubles:
+    """`matrix[rows]` times each row of `vectors`."""
+    out = np.zeros((len(vectors), len(rows)))
+    threaded = parallel and len(rows) * matrix.n_columns > _THREADED_ENTRIES
+    spread(_row_tasks, 0, len(rows), (matrix, rows, vectors, out), threaded)
     return out

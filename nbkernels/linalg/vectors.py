@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbkernels._compile.options import jit, jit_sums
-from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
 
 
 @jit_sums
@@ -43,3 +43,30 @@ def project_out(a: Floats, direction: Doubles) -> None:
             along += a[r, j] * direction[j]
         for j in range(a.shape[1]):
             a[r, j] -= along * direction[j]
+
+
+@jit
+def gathered(a: Doubles, columns: Integers) -> Doubles:
+    """`a[:, columns]`."""
+    out = np.empty((len(a), len(columns)))
+    for r in range(len(a)):
+        for k in range(len(columns)):
+            out[r, k] = a[r, columns[k]]
+    return out
+
+
+@jit
+def scattered(a: Doubles, columns: Integers, width: int) -> Doubles:
+    """Undo `gathered`, with zeros in the other columns."""
+    out = np.zeros((len(a), width))
+    for r in range(len(a)):
+        for k in range(len(columns)):
+            out[r, columns[k]] = a[r, k]
+    return out
+
+
+@jit
+def put(target: Doubles, places: Integers, values: Doubles) -> None:
+    """`target[places] = values`, on one vector."""
+    for k in range(len(places)):
+        target[places[k]] = values[k]

@@ -19,7 +19,6 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING
 from nbkernels.linalg.vectors import combine
 
-_CALL_OPERATIONS = 5e10  # In one BLAS call, so that Python can answer Ctrl-C.
 _CALL_ROWS = 8192
 
 
@@ -56,7 +55,7 @@ def woodbury_inverse(factor: Floats, shift: float) -> WoodburyInverse:
     """The inverse, with the shift raised if rounding in F F' would otherwise outweigh it."""
     k, n = factor.shape
     negated = np.zeros((k, k), factor.dtype)
-    width = max(int(_CALL_OPERATIONS / (k * k + 1)), 256)
+    width = max(int(lapack.CALL_OPERATIONS / (k * k + 1)), 256)
     for j in range(0, n, width):
         for top in range(0, k, _CALL_ROWS):
             rows = factor[top : top + _CALL_ROWS, j : j + width]

@@ -15,8 +15,10 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_finite
 from nbkernels._inputs.rows import is_sparse, sparse_matrix
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.vectors import scattered
 
 NOT_POSITIVE = "{} is not positive semi-definite"
+KERNEL_MATRIX = "the kernel matrix of X"
 _NOT_SQUARE = "{} must be a square matrix, not {} x {}"
 _SLACK = 1e-5  # Matrices made elsewhere are often made in float32.
 _SQUARE = 64
@@ -57,16 +59,31 @@ class MatrixPart(Operator):
     matrix: stored.Stored
     rows: Integers
 
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        return self.op_multiply_rows(np.arange(self.size), vectors, exact, parallel)
+
     def op_diagonal(self) -> Doubles:
         return stored.diagonal(self.matrix)[self.rows]
 
+    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        stored.gather(self.matrix, self.rows[chosen], self.rows, out)
+
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        stored.gather(self.matrix, self.rows[chosen], self.rows[chosen], out)
+        self.op_cross(chosen, chosen, out, parallel)
+
+    def op_cross(self, rows: Integers, columns: Integers, out: Floats, parallel: bool) -> None:
+        stored.gather(self.matrix, self.rows[rows], self.rows[columns], out)
 
     def op_partial(
         self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
     ) -> Doubles:
-        return stored.combine_rows(self.matrix, self.rows[chosen], weights)[self.rows]
+        return stored.combine_rows(self.matrix, self.rows[chosen], weights, parallel)[self.rows]
+
+    def op_multiply_rows(
+        self, chosen: Integers, vectors: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        padded = scattered(vectors, self.rows, self.matrix.n_columns)
+        return stored.multiply_rows(self.matrix, self.rows[chosen], padded, parallel)
 
     def op_restricted(self, chosen: Integers) -> "MatrixPart":
         return MatrixPart(len(chosen), self.matrix, self.rows[chosen])

@@ -1,6 +1,7 @@
 """`Loss`: a convex function of a prediction, with its conjugate and its dual step."""
 
 import abc
+import math
 from typing import Any, ClassVar
 
 from nbkernels._compile.faults import InputError
@@ -9,7 +10,7 @@ from nbkernels._compile.options import compiled_as, jit, jitable
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles
 
-_MEMBERS = "classifies", "value", "derivative", "conjugate", "dual_step"
+_MEMBERS = "classifies", "smoothness", "value", "derivative", "conjugate", "dual_step"
 
 
 class Loss(Record, abc.ABC):
@@ -18,10 +19,13 @@ class Loss(Record, abc.ABC):
     To add one, subclass this as a frozen dataclass, in code that Numba can compile.
     """
 
-    _derived = ("classifies",)
+    _derived = ("classifies", "smoothness")
 
     classifies: ClassVar[bool] = False
     """Whether y is -1 or +1, and not any number."""
+
+    smoothness: ClassVar[float] = math.inf
+    """The largest second derivative in f. It is infinite if the loss has a kink."""
 
     @abc.abstractmethod
     def value(self, y: float, f: float) -> float:

@@ -36,6 +36,7 @@ class Logistic(Loss):
     """Definition: log(1 + exp(-y f)), for y of -1 or +1."""
 
     classifies = True
+    smoothness = 0.25
 
     def value(self, y: float, f: float) -> float:
         return max(-y * f, 0.0) + math.log1p(math.exp(-abs(f)))

@@ -9,6 +9,8 @@ from nbkernels.losses.base import Loss
 class Squared(Loss):
     """Definition: (y - f)^2 / 2."""
 
+    smoothness = 1.0
+
     def value(self, y: float, f: float) -> float:
         return (y - f) ** 2 / 2
 

@@ -11,6 +11,7 @@ class SquaredHinge(Loss):
     """Definition: max(0, 1 - y f)^2, for y of -1 or +1. It has no factor 1/2, as in LIBLINEAR."""
 
     classifies = True
+    smoothness = 2.0
 
     def value(self, y: float, f: float) -> float:
         return max(0.0, 1.0 - y * f) ** 2

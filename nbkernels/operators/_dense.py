@@ -206,6 +206,11 @@ class DenseBlocks(Record):
         panels = self.take(chosen, True).panels
         return DenseBlocks(self.layout, self.points, panels, self.n_rows, len(chosen))
 
+    def columns(self, start: int, stop: int) -> "DenseBlocks":
+        """The same rows, against the columns from `start`, which begins a panel, to `stop`."""
+        panels = self.panels[start * self.layout.point_bytes :]
+        return DenseBlocks(self.layout, self.points, panels, self.n_rows, stop - start)
+
     def workspace(self) -> Any:
         """What a thread needs for `select` and `fill`: nothing."""
         return 0

@@ -152,6 +152,12 @@ class SparseBlocks(Record):
         right = self.take(chosen, True).right
         return SparseBlocks(self.code, self.starts, self.left, right, self.n_rows, len(chosen))
 
+    def columns(self, start: int, stop: int) -> "SparseBlocks":
+        whole, features = self.right, self.code.feature_count
+        chosen, ends = whole.chosen[start:stop], whole.ends[start * features : stop * features + 1]
+        right = SparsePoints(whole.source, chosen, ends, whole.positions, whole.values)
+        return SparseBlocks(self.code, self.starts, self.left, right, self.n_rows, stop - start)
+
     def workspace(self) -> Any:
         ends, step, most = self.right.ends, max(self.code.lanes * self.code.feature_count, 1), 0
         for first in range(0, len(ends), step):

@@ -14,6 +14,7 @@ import numpy as np
 from nbkernels._compile.faults import KernelInputError
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, write_real
+from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import (
@@ -42,12 +43,13 @@ _STRIP = 12  # A multiple of the rows of every tile, and of the rows multiplied 
 @worker
 def _multiply_tasks(
     queue: Queue,
-    blocks: Blocks,
+    counted: Blocks,
     plan: Schedule,
     vectors: Bytes,
     forward: Doubles,
     backward: Doubles,
 ) -> int:
+    blocks = borrowed(counted)
     workspace, group, program = blocks.workspace(), blocks.group(), blocks.program()
     size, routines = program.itemsize, program.blocks
     strip, partial = (
@@ -78,7 +80,7 @@ def _multiply_tasks(
             for r in range(len(vectors) if mirrored else 0):
                 sums = address(backward) + (r * plan.n_rows + j) * 8
                 call(routines.flush, (address(partial) + r * group * size, sums, columns))
-    keep_alive((strip, partial))
+    keep_alive((counted, strip, partial))
     return 0
 
 

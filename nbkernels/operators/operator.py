@@ -12,6 +12,7 @@ from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
+from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.rows import Rows, as_rows, float_type, refuse_sparse_precomputed
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import stored
@@ -19,6 +20,10 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.wrappers import matrix_operator
 from nbkernels.operators import gram, matvec
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
+
+_ROUNDING = 2e-8  # A product rounds its terms even where float32 holds the entries exactly.
+_CACHED_BLOCK = 2048
+_WORTH_MIRRORING = 100.0  # The cost of an entry, as in `op_cost`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +44,11 @@ class GramOperator(Operator):
     def op_has_fast_product(self) -> bool:
         return self.fast.program().itemsize == 4
 
+    def is_stored(self, exact: bool) -> bool:
+        return self.matrix.n_rows > 0 and not (exact and self.op_has_fast_product())
+
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        if self.matrix.n_rows and not (exact and self.op_has_fast_product()):
+        if self.is_stored(exact):
             return stored.multiply(self.matrix, False, vectors, parallel)
         return matvec.multiply(self.exact if exact else self.fast, True, vectors, parallel)
 
@@ -56,7 +64,13 @@ class GramOperator(Operator):
         gram.fill(self.blocks_for(out).take(chosen, False), False, out, parallel)
 
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        gram.fill(self.blocks_for(out).take(chosen, True), True, out, parallel)
+        blocks = self.blocks_for(out).take(chosen, True)
+        # Mirroring writes past the cache, where a small block is best left.
+        mirror = len(chosen) > _CACHED_BLOCK or blocks.cost() > _WORTH_MIRRORING
+        gram.fill(blocks, mirror, out, parallel)
+
+    def op_cross(self, rows: Integers, columns: Integers, out: Floats, parallel: bool) -> None:
+        gram.fill(self.blocks_for(out).against(columns).take(rows, False), False, out, parallel)
 
     def op_partial(
         self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
@@ -64,8 +78,26 @@ class GramOperator(Operator):
         blocks = (self.exact if exact else self.fast).against(chosen)
         return matvec.multiply(blocks, False, weights.reshape(1, len(weights)), parallel)[0]
 
+    def op_multiply_rows(
+        self, chosen: Integers, vectors: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        if self.is_stored(exact):
+            return stored.multiply_rows(self.matrix, chosen, vectors, parallel)
+        blocks = (self.exact if exact else self.fast).take(chosen, False)
+        return matvec.multiply(blocks, False, vectors, parallel)
+
+    def op_stored(self, store: int, budget: float, parallel: bool) -> "GramOperator":
+        itemsize = self.fast.program().itemsize
+        size = float(itemsize) * self.size**2
+        if store == 1:
+            require_budget(size, budget, "store=True")
+        pays = self.op_cost() > 1.5 * stored.COST_PER_BYTE * itemsize
+        if store == 1 or (store < 0 and pays and size <= 0.7 * budget):
+            return self.in_memory(parallel)
+        return self
+
     def op_restricted(self, chosen: Integers) -> "GramOperator":
-        if len(chosen) == self.size:  # Rows are chosen in order, so these are all of them.
+        if len(chosen) == self.size:
             return self
         fast, exact = self.fast.take(chosen, True), self.exact.take(chosen, True)
         return GramOperator(
@@ -88,8 +120,9 @@ class GramOperator(Operator):
             raise TypeError("this operator has no float32 entries")
         return self.fast if out.itemsize == 4 else self.exact
 
-    def with_fast(self, fast: Blocks) -> "GramOperator":
-        """The same matrix, with these float32 blocks for its fast product."""
+    def with_single(self, program: Program, X: Rows, parallel: bool) -> "GramOperator":
+        """The same matrix, with a fast product from the kernel's float32 program."""
+        fast = square_blocks(program, X, parallel)
         return GramOperator(self.size, fast, self.exact, self.matrix, self.diagonal)
 
     def in_memory(self, parallel: bool) -> "GramOperator":
@@ -106,7 +139,7 @@ def _typical_gap(a: Floats, b: Doubles) -> float:
     squares = 0.0
     for i in range(len(a)):
         for j in range(a.shape[1]):
-            squares += (a[i, j] - b[i, j]) ** 2
+            squares += max(abs(a[i, j] - b[i, j]), _ROUNDING * abs(b[i, j])) ** 2
     return math.sqrt(squares / a.size) if squares < math.inf else math.inf
 
 
@@ -141,7 +174,7 @@ def _from_kernel(kernel: Kernel, X: Any, keep: bool, parallel: bool) -> Operator
     operator = exact_operator(program_for(kernel, rows, np.float64), rows, parallel)
     if rows.values.itemsize == 4:
         single = program_for(kernel, rows, float_type(rows, rows, rows))
-        operator = operator.with_fast(square_blocks(single, rows, parallel))
+        operator = operator.with_single(single, rows, parallel)
     return operator.in_memory(parallel) if keep else operator
 
 
@@ -168,7 +201,7 @@ def gram_operator(
 
 def _mixed_from_kernel(kernel: Kernel, X: Rows, parallel: bool) -> tuple[Operator, float]:
     exact = exact_operator(program_for(kernel, X, np.float64), X, parallel)
-    mixed = exact.with_fast(square_blocks(program_for(kernel, X, np.float32), X, parallel))
+    mixed = exact.with_single(program_for(kernel, X, np.float32), X, parallel)
     noise = mixed.noise(parallel)
     return (mixed, noise) if noise < math.inf else (exact, 0.0)
 

@@ -1,37 +1,43 @@
-"""What models that predict with a kernel expansion have in common."""
+"""How every model turns scores into predictions."""
 
+import math
 from typing import Any
 
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jit
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
-from nbkernels._inputs.arrays import Doubles, Floats, unstacked
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
 from nbkernels._inputs.rows import as_rows, float_type
+from nbkernels.operators.predictor import chosen_class, evaluate_point
 
 
-class ExpansionModel(Record):
-    """A subclass supplies `coef`, and `_expansion` as a cached property."""
+class Model(Record):
+    """A subclass supplies `coef`, which is a vector if there is one score, and `_predictor`."""
 
     coef: Doubles
-    _expansion: Any
-    _derived = ("_expansion",)
+    _predictor: Any
+    _derived = ("_predictor",)
 
     def _scores(self, X: Any, parallel: bool) -> Floats:
         rows = as_rows(X, "X")
-        values = self._expansion.evaluate(rows, parallel)
+        values = self._predictor.evaluate(rows, parallel)
         return unstacked(values, self.coef, float_type(rows, rows, rows))
 
     def _score(self, x: Any, out: Floats | None) -> Any:
-        return self._expansion.evaluate_in_python(x, out, self.coef.shape[1:])
+        return self._predictor.evaluate_in_python(x, out, self.coef.ndim > 1)
 
     def _compiled__score(self, x: Floats, out: Floats | None) -> Any:
-        result = borrowed(self)._expansion.evaluate_one(x, out)
+        result = borrowed(self)._predictor.evaluate_one(x, out)
         keep_alive(self)
         return result
 
 
-class Regressor(ExpansionModel):
-    """A model that predicts the expansion itself."""
+class Regressor(Model):
+    """A model that predicts its scores."""
 
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
         """The prediction for each row of X, in X's float type; a column for each of y's."""
@@ -43,3 +49,72 @@ class Regressor(ExpansionModel):
         Several targets go to `out`, which compiled code must give; it is then returned.
         """
         return self._score(x, out)
+
+
+class Classifier(Model):
+    """A model that predicts one of the sorted `classes`; in compiled code, its index."""
+
+    classes: Any
+    has_probabilities: bool
+
+    def decision_function(self, X: Any, *, parallel: bool = True) -> Floats:
+        """For two classes, a score that is positive for the second. For more, one for each."""
+        return self._scores(X, parallel)
+
+    def decision_one(self, x: Any, out: Floats | None = None) -> Any:
+        """The same for one point. In compiled code, more than two classes need `out`."""
+        return self._score(x, out)
+
+    def predict(self, X: Any, *, parallel: bool = True) -> Any:
+        """The label of each row of X."""
+        return self.classes[self._compiled_predict(X, parallel=parallel)]
+
+    def _compiled_predict(self, X: Any, *, parallel: bool = True) -> Integers:
+        return _chosen_classes(self._predictor.evaluate(as_rows(X, "X"), parallel))
+
+    def predict_one(self, x: Any) -> Any:
+        """The label of one point, on one thread. Compiled, it allocates nothing."""
+        predictor = self._predictor
+        return self.classes[evaluate_point(predictor, predictor.as_point(x), None)[1]]
+
+    def _compiled_predict_one(self, x: Floats) -> int:
+        index = evaluate_point(borrowed(self)._predictor, x, None)[1]
+        keep_alive(self)
+        return index
+
+    def predict_proba(self, X: Any, *, parallel: bool = True) -> Floats:
+        """The probability of each class for each row of X, with the logistic loss."""
+        if not self.has_probabilities:
+            raise InputError('predict_proba needs a model fitted with loss="logistic"')
+        rows = as_rows(X, "X")
+        scores = self._predictor.evaluate(rows, parallel)
+        out = np.empty((rows.count, max(len(scores), 2)), float_type(rows, rows, rows))
+        _probabilities(scores, out)
+        return out
+
+
+@jit
+def _chosen_classes(scores: Doubles) -> Integers:
+    indices = np.empty(scores.shape[1], np.int64)
+    for i in range(len(indices)):
+        indices[i] = chosen_class(scores[:, i])
+    return indices
+
+
+@jit
+def _probabilities(scores: Doubles, out: Floats) -> None:
+    """Each score's sigmoid, over their sum. The chosen class stays ahead however they round."""
+    shares = np.empty(out.shape[1])
+    for i, row in enumerate(out):
+        best = chosen_class(scores[:, i])
+        for k in range(len(row)):
+            score = scores[k, i] if len(scores) > 1 else (2 * k - 1) * scores[0, i]
+            shares[k] = min(score, 0.0) - math.log1p(math.exp(-abs(score)))
+        highest, total = shares[best], 0.0
+        for k in range(len(row)):
+            shares[k] = math.exp(shares[k] - highest)
+            total += shares[k]
+        for k in range(len(row)):
+            row[k] = shares[k] / total
+        if row.argmax() != best:
+            row[best] = row.max() * (1 + np.finfo(out.dtype).eps)

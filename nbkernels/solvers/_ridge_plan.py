@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError, TooLargeError
+from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import jitable, shared
 from nbkernels._inputs.arrays import Doubles
-from nbkernels._inputs.memory import free_memory, memory_limit
-from nbkernels._inputs.parameters import positive
+from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.rows import Rows
-from nbkernels.linalg import stored
-from nbkernels.operators.operator import GramOperator, square_blocks
+from nbkernels.operators.operator import GramOperator
 
 _ALWAYS_DIRECT = 3000  # Up to here Cholesky takes about a tenth of a second.
 _TINY_LAM = 1e-9  # Of the trace. Below it, CG may need thousands of iterations.
@@ -48,28 +46,13 @@ def method_code(method: str) -> int:
 
 
 @jitable
-def budget_bytes(memory_budget: float | None) -> float:
-    """The user's budget, or half of what this process may have."""
-    if memory_budget is None:
-        return min(memory_limit() / 2, 0.9 * free_memory())
-    return positive(memory_budget, "memory_budget")
-
-
-@jitable
-def _within_budget(size: float, options: Options, what: str) -> None:
-    if size > options.budget:
-        template = "{} needs {:.3g} GB, and memory_budget is {:.3g} GB."
-        raise TooLargeError(template, what, size / 1e9, options.budget / 1e9)
-
-
-@jitable
 def is_direct(n: int, targets: int, trace: float, options: Options) -> bool:
     """Whether to use Cholesky: it wins on few rows, on many targets, and where lam is tiny."""
     if not trace < 1e300:
         raise InputError("The weighted kernel matrix overflows: scale down X or sample_weight.")
     size = 8.0 * n * n
     if options.method == CHOLESKY:
-        _within_budget(size, options, 'method="cholesky"')
+        require_budget(size, options.budget, 'method="cholesky"')
         return True
     suits = n <= _ALWAYS_DIRECT or n <= 200 * targets or options.lam < _TINY_LAM * trace
     return options.method == AUTO and options.store < 0 and suits and size <= options.budget
@@ -86,30 +69,17 @@ def with_single(
     operator: GramOperator, program: Program, X: Rows, scales: Doubles, options: Options
 ) -> GramOperator:
     """The operator with a float32 product, if a few rows show that its error is well below lam."""
-    mixed = operator.with_fast(square_blocks(program, X, options.parallel))
+    mixed = operator.with_single(program, X, options.parallel)
     # The norm of a matrix of random errors is about twice that of one of its rows.
     error = 2 * scales.max() ** 2 * np.sqrt(X.count) * mixed.noise(options.parallel)
     return mixed if error < 0.05 * options.lam else operator
 
 
 @jitable
-def with_storage(operator: GramOperator, options: Options) -> GramOperator:
-    """The operator with its matrix kept, if the user asks or if reading it beats computing it."""
-    itemsize = operator.fast.program().itemsize
-    size = float(itemsize) * operator.size**2
-    if options.store == 1:
-        _within_budget(size, options, "store=True")
-    pays = operator.op_cost() > 1.5 * stored.COST_PER_BYTE * itemsize
-    if options.store == 1 or (options.store < 0 and pays and size <= 0.7 * options.budget):
-        return operator.in_memory(options.parallel)
-    return operator
-
-
-@jitable
 def most_rank(n: int, targets: int, itemsize: int, spent: float, options: Options) -> int:
     """The largest preconditioner that the budget has room for, beside `spent` bytes."""
     vectors = 8.0 * n * (10 * targets + 4)
-    _within_budget(spent + vectors, options, "Conjugate gradients")
+    require_budget(spent + vectors, options.budget, "Conjugate gradients")
     room = options.budget - spent - vectors
     # The factor takes itemsize * n * k bytes, and its core (8 + itemsize) * k^2.
     linear, square = float(itemsize) * n, 8.0 + itemsize

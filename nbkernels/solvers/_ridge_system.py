@@ -15,9 +15,7 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
 from nbkernels.linalg.vectors import dots, project_out, scale_columns
 from nbkernels.linalg.woodbury import WoodburyInverse, woodbury_inverse
-from nbkernels.linalg.wrappers import NOT_POSITIVE
-
-KERNEL_MATRIX = "the kernel matrix of X"
+from nbkernels.linalg.wrappers import KERNEL_MATRIX, NOT_POSITIVE
 
 
 @dataclass(frozen=True, eq=False)

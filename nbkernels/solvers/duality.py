@@ -14,6 +14,8 @@ Cost: one product with K, in float64.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable
 from nbkernels._inputs.arrays import Doubles
@@ -23,7 +25,7 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.losses.base import Loss, check_targets
 from nbkernels.operators.operator import gram_operator
 
-_INSIDE = 1 - 1e-15  # Keeps a coefficient at its bound from being rounded past it.
+INSIDE = 1 - 1e-15  # Keeps a coefficient at its bound from being rounded past it.
 
 
 class Objectives(NamedTuple):
@@ -35,7 +37,56 @@ class Objectives(NamedTuple):
 
 
 @jit
-def from_predictions(
+def fenchel_young(
+    loss: Loss, y: Doubles, C: Doubles, c: Doubles, f: Doubles, b: float
+) -> tuple[float, float]:
+    """For C = w / lam: the slack in the Fenchel-Young inequalities, and the losses, over lam.
+
+    If f = K c, the slack is the duality gap. It is a sum of terms that are not negative, so an
+    error in f changes it only to second order.
+    """
+    slack = losses = 0.0
+    for i in range(len(y)):
+        if C[i] > 0:
+            value = loss.value(y[i], f[i] + b)
+            slack += C[i] * (value + loss.conjugate(y[i], -INSIDE * c[i] / C[i])) + c[i] * (
+                f[i] + b
+            )
+            losses += C[i] * value
+    return slack, losses
+
+
+@jit
+def two_point_gap(
+    loss: Loss,
+    y: Doubles,
+    C: Doubles,
+    a: Doubles,
+    f: Doubles,
+    b: float,
+    norm: float,
+    distance: float,
+) -> tuple[float, float]:
+    """The gap and the primal objective, over lam, of a model f that is not built from the dual a.
+
+    `norm` is |f|^2, and `distance` the squared distance from f to the function that a gives. The
+    dual point 0 is used instead if it is better.
+    """
+    slack, losses = fenchel_young(loss, y, C, a, f, b)
+    gap_at_zero = fenchel_young(loss, y, C, np.zeros(len(a)), f, b)[0] + norm / 2
+    return min(gap_at_zero, slack + distance / 2), losses + norm / 2
+
+
+@jitable
+def relative(gap: float, primal: float) -> float:
+    """The gap over the primal objective; infinite if either is not a number."""
+    if gap <= 0:
+        return 0.0
+    return gap / primal if 0 < primal < math.inf and gap < math.inf else math.inf
+
+
+@jit
+def _from_predictions(
     loss: Loss,
     y: Doubles,
     weights: Doubles,
@@ -50,7 +101,7 @@ def from_predictions(
         penalty += lam * coef[i] * f[i] / 2
         if weights[i] > 0:
             losses += weights[i] * loss.value(y[i], f[i] + intercept)
-            conjugates += weights[i] * loss.conjugate(y[i], -_INSIDE * lam * coef[i] / weights[i])
+            conjugates += weights[i] * loss.conjugate(y[i], -INSIDE * lam * coef[i] / weights[i])
         elif coef[i] != 0:
             conjugates = math.inf
     return Objectives(losses + penalty, -conjugates - penalty, losses + conjugates + 2 * penalty)
@@ -84,4 +135,4 @@ def objectives(
         positive(lam, "lam"),
     )
     f = gram.op_multiply(c.reshape(1, gram.size), True, parallel)[0]
-    return from_predictions(loss, targets, weights, c, f, offset, penalty)
+    return _from_predictions(loss, targets, weights, c, f, offset, penalty)

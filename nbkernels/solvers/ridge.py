@@ -29,6 +29,7 @@ from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, stacked, unstacked
+from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
@@ -44,14 +45,14 @@ from nbkernels.linalg.report import (
     warn_unless_converged,
 )
 from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns
-from nbkernels.linalg.wrappers import NOT_POSITIVE, matrix_operator
+from nbkernels.linalg.wrappers import KERNEL_MATRIX, NOT_POSITIVE, matrix_operator
 from nbkernels.operators._blocks import program_for
-from nbkernels.operators.expansion import Expansion, expansion
+from nbkernels.operators.expansion import expansion
 from nbkernels.operators.operator import exact_operator
+from nbkernels.operators.predictor import Predictor
 from nbkernels.solvers import _ridge_plan as plan
 from nbkernels.solvers._model import Regressor
 from nbkernels.solvers._ridge_system import (
-    KERNEL_MATRIX,
     RidgeMatrix,
     WeightedGram,
     direct_inverse,
@@ -125,7 +126,7 @@ def _solve_programs(
     if not direct:
         if plan.allows_single(trace, options):
             gram = plan.with_single(gram, single, X, scales, options)
-        gram = plan.with_storage(gram, options)
+        gram = gram.op_stored(options.store, options.budget, options.parallel)
     spent = float(len(gram.matrix.data))
     return _solve(gram, spent, direct, gram.op_has_fast_product(), y, scales, options, monitor)
 
@@ -191,7 +192,7 @@ def solve_ridge(
         whole(max_iter, "max_iter", 0),
         plan.method_code(method),
         -1 if store is None else int(store),
-        plan.budget_bytes(memory_budget),
+        budget_bytes(memory_budget),
         bool(parallel),
     )
     scales = np.sqrt(sample_weights(sample_weight, rows.count))
@@ -212,7 +213,7 @@ class RidgeModel(Regressor):
     report: Report
 
     @cached_property
-    def _expansion(self) -> Expansion:
+    def _predictor(self) -> Predictor:
         return expansion(self.kernel, self.centers, self.coef, self.intercept)
 
 
@@ -268,5 +269,5 @@ def fit_ridge(
     model = RidgeModel(
         copy.deepcopy(kernel), centers, fit.coef, fit.intercept, float(lam), fit.report
     )
-    model._expansion  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    model._predictor  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
     return model

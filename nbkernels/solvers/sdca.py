@@ -5,82 +5,108 @@ Minimise sum_i w_i loss(y_i, f(x_i) + b) + lam |f|^2 / 2, where f = sum_i c_i k(
 Symbols: K is the Gram matrix and C = w / lam. The dual variable of row i is c_i / C_i. With an
 intercept b, the coefficients c sum to zero. `duality` states the dual.
 
-Each iteration takes up to 1,024 rows (the worst violators; for a smooth loss, random ones), builds
-their block of K, takes coordinate steps within it, and updates K c by one fused product over the
-coefficients that changed.
+The hinge and epsilon-insensitive losses leave most c at a bound. Each iteration takes the 1,024
+worst violators, steps greedily within their block of K, and updates K c by one fused product over
+the coefficients that changed: up to 1,024 n kernel values, and memory linear in n.
 
-Cost: up to 1,024 n kernel values an iteration; memory linear in n.
+Any other loss moves every c. Each iteration steps on a low-rank model of K, and corrects that by
+one product: n^2 / 2 kernel values, and 8 n k bytes for a rank k of at most max(1024, 4 sqrt(n)).
 
-Stopping, on a freshly computed K c: for the hinge and epsilon-insensitive losses, no KKT condition
-is off by more than tol, as in LIBSVM. Otherwise the duality gap is at most tol times the primal.
+Stopping, on a freshly computed K c: for the first kind, no KKT condition is off by more than tol,
+as in LIBSVM. Otherwise the duality gap is at most tol times the primal objective.
 """
 
-import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.formula.rebinding import is_ours
 from nbkernels._compile.options import by_type, jitable
-from nbkernels._compile.record_layout import RecordType
-from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles
-from nbkernels._inputs.labels import class_weights, encode_labels
+from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import positive, whole
-from nbkernels._inputs.rows import as_rows
-from nbkernels._inputs.targets import as_column, sample_weights
+from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.targets import as_targets
 from nbkernels.kernels.base import Kernel, Precomputed
-from nbkernels.linalg.report import Monitor, Progress, Report, new_report, warn_unless_converged
-from nbkernels.losses.base import Loss, check_targets
-from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
-from nbkernels.losses.hinge import Hinge
-from nbkernels.losses.logistic import Logistic
-from nbkernels.losses.squared import Squared
-from nbkernels.losses.squared_hinge import SquaredHinge
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.report import CONVERGED, Monitor, Progress, warn_unless_converged
+from nbkernels.linalg.vectors import gathered, put, scattered
+from nbkernels.losses.base import Loss
 from nbkernels.operators.operator import mixed_operator
-from nbkernels.solvers._sdca_loops import Settings, ascend, ascend_box
-from nbkernels.solvers._sdca_steps import Box
-from nbkernels.solvers.duality import from_predictions
-from nbkernels.solvers.sdca_models import SdcaClassifier, SdcaRegressor
+from nbkernels.solvers._ascent.accelerated import ascend_accelerated
+from nbkernels.solvers._ascent.box_loop import ascend_box
+from nbkernels.solvers._ascent.pairs import ascend_pairs
+from nbkernels.solvers._ascent.settings import Settings
+from nbkernels.solvers._ascent.uniform import ascend_uniform
+from nbkernels.solvers._dual import (
+    box_of,
+    is_piecewise_linear,
+    make_feasible,
+    starting_point,
+    tolerance,
+    worst_gap,
+)
+from nbkernels.solvers._problem import (
+    Fit,
+    Problem,
+    Solved,
+    as_fit,
+    checked_problem,
+    costs,
+    weighed_rows,
+)
+from nbkernels.solvers._task import Task, as_task
+from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, kernel_model
 
 
-def _hinge_box(loss: Loss, y: Doubles, C: Doubles) -> tuple[bool, Box]:
-    return True, Box(y, C * np.minimum(y, 0.0), C * np.maximum(y, 0.0), 0.0)
-
-
-def _tube_box(loss: EpsilonInsensitive, y: Doubles, C: Doubles) -> tuple[bool, Box]:
-    return True, Box(y, -C, C, loss.epsilon)
-
-
-def _no_box(loss: Loss, y: Doubles, C: Doubles) -> tuple[bool, Box]:
-    return False, Box(y, C, C, 0.0)
+def _ascend_boxes(
+    K: Operator,
+    loss: Loss,
+    problem: Problem,
+    c: Doubles,
+    settings: Settings,
+    monitor: Monitor | None,
+) -> Solved:
+    f, b = np.empty(c.shape), np.empty(len(c))
+    stop, iterations, violation = CONVERGED, 0, 0.0
+    for t in range(len(c)):
+        end = ascend_box(K, box_of(loss, problem.y[t], problem.C), c[t], settings, monitor)
+        put(f[t], np.arange(K.size), end.f)
+        b[t], stop = end.intercept, stop if end.stop == CONVERGED else end.stop
+        iterations, violation = max(iterations, end.iterations), max(violation, end.violation)
+    gap = worst_gap(loss, problem.y, problem.C, c, f, b)[1]
+    return Solved(c, b, stop, iterations, violation, gap)
 
 
 @by_type
-def _box(loss: Any, y: Doubles, C: Doubles) -> Callable[..., tuple[bool, Box]]:
-    """Whether the loss is piecewise linear, and then its dual."""
-    if not (isinstance(loss, RecordType) or is_ours(type(loss))):  # A subclass may be any loss.
-        return _no_box
-    if is_a(loss, Hinge):
-        return _hinge_box
-    return _tube_box if is_a(loss, EpsilonInsensitive) else _no_box
+def _ascend(K: Operator, loss: Any, *_: Any) -> Callable[..., Solved]:
+    return _ascend_boxes if is_piecewise_linear(loss) else _ascend_any
+
+
+def _ascend_any(
+    K: Operator, loss: Loss, problem: Problem, c: Doubles, settings: Settings, monitor: Any
+) -> Solved:
+    return ascend_accelerated(K, loss, problem, c, settings, monitor)
 
 
 @jitable
-def _tolerance(tol: float | None, linear: bool) -> float:
-    return (1e-3 if linear else 1e-5) if tol is None else positive(tol, "tol")
-
-
-class SdcaFit(NamedTuple):
-    """What `solve_sdca` returns. `coef` has an entry for each row; `gap` is primal minus dual."""
-
-    coef: Doubles
-    intercept: float
-    converged: bool
-    gap: float
-    report: Report
+def _operator_and_settings(
+    X: Rows,
+    kernel: Kernel | Precomputed,
+    counted: Integers,
+    fit_intercept: bool,
+    tol: float,
+    max_iter: int | None,
+    seed: int,
+    memory_budget: float | None,
+    parallel: bool,
+) -> tuple[Operator, Settings]:
+    limit = 10_000 + 2 * X.count if max_iter is None else whole(max_iter, "max_iter", 0)
+    seed, budget = whole(seed, "seed", 0), budget_bytes(memory_budget)
+    K, noise = mixed_operator(kernel, X, parallel)
+    settings = Settings(bool(fit_intercept), tol, limit, seed, noise, budget, bool(parallel))
+    return K.op_restricted(counted), settings
 
 
 @jitable
@@ -96,57 +122,61 @@ def solve_sdca(
     max_iter: int | None = None,
     uniform: bool = False,
     seed: int = 0,
+    start: Any = None,
+    memory_budget: float | None = None,
     parallel: bool = True,
     _monitor: Monitor | None = None,
-) -> SdcaFit:
-    """Fit one kernel machine, from Python or compiled code. It does not warn: read `converged`.
+) -> Fit:
+    """The core of `fit_sdca`, for Python and compiled code. It does not warn: read `converged`.
 
-    With a loss that classifies, y is -1 or +1. `uniform` takes one step at each of a
-    stream of random rows, and stops on the relative gap whatever the loss.
+    With a loss that classifies, y is -1 or +1. Each column of y is a problem of its own. `start`
+    holds coefficients to start from, in the shape of y.
     """
     rows = as_rows(X, "X")
-    if rows.count == 0:
-        raise InputError("X has no rows")
-    targets, weights = as_column(y, "y", rows.count), sample_weights(sample_weight, rows.count)
-    check_targets(loss, targets)
-    penalty, counted = positive(lam, "lam"), np.flatnonzero(weights)
-    targets, weights = targets[counted], weights[counted]
-    if loss.classifies and fit_intercept and targets.min() == targets.max():
-        raise InputError("y has only one class among the rows with a weight")
-    C = weights / penalty
-    linear, box = _box(loss, targets, C)
-    goal = _tolerance(tol, linear)
-    limit = 10_000 + 2 * rows.count if max_iter is None else whole(max_iter, "max_iter", 0)
-    gram, noise = mixed_operator(kernel, rows, parallel)
-    K, c = gram.op_restricted(counted), np.zeros(len(counted))
-    settings = Settings(
-        bool(fit_intercept),
-        goal,
-        limit,
-        bool(uniform),
-        whole(seed, "seed", 0),
-        noise,
-        bool(parallel),
+    targets = as_targets(y, rows.count)
+    whole_problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
+    counted, problem = weighed_rows(whole_problem)
+    c = gathered(starting_point(start, whole_problem.y), counted)
+    for t in range(len(c)):
+        make_feasible(
+            loss, box_of(loss, problem.y[t], problem.C), problem.C, c[t], problem.fit_intercept
+        )
+    K, settings = _operator_and_settings(
+        rows,
+        kernel,
+        counted,
+        fit_intercept,
+        tolerance(tol, loss),
+        max_iter,
+        seed,
+        memory_budget,
+        parallel,
     )
-    if linear and not uniform:
-        end = ascend_box(K, box, c, settings, _monitor)
+    if uniform:
+        solved = ascend_uniform(K, loss, problem, c, settings, _monitor)
     else:
-        end = ascend(K, loss, targets, C, c, 0.0, settings, _monitor)
-    gap = from_predictions(loss, targets, weights, c, end.f, end.intercept, penalty).gap
-    coef = np.zeros(rows.count)
-    for k in range(len(counted)):
-        coef[counted[k]] = c[k]
-    report = new_report(end.stop, end.iterations, end.measure, "sdca")
-    return SdcaFit(coef, end.intercept, report.converged, gap, report)
+        solved = _ascend(K, loss, problem, c, settings, _monitor)
+    return as_fit(scattered(solved.coef, counted, rows.count), solved, targets, problem.lam, "sdca")
 
 
-_LOSSES: dict[str, Loss] = {
-    "hinge": Hinge(),
-    "squared_hinge": SquaredHinge(),
-    "logistic": Logistic(),
-    "squared": Squared(),
-    "epsilon_insensitive": EpsilonInsensitive(),
-}
+def _start_from(model: Any, task: Task, pairwise: bool, lam: float) -> Doubles | None:
+    """An earlier model's coefficients, on every row, and scaled for the new lam."""
+    if model is None:
+        return None
+    if not isinstance(model, KernelClassifier | KernelRegressor):
+        raise TypeError(f"start must be a model from fit_sdca, not {type(model).__name__}")
+    shape = (len(task.y), len(task.classes) - 1) if pairwise else task.targets().shape
+    classes = getattr(model, "classes", None)
+    if model.coef.shape[1:] != shape[1:] or not np.array_equal(classes, task.classes):  # type: ignore[arg-type]
+        raise InputError(
+            "start was fitted for other classes or targets, or with another kind of loss"
+        )
+    if model.n_rows > shape[0]:
+        raise InputError(f"start was fitted on {model.n_rows} rows, and X has only {shape[0]}")
+    coef, ratio = np.zeros(shape), model.lam / positive(lam, "lam")
+    # Scaling keeps a coefficient at its bound there. Where there are no bounds, it only scales f.
+    coef[model.support] = model.coef * (ratio if is_piecewise_linear(task.loss) else min(ratio, 1))
+    return coef
 
 
 def fit_sdca(
@@ -163,47 +193,49 @@ def fit_sdca(
     max_iter: int | None = None,
     uniform: bool = False,
     seed: int = 0,
+    start: KernelClassifier | KernelRegressor | None = None,
+    memory_budget: float | None = None,
     parallel: bool = True,
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
-) -> SdcaClassifier | SdcaRegressor:
-    """Fit a kernel machine: a classifier of two classes, or a regressor, as the loss decides.
+) -> KernelClassifier | KernelRegressor:
+    """Fit a classifier or a regressor, as the loss decides. It warns if the solver stops short.
 
-    `loss` is a `Loss` or its name. `lam` is LIBSVM's 1 / C. `class_weight` maps labels to weights,
-    or is "balanced". `tol` is 1e-3 for piecewise linear losses, and otherwise 1e-5. The other
-    arguments are those of `solve_sdca` and `fit_ridge`. It warns if the solver stops short.
+    Several classes are one against one for the hinge loss, and otherwise one against the rest.
+
+    Args:
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        lam: The penalty. LIBSVM's C is 1 / lam.
+        class_weight: A mapping from labels to weights, or "balanced".
+        tol: By default 1e-3 for the hinge and epsilon-insensitive losses, and otherwise 1e-5.
+        max_iter: The most iterations for one problem. By default 10,000 + 2 n.
+        uniform: Whether to step at uniformly random rows, and stop on the relative gap.
+        seed: For whatever the solver draws at random.
+        start: A model to start from, fitted on the same rows or on the first of them.
+        memory_budget: Bytes for cached rows, or for the low-rank model.
+
+    The other arguments are those of `fit_ridge`.
     """
-    if not isinstance(loss, Loss):
-        if not isinstance(loss, str) or loss not in _LOSSES:
-            raise InputError(f"loss must be a Loss or one of {', '.join(_LOSSES)}; not {loss!r}")
-        loss = _LOSSES[loss]
     rows = as_rows(X, "X")
-    if loss.classifies and rows.count:
-        classes, indices = encode_labels(y, rows.count)
-        if len(classes) != 2:
-            found = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
-            raise InputError(f"y has {found}, and fit_sdca separates two")
-        weights = sample_weights(sample_weight, rows.count)
-        y, sample_weight = 2.0 * indices - 1, class_weights(class_weight, classes, indices, weights)
-    elif class_weight is not None:
-        raise InputError("class_weight needs a loss that classifies")
+    task = as_task(y, rows.count, loss, sample_weight, class_weight)
+    several = task.classes is not None and len(task.classes) > 2
+    pairwise, goal = several and is_piecewise_linear(task.loss), tolerance(tol, task.loss)
+    coef = _start_from(start, task, pairwise, lam)
     with Monitor(progress, callback, time_limit) as monitor:
-        settings = fit_intercept, sample_weight, tol, max_iter, uniform, seed, parallel
-        fit = solve_sdca(rows, y, kernel, loss, lam, *settings, monitor)
-    warn_unless_converged(fit.report, _tolerance(tol, type(loss) in (Hinge, EpsilonInsensitive)))
-    support = np.flatnonzero(fit.coef)
-    centers, coef = (
-        None if isinstance(kernel, Precomputed) else rows.matrix()[support],
-        fit.coef[support],
-    )
-    coef.setflags(write=False)
-    parts = copy.deepcopy(kernel), loss, centers, support, coef, float(fit.intercept), rows.count
-    outcome = float(lam), fit.gap, fit.report
-    model: SdcaClassifier | SdcaRegressor
-    if loss.classifies:
-        model = SdcaClassifier(*parts, *outcome, classes, type(loss) is Logistic)
-    else:
-        model = SdcaRegressor(*parts, *outcome)
-    model._expansion  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
-    return model
+        if pairwise:
+            if uniform:
+                raise InputError("uniform=True with the hinge loss takes two classes only")
+            counted, C = np.flatnonzero(task.weights), costs(task.weights, lam)
+            limits = goal, max_iter, seed, memory_budget, parallel
+            K, settings = _operator_and_settings(rows, kernel, counted, fit_intercept, *limits)
+            c = np.zeros((len(task.classes) - 1, len(counted))) if coef is None else coef[counted].T
+            solved = ascend_pairs(K, task.y[counted], C[counted], c, settings, monitor)
+            fit = as_fit(scattered(solved.coef, counted, rows.count), solved, c, lam, "sdca")
+        else:
+            given = rows, task.targets(), kernel, task.loss, lam, fit_intercept, task.weights
+            fit = solve_sdca(
+                *given, tol, max_iter, uniform, seed, coef, memory_budget, parallel, monitor
+            )
+    warn_unless_converged(fit.report, goal)
+    return kernel_model(rows, kernel, task, lam, fit, pairwise)

@@ -25,6 +25,7 @@ class LossCheck:
     inequality_error: float
     derivative_error: float
     step_error: float
+    smoothness_error: float
     compiled_error: float
 
 
@@ -56,10 +57,12 @@ def check_loss(loss: Loss, *, seed: int = 0) -> LossCheck:
     name, rng = type(as_loss(loss)).__name__, np.random.default_rng(whole(seed, "seed", 0))
     targets = [-1.0, 1.0] if loss.classifies else (2 * rng.standard_normal(3)).tolist()
     predictions = [0.0, 1.0, -1.0, *(rng.standard_normal(21) * np.tile([0.3, 2, 8], 7)).tolist()]
-    below, tight, stepped, cases = [0.0], [], [], []
+    below, tight, stepped, steep, cases = [0.0], [], [], [0.0], []
     for y in targets:
         slopes = [loss.derivative(y, f) for f in predictions]
         tight += [_slack(loss, y, f, u) for f, u in zip(predictions, slopes, strict=True)]
+        pairs = itertools.permutations(zip(predictions, slopes, strict=True), 2)
+        steep += [(u - v) / (f - g) / loss.smoothness - 1 for (f, u), (g, v) in pairs]
         slopes += [0.0, *(scale * u for u in slopes for scale in (0.5, 2.0))]
         below += [-_slack(loss, y, f, u) for f, u in itertools.product(predictions, slopes)]
         starts = [-u for u in slopes[::4] if loss.conjugate(y, u) < np.inf]
@@ -71,15 +74,16 @@ def check_loss(loss: Loss, *, seed: int = 0) -> LossCheck:
     plain, compiled = _all_methods(loss, table), numba.njit(_all_methods)(loss, table)
     differ = plain != compiled
     mismatch = np.abs(plain[differ] - compiled[differ]) / (1 + np.abs(plain[differ]))
-    sizes = below, np.abs(tight), np.abs(stepped), mismatch
+    sizes = below, np.abs(tight), np.abs(stepped), steep, mismatch
     errors = [float(np.max(size, initial=0.0)) for size in sizes]
     problems = (
         "value + conjugate falls below u f, so conjugate is too small or value is not convex",
         "value + conjugate exceeds u f at u = derivative, so one of those is wrong",
         "dual_step does not reach the maximum",
+        "derivative changes faster than smoothness allows",
         "it differs compiled from in Python",
     )
-    pairs = zip(problems, errors, strict=True)
-    if failures := [f"{text} (by {error:.2g})" for text, error in pairs if not error <= _TOLERANCE]:
+    found = zip(problems, errors, strict=True)
+    if failures := [f"{text} (by {error:.2g})" for text, error in found if not error <= _TOLERANCE]:
         raise AssertionError(f"{name}: " + "; ".join(failures))
     return LossCheck(*errors)

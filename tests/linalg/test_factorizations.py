@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import nbkernels as nbk
+from nbkernels._compile import lapack
 from nbkernels.linalg import cholesky, woodbury
 from nbkernels.linalg.report import RUNNING, STALLED
 from tests.reference import rbf
@@ -28,7 +29,7 @@ def test_cholesky_by_panels_and_blocks(rng, monkeypatch):
 
 def test_woodbury_inverts(rng, monkeypatch):
     monkeypatch.setattr(woodbury, "_CALL_ROWS", 8)
-    monkeypatch.setattr(woodbury, "_CALL_OPERATIONS", 1)
+    monkeypatch.setattr(lapack, "CALL_OPERATIONS", 1)
     F, b = rng.standard_normal((21, 2100)), rng.standard_normal((2100, 2))
     x = nbk.low_rank_preconditioner(F, 0.5) @ b
     np.testing.assert_allclose(F.T @ (F @ x) + 0.5 * x, b, atol=1e-9)

@@ -14,17 +14,10 @@ import nbkernels as nbk
 from nbkernels.solvers.sdca import solve_sdca
 from tests import reference
 from tests.reference import rbf
+from tests.reference import two_classes as problem
 
 KERNEL = nbk.RBF(0.5)
 LOSSES = [nbk.Hinge(), nbk.SquaredHinge(), nbk.Logistic(), nbk.Squared(), nbk.EpsilonInsensitive()]
-
-
-def problem(n, seed=0):
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((n, 3))
-    y = np.sign(X[:, 0] * X[:, 1] + 0.3 + 0.4 * rng.standard_normal(n))
-    y[:2] = 1, -1
-    return X, y
 
 
 @pytest.mark.parametrize("form", ["dense", "sparse", "precomputed"])
@@ -157,7 +150,11 @@ def test_the_dual_never_worsens_on_near_duplicates_with_opposite_labels():
         ({"X": np.empty((0, 1)), "y": []}, "X has no rows"),
         ({"y": [1, 1, 1]}, "only one class"),
         ({"sample_weight": [1, 0, 1]}, "only one class"),
-        ({"y": [1, 2, 3]}, "3 classes"),
+        ({"y": [1, 2, 3], "sample_weight": [1, 1, 0]}, "y has no 3 among the rows with a weight"),
+        ({"y": [1, 2, 3], "uniform": True}, "two classes only"),
+        ({"y": [1, 2, 3], "lam": -1}, "lam must be positive"),
+        ({"lam": 1e-300}, "sample_weight / lam must lie between"),
+        ({"memory_budget": 0}, "memory_budget must be positive"),
         ({"y": [1, 2]}, "one label for each of 3 rows"),
         ({"y": [1, np.nan, 2]}, "y has a NaN or an infinity in row 1"),
         ({"y": ["a", None, "b"]}, "none missing"),
@@ -176,3 +173,105 @@ def test_bad_input(change, message):
 def test_a_first_step_that_cannot_move_is_a_stall():
     with pytest.warns(nbk.ConvergenceWarning, match="stalled"):
         nbk.fit_sdca(np.eye(2) * 1e308, [0, 1], nbk.Precomputed(), lam=1)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "squared_hinge"])
+@pytest.mark.parametrize("uniform", [False, True])
+def test_the_gap_falls_linearly_for_smooth_losses(loss, uniform):
+    (X, y), gaps = problem(1500), []
+    options = {"uniform": uniform, "callback": lambda progress: gaps.append(progress.residual)}
+    nbk.fit_sdca(X, y, nbk.RBF(8.0), loss=loss, lam=1, tol=1e-10, fit_intercept=False, **options)
+    # At a linear rate, four more digits take as long as the four before; at 1 / t, 10,000 times.
+    first, second, third = (np.argmax(np.array(gaps) < level) for level in (1e-1, 1e-5, 1e-9))
+    assert 0 < third - second < 2.5 * (second - first)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "epsilon_insensitive", "logistic"])
+def test_a_warm_start_saves_work_and_changes_nothing(loss):
+    X, y = problem(4000)
+
+    def fit(rows=4000, lam=0.3, **options):
+        return nbk.fit_sdca(X[:rows], y[:rows], KERNEL, loss=loss, lam=lam, **options)
+
+    cold, K = fit(), rbf(X, X, 0.5)
+    assert fit(start=cold).report.iterations == 0 < cold.report.iterations
+    for start in fit(lam=0.4), fit(lam=0.2), fit(rows=3900):
+        found = reference.kernel_primal(fit(start=start), K, y, loss)
+        assert found == pytest.approx(reference.kernel_primal(cold, K, y, loss), rel=2e-4)
+
+
+@given(st.sampled_from(LOSSES), st.integers(0, 99))
+def test_any_start_is_made_feasible(loss, seed):
+    X, y = problem(60, seed)
+    start = 10 * np.random.default_rng(seed).standard_normal(60)
+    fit = solve_sdca(X, y, KERNEL, loss, 1.0, start=start)
+    found = nbk.objectives(X, y, KERNEL, loss, fit.coef, 1.0, intercept=fit.intercept)
+    assert abs(fit.coef.sum()) < 1e-9
+    assert -1e-9 < found.gap < 2e-3 * found.primal
+
+
+def test_a_start_that_does_not_fit_is_refused():
+    X, y = problem(20)
+    start = nbk.fit_sdca(X, y, KERNEL, lam=1)
+    with pytest.raises(ValueError, match="start was fitted on 20 rows, and X has only 10"):
+        nbk.fit_sdca(X[:10], y[:10], KERNEL, lam=1, start=start)
+    with pytest.raises(ValueError, match="start was fitted for other classes"):
+        nbk.fit_sdca(X, y > 0, KERNEL, lam=1, start=start)
+    with pytest.raises(TypeError, match="start must be a model"):
+        nbk.fit_sdca(X, y, KERNEL, lam=1, start=start.coef)
+
+
+@pytest.mark.parametrize("budget", [1, 3e6, 1e9])
+def test_the_row_cache_changes_nothing_whatever_its_size(budget):
+    X, y = problem(2600)
+    wide = X @ np.linalg.qr(np.random.default_rng(1).standard_normal((300, 3)))[0].T
+    model = nbk.fit_sdca(wide, y, KERNEL, lam=0.1, memory_budget=budget, tol=1e-5)
+    peer = SVC(C=10, gamma=0.5, tol=1e-5).fit(X, y)
+    np.testing.assert_allclose(model.decision_function(wide), peer.decision_function(X), atol=3e-3)
+
+
+@pytest.mark.parametrize("budget", [1, 1e5])
+def test_a_smooth_loss_is_solved_with_little_or_no_room_for_its_model(budget):
+    X, y = problem(300)
+    roomy, tight = (
+        nbk.fit_sdca(X, y, KERNEL, loss="logistic", lam=1, tol=1e-9, memory_budget=size)
+        for size in (None, budget)
+    )
+    np.testing.assert_allclose(tight.predict_proba(X), roomy.predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "epsilon_insensitive"])
+def test_several_targets_are_fitted_each_as_if_alone(loss):
+    X, y = problem(200)
+    Y = np.c_[y, 5 + X[:, 0]]
+    together = nbk.fit_sdca(X, Y, KERNEL, loss=loss, lam=1, tol=1e-9).predict(X)
+    alone = [nbk.fit_sdca(X, y, KERNEL, loss=loss, lam=1, tol=1e-9).predict(X) for y in Y.T]
+    np.testing.assert_allclose(together, np.transpose(alone), atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", nbk.EpsilonInsensitive(0)])
+def test_the_intercept_is_not_penalised(loss):
+    X = np.array([[10.0], [11], [12]])
+    model = nbk.fit_sdca(X, X[:, 0] + 1000, nbk.Linear(), loss=loss, lam=1e-6)
+    assert model.predict_one([13]) == pytest.approx(1013, abs=0.01)
+
+
+def test_float32_predictions_stay_accurate():
+    X, y = problem(2000)
+    single = np.float32(X)
+    for lam in 1, 1e-4:  # Small coefficients, for which float32 will do, and large ones.
+        model = nbk.fit_sdca(single, y, KERNEL, lam=lam)
+        true = rbf(single, model.centers, 0.5) @ model.coef + model.intercept
+        found = model.decision_function(single)
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found, true, atol=3e-5 * np.ptp(true))
+
+
+def test_entries_that_float32_holds_exactly_are_not_taken_for_an_exact_product():
+    X = np.random.default_rng(0).integers(0, 200, (60, 2)).astype(float)
+    y = np.sign(X[:, 0] - X[:, 1] + 50 * np.sin(X[:, 0]))
+    fit = solve_sdca(X, y, nbk.Linear(), nbk.Hinge(), 1.0)
+    margins = y * (X @ (X.T @ fit.coef) + fit.intercept)
+    free = (fit.coef != 0) & (abs(fit.coef) < 1)
+    assert fit.converged
+    assert abs(margins[free] - 1).max() <= 1e-3

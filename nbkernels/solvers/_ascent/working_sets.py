@@ -6,10 +6,13 @@ import numpy as np
 
 from nbkernels._compile.options import jit
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels.solvers._dual import Box
+
+WORKING_SET = 1024
 
 
 @jit
-def add_highest(scores: Doubles, count: int, chosen: Integers, used: int) -> int:
+def _add_highest(scores: Doubles, count: int, chosen: Integers, used: int) -> int:
     """Append up to `count` unchosen rows of the highest finite scores, and return the new length.
 
     A heap in `chosen` holds the best so far, with the lowest of them at its root.
@@ -37,12 +40,12 @@ def add_highest(scores: Doubles, count: int, chosen: Integers, used: int) -> int
 
 
 @jit
-def keep_half(last: Integers, c: Doubles, low: Doubles, high: Doubles, chosen: Integers) -> int:
+def _keep_half(last: Integers, box: Box, c: Doubles, chosen: Integers) -> int:
     """Fill half of `chosen` from the last set: free variables first, the newest of them first."""
     kept, room = np.zeros(len(last), np.bool_), len(chosen) // 2
     for want_free in True, False:
         for k in range(len(last) - 1, -1, -1):
-            free = low[last[k]] < c[last[k]] < high[last[k]] and c[last[k]] != 0
+            free = box.low[last[k]] < c[last[k]] < box.high[last[k]] and c[last[k]] != 0
             if free == want_free and room:
                 kept[k], room = True, room - 1
     used = 0
@@ -53,18 +56,34 @@ def keep_half(last: Integers, c: Doubles, low: Doubles, high: Doubles, chosen: I
 
 
 @jit
-def from_draws(uniforms: Doubles, n: int) -> tuple[Integers, Integers]:
-    """The distinct rows among uniform draws, and each draw's position among them."""
-    position, rows, order = (
-        np.full(n, -1),
-        np.empty(len(uniforms), np.int64),
-        np.empty(len(uniforms), np.int64),
-    )
-    count = 0
-    for draw in range(len(uniforms)):
-        row = int(uniforms[draw] * n)
-        if position[row] < 0:
-            position[row], rows[count] = count, row
-            count += 1
-        order[draw] = position[row]
-    return rows[:count], order
+def next_set(last: Integers, box: Box, c: Doubles, rise: Doubles, fall: Doubles) -> Integers:
+    """Half of the last set, and the steepest variables in each direction. It spoils the slopes."""
+    if len(c) <= WORKING_SET:
+        return np.arange(len(c))
+    chosen = np.empty(WORKING_SET, np.int64)
+    used = _keep_half(last, box, c, chosen)
+    used = _add_highest(rise, (WORKING_SET - used) // 2, chosen, used)
+    return chosen[: _add_highest(fall, WORKING_SET - used, chosen, used)]
+
+
+@jit
+def in_play(rise: Doubles, fall: Doubles, most_rise: float, most_fall: float) -> Integers:
+    """The variables that could now be half of a violating pair."""
+    kept, count = np.empty(len(rise), np.int64), 0
+    for i in range(len(rise)):
+        kept[count] = i
+        count += (rise[i] + most_fall > 0) | (fall[i] + most_rise > 0)
+    return kept[:count]
+
+
+@jit
+def renumbered(chosen: Integers, kept: Integers) -> Integers:
+    """The places of the chosen rows among those kept, leaving out the rest."""
+    place = np.full(max(chosen.max() if len(chosen) else 0, kept[-1]) + 1, -1)
+    for k in range(len(kept)):
+        place[kept[k]] = k
+    result, count = np.empty(len(chosen), np.int64), 0
+    for row in chosen:
+        result[count] = place[row]
+        count += place[row] >= 0
+    return result[:count]

@@ -1,0 +1,117 @@
+"""What a model predicts with: one or more scores, for a batch of rows or for a single point."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError, KernelInputError
+from nbkernels._compile.options import by_type, jit, jitable
+from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Doubles, Floats, as_floats
+from nbkernels._inputs.rows import Rows
+
+
+class Predictor(Record):
+    """A subclass supplies these fields and the two sums. Scores are computed in float64."""
+
+    width: int  # Of the data.
+    outputs: int
+    scratch: int  # Doubles that `sum_one` needs.
+
+    def sum_rows(self, X: Rows, parallel: bool) -> Doubles:
+        """The scores of the rows of X, with a row of results for each output."""
+        raise TypeError(f"{type(self).__name__} has no scores")
+
+    def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
+        """Write the scores of x, and return a fault or 0. For compiled code."""
+        raise TypeError(f"{type(self).__name__} has no scores")
+
+    def evaluate(self, X: Rows, parallel: bool) -> Doubles:
+        """`sum_rows`, after a check."""
+        self.check_width(X)
+        return self.sum_rows(X, parallel)
+
+    def check_width(self, X: Rows) -> None:
+        if X.width != self.width:
+            raise InputError(
+                "X has {} columns, and the model was fitted for {}", X.width, self.width
+            )
+
+    def evaluate_one(self, x: Floats, out: Floats | None) -> Any:
+        """The score of x as a number; or `out`, with every score in it."""
+        if out is None and self.outputs != 1:
+            raise InputError("out is needed, because the model has several targets or classes")
+        return _number_or_out(evaluate_point(self, x, out)[0], out)
+
+    def as_point(self, x: Any) -> Doubles:
+        """Any kind of point as a vector. Python only."""
+        point = as_floats(x.toarray().ravel() if hasattr(x, "toarray") else x, "x")
+        if point.shape != (self.width,):
+            raise InputError(f"x must have the shape ({self.width},), not {point.shape}")
+        return point.astype(np.float64)
+
+    def evaluate_in_python(self, x: Any, out: Floats | None, several: bool) -> Any:
+        """`evaluate_one` for any kind of point, where several scores need no `out`."""
+        scores = np.empty(self.outputs)
+        evaluate_point(self, self.as_point(x), scores)
+        if out is None:
+            return scores if several else float(scores[0])
+        if not isinstance(out, np.ndarray) or out.shape != scores.shape or out.dtype.kind != "f":
+            raise InputError(f"out must be a float array of the shape {scores.shape}")
+        out[:] = scores
+        return out
+
+
+@by_type
+def _number_or_out(number: Any, out: Any) -> Callable[..., Any]:
+    return _out if hasattr(out, "ndim") else _number
+
+
+def _number(number: float, out: None) -> float:
+    return number
+
+
+def _out(number: float, out: Floats) -> Floats:
+    return out
+
+
+@jitable
+def chosen_class(scores: Doubles) -> int:
+    """The index of the highest score; of two classes, the second if the one score is positive."""
+    return int(scores[0] > 0) if len(scores) == 1 else int(scores.argmax())
+
+
+@jit
+def evaluate_point(predictor: Predictor, x: Floats, out: Floats | None) -> tuple[float, int]:
+    """The first score of x, and the class that the scores choose. `out` receives them all."""
+    if len(x) != predictor.width:
+        raise InputError("x does not have the number of columns that the model was fitted for")
+    finite = True
+    for k in range(len(x)):
+        finite &= np.isfinite(x[k])
+    if not finite:
+        raise InputError("x has a NaN or an infinity")
+    needed = predictor.scratch + predictor.outputs
+    work = stack_doubles(STACK_DOUBLES) if needed <= STACK_DOUBLES else np.empty(needed)
+    scores = work[predictor.scratch : needed]
+    fault = predictor.sum_one(x, work, scores)
+    keep_alive(predictor)
+    if fault:
+        raise KernelInputError("x", fault, False)
+    if out is not None:
+        if len(out) != len(scores):
+            raise InputError("out must have one entry for each target or class")
+        for k in range(len(scores)):
+            out[k] = scores[k]
+    return scores[0], chosen_class(scores)
+
+
+@jit
+def add_intercepts(scores: Doubles, intercept: Doubles) -> Doubles:
+    """Add an intercept to each row, in place."""
+    for t in range(len(scores)):
+        for i in range(scores.shape[1]):
+            scores[t, i] += intercept[t]
+    return scores

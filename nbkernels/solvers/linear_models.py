@@ -1,0 +1,55 @@
+"""The models that the linear solvers return."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from nbkernels._compile.records import PYTHON_ONLY
+from nbkernels._inputs.arrays import Doubles
+from nbkernels.linalg.report import Report
+from nbkernels.losses.base import Loss
+from nbkernels.losses.logistic import Logistic
+from nbkernels.operators.linear_map import LinearMap, linear_map
+from nbkernels.solvers._model import Classifier, Model, Regressor
+from nbkernels.solvers._task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class _Linear(Model):
+    """Scores are `X @ coef + intercept`. `sgd_state` lets `fit_linear_sgd` go on, or is None."""
+
+    loss: Loss = field(metadata=PYTHON_ONLY)
+    coef: Doubles
+    intercept: Any
+    lam: float
+    gap: float
+    report: Report
+    sgd_state: Any = field(metadata=PYTHON_ONLY, repr=False)
+
+    @cached_property
+    def _predictor(self) -> LinearMap:
+        return linear_map(self.coef, self.intercept)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearRegressor(_Linear, Regressor):
+    """A fitted linear regression model."""
+
+
+@dataclass(frozen=True, eq=False)
+class LinearClassifier(_Linear, Classifier):
+    """A fitted linear classifier: of two classes, or of each class against the rest."""
+
+    classes: Any = field(metadata=PYTHON_ONLY)
+    has_probabilities: bool
+
+
+def linear_model(
+    task: Task, lam: float, fit: Any, sgd_state: Any = None
+) -> LinearClassifier | LinearRegressor:
+    """The model of a fit."""
+    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
+    parts = task.loss, fit.coef, fit.intercept, float(lam), float(fit.gap), fit.report, sgd_state
+    if task.classes is None:
+        return LinearRegressor(*parts)
+    return LinearClassifier(*parts, task.classes, type(task.loss) is Logistic)
