@@ -1,6 +1,11 @@
 """Kernel methods on Numba: fast, small in memory, and usable inside your own compiled code."""
 
 from nbkernels._inputs.rows import sparse_rows
+from nbkernels.features.base import FeatureMap
+from nbkernels.features.exact import ExactFeatures, fit_exact_features
+from nbkernels.features.jl import Distortion, Projection, fit_jl, jl_dimension
+from nbkernels.features.kitchen_sinks import KitchenSinks, fit_kitchen_sinks
+from nbkernels.features.nystrom import Nystrom, fit_nystrom
 from nbkernels.kernels.bandwidth import median_distance, median_gamma, scale_gamma
 from nbkernels.kernels.base import Constant, Kernel, Power, Precomputed, Product, Scaled, Sum
 from nbkernels.kernels.chi_squared import ChiSquared
@@ -34,11 +39,14 @@ from nbkernels.operators.matvec import matvec
 from nbkernels.operators.operator import gram_operator
 from nbkernels.solvers.coordinate_descent import fit_coordinate_descent
 from nbkernels.solvers.duality import Objectives, objectives
+from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, PairwiseClassifier
 from nbkernels.solvers.kernel_sgd import fit_kernel_sgd
 from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.linear_sgd import fit_linear_sgd
+from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
+from nbkernels.solvers.planner import Option, Plan, PlannedClassifier, PlannedRegressor, fit, plan
 from nbkernels.solvers.ridge import RidgeModel, fit_ridge
 from nbkernels.solvers.sag import fit_sag
 from nbkernels.solvers.sdca import fit_sdca
@@ -51,13 +59,17 @@ __all__ = [
     "Constant",
     "ConvergenceWarning",
     "Cosine",
+    "Distortion",
     "EpsilonInsensitive",
+    "ExactFeatures",
     "Exp",
+    "FeatureMap",
     "Hinge",
     "Identity",
     "Kernel",
     "KernelClassifier",
     "KernelRegressor",
+    "KitchenSinks",
     "Laplacian",
     "LengthScaled",
     "Linear",
@@ -67,16 +79,22 @@ __all__ = [
     "Loss",
     "LowRank",
     "Matern",
+    "Nystrom",
     "Objectives",
     "OnColumns",
     "Operator",
+    "Option",
     "PairwiseClassifier",
     "Periodic",
+    "Plan",
+    "PlannedClassifier",
+    "PlannedRegressor",
     "Polynomial",
     "Power",
     "Precomputed",
     "Product",
     "Progress",
+    "Projection",
     "RationalQuadratic",
     "Report",
     "RidgeModel",
@@ -91,16 +109,24 @@ __all__ = [
     "Weighted",
     "__version__",
     "dot",
+    "fit",
     "fit_coordinate_descent",
+    "fit_exact_features",
+    "fit_feature_ridge",
+    "fit_jl",
     "fit_kernel_sgd",
+    "fit_kitchen_sinks",
     "fit_linear_sdca",
     "fit_linear_sgd",
+    "fit_nystrom",
+    "fit_nystrom_ridge",
     "fit_ridge",
     "fit_sag",
     "fit_sdca",
     "gram",
     "gram_diagonal",
     "gram_operator",
+    "jl_dimension",
     "kernel_distances",
     "l1_distance",
     "low_rank_preconditioner",
@@ -109,6 +135,7 @@ __all__ = [
     "median_gamma",
     "objectives",
     "pivoted_cholesky",
+    "plan",
     "scale_gamma",
     "solve_cg",
     "sparse_rows",

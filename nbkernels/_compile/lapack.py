@@ -104,6 +104,12 @@ def add_gram(c: Matrix, factor: float, a: Matrix) -> None:
 
 
 @jitable
+def add_column_gram(c: Matrix, a: Matrix) -> None:
+    """`c += a.T @ a`, on the lower triangle only."""
+    _fortran(_SYRK, c, (_U, _N, len(c), len(a), 1.0, a, _stride(a), 1.0, c, _stride(c)))
+
+
+@jitable
 def solve_from_left(lower: Matrix, b: Matrix) -> None:
     """`b = inv(lower) @ b`."""
     sizes = b.shape[1], b.shape[0]

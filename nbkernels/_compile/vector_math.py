@@ -171,3 +171,20 @@ def elementary(name: str, x: Value) -> Value:
     if x.lanes and name in _ON_VECTORS:
         return _ON_VECTORS[name](x)
     return from_c_library(name, x)
+
+
+def _half_sine(z: np.ndarray) -> np.ndarray:
+    return np.asarray(np.pi * np.sinc(np.sqrt(z)))
+
+
+def _half_cosine(z: np.ndarray) -> np.ndarray:
+    return np.asarray(np.cos(np.pi * np.sqrt(z)))
+
+
+def cosine_and_sine(turns: Value) -> tuple[Value, Value]:
+    """Of 2 pi turns, from the half angle. Counted in turns, an angle is reduced without error."""
+    r = turns - turns.llvm("rint")
+    degree = 4 if turns.element == SINGLE else 8
+    sine = r * _horner(r * r, _fit(_half_sine, degree, 0.0, 0.25))
+    cosine = _horner(r * r, _fit(_half_cosine, degree, 0.0, 0.25))
+    return 1.0 - (sine + sine) * sine, (sine + sine) * cosine

@@ -22,6 +22,13 @@ def encode_labels(y: Any, count: int, classes: Any = None) -> tuple[Any, Integer
     return known, np.array([places[label] for label in found.tolist()])[indices]
 
 
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label or label in (np.inf, -np.inf))
+    except TypeError:  # pandas' NA has no truth value.
+        return True
+
+
 def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
     labels = np.asarray(y)
     if labels.shape not in ((count,), (count, 1)):
@@ -29,14 +36,17 @@ def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
             f"{name} must have one label for each of {count} rows, not shape {labels.shape}"
         )
     labels = labels.reshape(count)
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise InputError(NOT_FINITE, name, np.isfinite(labels).argmin())
+    if labels.dtype.kind == "O" or (labels.dtype.kind == "U" and not isinstance(y, np.ndarray)):
+        # Among strings, NumPy would spell a NaN out as one more label.
+        for row, label in enumerate(np.asarray(y, object).reshape(count)):
+            if not isinstance(label, str) and _is_missing(label):
+                raise InputError(f"{name} must have none missing, and is {label!r} in row {row}")
     try:
-        if labels.dtype.kind in "fO":
-            missing = (labels != labels) | (labels == np.inf) | (labels == -np.inf)
-            if missing.any():
-                raise InputError(NOT_FINITE, name, missing.argmax())
         return np.unique(labels, return_inverse=True)
     except TypeError as error:
-        raise InputError(f"{name} must hold labels of one kind, none missing: {error}") from None
+        raise InputError(f"{name} must hold labels of one kind: {error}") from None
 
 
 def class_weights(class_weight: Any, classes: Any, indices: Integers, weights: Doubles) -> Doubles:

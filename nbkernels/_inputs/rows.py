@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, compiled_as, inlined, jitable
+from nbkernels._compile.options import by_type, compiled_as, inlined, jit, jitable
 from nbkernels._compile.pointers import prefetch
 from nbkernels._compile.records import Record, field_of, is_a
 from nbkernels._compile.static import itemsize_of
@@ -52,6 +52,10 @@ class DenseRows(Record):
     def prefetch(self, i: int) -> None:
         """Start reading row i, which is wanted soon."""
         prefetch(self.values, i * self.width, (i + 1) * self.width)
+
+    def take(self, chosen: Integers) -> "DenseRows":
+        """A copy of the chosen rows."""
+        return DenseRows(self.values[chosen], len(chosen), self.width)
 
     def matrix(self) -> Any:
         """These rows as NumPy or SciPy holds them. Python only."""
@@ -94,6 +98,9 @@ class SparseRows(Record):
         prefetch(self.values, self.ends[i], self.ends[i + 1])
         prefetch(self.columns, self.ends[i], self.ends[i + 1])
 
+    def take(self, chosen: Integers) -> "SparseRows":
+        return _take_sparse(self, chosen)
+
     def matrix(self) -> Any:
         return scipy.sparse.csr_array(
             (self.values, self.columns, self.ends), (self.count, self.width)
@@ -105,6 +112,19 @@ class SparseRows(Record):
                 columns[found] = self.columns[entry]
                 found += 1
         return found
+
+
+@jit
+def _take_sparse(X: SparseRows, chosen: Integers) -> SparseRows:
+    ends = np.zeros(len(chosen) + 1, np.int64)
+    for k, i in enumerate(chosen):
+        ends[k + 1] = ends[k] + X.ends[i + 1] - X.ends[i]
+    values, columns = np.empty(ends[-1], X.values.dtype), np.empty(ends[-1], np.int32)
+    for k, i in enumerate(chosen):
+        for offset in range(ends[k + 1] - ends[k]):
+            values[ends[k] + offset] = X.values[X.ends[i] + offset]
+            columns[ends[k] + offset] = X.columns[X.ends[i] + offset]
+    return SparseRows(values, columns, ends, len(chosen), X.width)
 
 
 Rows = DenseRows | SparseRows

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from nbkernels._compile import lapack
-from nbkernels._compile.options import jit_sums, shared
+from nbkernels._compile.options import jit_sums, jitable, shared
 from nbkernels._inputs.arrays import Doubles
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
@@ -44,7 +44,7 @@ def factor(a: Doubles, monitor: Monitor | None) -> int:
 
 
 @jit_sums
-def _substitute(lower: Doubles, vectors: Doubles) -> None:
+def _forward(lower: Doubles, vectors: Doubles) -> None:
     for i in range(len(lower)):
         row = lower[i]
         for r in range(len(vectors)):
@@ -52,6 +52,10 @@ def _substitute(lower: Doubles, vectors: Doubles) -> None:
             for j in range(i):
                 total += row[j] * v[j]
             v[i] = (v[i] - total) / row[i]
+
+
+@jit_sums
+def _backward(lower: Doubles, vectors: Doubles) -> None:
     for i in range(len(lower) - 1, -1, -1):
         row = lower[i]
         for r in range(len(vectors)):
@@ -59,6 +63,17 @@ def _substitute(lower: Doubles, vectors: Doubles) -> None:
             v[i] = known = v[i] / row[i]
             for j in range(i):
                 v[j] -= known * row[j]
+
+
+@jitable
+def substitute(lower: Doubles, vectors: Doubles, transposed: bool) -> None:
+    """Multiply each row by inv(L), or by its transpose, in place."""
+    if len(vectors) >= 16 and len(lower):  # Enough to be worth waking BLAS's threads.
+        lapack.solve_from_right(vectors, lower, not transposed)
+    elif transposed:
+        _backward(lower, vectors)
+    else:
+        _forward(lower, vectors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +85,6 @@ class CholeskyInverse(Operator):
 
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         result = vectors.copy()
-        if len(result) < 16 or self.size == 0:  # Too few to be worth waking BLAS's threads.
-            _substitute(self.lower, result)
-        else:
-            lapack.solve_from_right(result, self.lower, True)
-            lapack.solve_from_right(result, self.lower, False)
+        substitute(self.lower, result, False)
+        substitute(self.lower, result, True)
         return result

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.options import inlined, jit, jitable
 from nbkernels._inputs.arrays import Doubles, Integers
 
 Stream = NDArray[np.uint64]
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @jitable
@@ -15,15 +16,23 @@ def new_stream(seed: int) -> Stream:
     return np.full(1, seed, np.uint64)
 
 
+@jitable
+@inlined
+def mixed(number: np.uint64) -> np.uint64:
+    """64 well-mixed bits from any number. For compiled code. Saved hashed maps depend on it."""
+    z = number + _GOLDEN
+    z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return z ^ z >> np.uint64(31)
+
+
 @jit
 def uniforms(stream: Stream, count: int) -> Doubles:
     """Numbers from [0, 1)."""
     out = np.empty(count)
     for i in range(count):
-        stream[0] += np.uint64(0x9E3779B97F4A7C15)
-        z = (stream[0] ^ stream[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        out[i] = ((z ^ z >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+        out[i] = (mixed(stream[0]) >> np.uint64(11)) * 2.0**-53
+        stream[0] += _GOLDEN
     return out
 
 

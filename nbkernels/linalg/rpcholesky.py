@@ -28,6 +28,7 @@ from nbkernels.linalg.vectors import dots
 from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
 
 _PROPOSALS = 384
+_PROBE_RANK = 128
 
 
 class Factorization(NamedTuple):
@@ -118,6 +119,31 @@ def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
     return Factorization(rows, np.empty(most, np.int64), diagonal, noise, new_stream(seed))
 
 
+@jitable
+def remainder_block(A: Operator, work: Factorization, rank: int, chosen: Integers) -> Floats:
+    """A - F' F on the chosen rows and columns."""
+    block = np.empty((len(chosen), len(chosen)), work.rows.dtype)
+    A.op_block(chosen, block, False)
+    known = _columns(work.rows[:rank], chosen)
+    lapack.subtract_product(block, known, known, True, False)
+    return block
+
+
+@jitable
+def append(
+    A: Operator, work: Factorization, rank: int, pivots: Integers, lower: Floats, parallel: bool
+) -> float:
+    """Add these pivots, given the Cholesky factor of their remainder. Returns the trace won."""
+    new, known = work.rows[rank : rank + len(pivots)], _columns(work.rows[:rank], pivots)
+    A.op_rows(pivots, new, parallel)
+    width = int(lapack.CALL_OPERATIONS / (2 * len(pivots) * (rank + len(pivots))))
+    for j in range(0, A.size, width):
+        part = new[:, j : j + width]
+        lapack.subtract_product(part, known, work.rows[:rank, j : j + width], True, False)
+        lapack.solve_from_left(lower, part)
+    return _deflate(work, rank, pivots)
+
+
 @shared
 def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple[int, float]:
     """Add a batch of pivots, if any is left. Returns the new rank, and the trace won."""
@@ -127,20 +153,10 @@ def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple
         proposed = _propose(work.remainder, work.noise, uniforms(work.stream, count))
         if len(proposed) == 0:
             break
-        block = np.empty((count, count), work.rows.dtype)
-        A.op_block(proposed, block, False)
-        known = _columns(work.rows[:rank], proposed)
-        lapack.subtract_product(block, known, known, True, False)
+        block = remainder_block(A, work, rank, proposed)
         pivots, lower = _thin(block, proposed, work, uniforms(work.stream, count), room)
         if len(pivots):
-            new, known = work.rows[rank : rank + len(pivots)], _columns(work.rows[:rank], pivots)
-            A.op_rows(pivots, new, parallel)
-            width = int(lapack.CALL_OPERATIONS / (2 * len(pivots) * (rank + len(pivots))))
-            for j in range(0, A.size, width):
-                part = new[:, j : j + width]
-                lapack.subtract_product(part, known, work.rows[:rank, j : j + width], True, False)
-                lapack.solve_from_left(lower, part)
-            return rank + len(pivots), _deflate(work, rank, pivots)
+            return rank + len(pivots), append(A, work, rank, pivots, lower, parallel)
     return rank, 0.0
 
 
@@ -155,6 +171,17 @@ def is_indefinite(work: Factorization) -> bool:
         if entry < -0.01 * scale:
             return True
     return False
+
+
+@shared
+def refuse_indefinite(A: Operator, name: str, parallel: bool) -> None:
+    """Refuse a matrix that a short factorisation shows to be indefinite. Passing is no proof."""
+    work, rank, previous = begin(A, min(A.size, _PROBE_RANK), 0, np.float64), 0, -1
+    np.multiply(work.noise, 1e11, work.noise)  # Small pivots would amplify a matrix's own rounding.
+    while rank > previous:
+        previous, (rank, _) = rank, extend(A, work, rank, parallel)
+    if work.remainder.min() < -10 * work.noise.max():
+        raise InputError(NOT_POSITIVE, name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -186,6 +186,10 @@ class DenseBlocks(Record):
     def row_bytes(self) -> int:
         return self.layout.point_bytes
 
+    def point_doubles(self) -> int:
+        """The room that one point needs, to be compared with the columns."""
+        return self.layout.width + self.layout.point_bytes // 8
+
     def with_rows(self, X: Rows, start: int, stop: int, name: str, parallel: bool) -> "DenseBlocks":
         """The same columns, against these rows of X."""
         points = _prepare(self.layout, X, np.arange(start, stop), name, False, parallel)

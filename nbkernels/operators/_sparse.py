@@ -137,6 +137,9 @@ class SparseBlocks(Record):
     def row_bytes(self) -> int:
         return 16 * len(self.right.positions) // max(self.n_columns, 1)
 
+    def point_doubles(self) -> int:
+        return 4 * self.width() + 1
+
     def with_rows(
         self, X: Rows, start: int, stop: int, name: str, parallel: bool
     ) -> "SparseBlocks":

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type
+from nbkernels._compile.options import by_type, jitable
 from nbkernels._compile.pointers import address, call
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats
@@ -87,13 +87,18 @@ def _prepare_sparse(centres: SparseBlocks, x: Floats, scratch: Doubles) -> int:
     return 0
 
 
+@jitable
+def _sparse_term(centres: SparseBlocks, j: int, scratch: Doubles) -> tuple[int, float]:
+    d, source = centres.width(), centres.right.source
+    x, y, integers = scratch[:d], scratch[d : 2 * d], scratch[2 * d :].view(np.int64)
+    return sparse_value(centres.code, x, source, j, y, integers[1:], integers[0])
+
+
 def _add_sparse(
     centres: SparseBlocks, coef: Doubles, first: int, last: int, scratch: Doubles, sums: Doubles
 ) -> int:
-    d, source = centres.width(), centres.right.source
-    x, y, integers = scratch[:d], scratch[d : 2 * d], scratch[2 * d :].view(np.int64)
     for j in range(first, last):
-        fault, value = sparse_value(centres.code, x, source, j, y, integers[1:], integers[0])
+        fault, value = _sparse_term(centres, j, scratch)
         if fault:
             return fault
         for t in range(len(coef)):
@@ -113,6 +118,32 @@ def add_range(centres: Any, *_: Any) -> Callable[..., int]:
     return _add_dense if is_a(centres, DenseBlocks) else _add_sparse
 
 
+def _dense_values(centres: DenseBlocks, scratch: Doubles, out: Doubles) -> int:
+    layout, features = centres.layout, address(scratch) + 8 * (_RUN + centres.layout.width)
+    block = features, 1, centres.panels, len(out), out, len(out)
+    return call(layout.program.fill_one, (layout.program.constants, layout.starts) + block)
+
+
+def _sparse_values(centres: SparseBlocks, scratch: Doubles, out: Doubles) -> int:
+    for j in range(len(out)):
+        fault, out[j] = _sparse_term(centres, j, scratch)
+        if fault:
+            return fault
+    return 0
+
+
+@by_type
+def kernel_values(centres: Any, scratch: Doubles, out: Doubles) -> Callable[..., int]:
+    """Write the prepared point's value against each centre. Returns a fault, or 0."""
+    return _dense_values if is_a(centres, DenseBlocks) else _sparse_values
+
+
+@jitable
+def point_scratch(centres: Blocks) -> int:
+    """The doubles that `prepare_point` needs."""
+    return _RUN + centres.point_doubles()
+
+
 def _single_if_accurate(kernel: Kernel, rows: Rows, centres: Blocks, coef: Doubles) -> Blocks:
     if rows.values.itemsize == 8 or rows.count < _FEWEST_FOR_SINGLE:
         return centres
@@ -129,8 +160,7 @@ def kernel_expansion(kernel: Kernel, centers: Any, coef: Doubles, intercept: Any
     if rows.count != weights.shape[1]:
         raise InputError("coef needs a row for each of the centers")
     centres = column_blocks(program_for(kernel, rows, np.float64), rows, "centers", True)
-    dense = isinstance(centres, DenseBlocks)
-    scratch = _RUN + rows.width + centres.row_bytes() // 8 if dense else 4 * rows.width + 1
+    scratch = point_scratch(centres)
     single = _single_if_accurate(kernel, rows, centres, weights)
     return Expansion(rows.width, len(weights), scratch, centres, single, weights, offsets)
 

@@ -17,6 +17,7 @@ from nbkernels._inputs.rows import Rows, as_rows, float_type, refuse_sparse_prec
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.rpcholesky import refuse_indefinite
 from nbkernels.linalg.wrappers import matrix_operator
 from nbkernels.operators import gram, matvec
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
@@ -207,7 +208,10 @@ def _mixed_from_kernel(kernel: Kernel, X: Rows, parallel: bool) -> tuple[Operato
 
 
 def _mixed_from_matrix(kernel: Precomputed, X: Rows, parallel: bool) -> tuple[Operator, float]:
-    return matrix_operator(X.values, "X"), 0.0
+    # A dual solver may never meet the negative curvature that would void its gap.
+    operator = matrix_operator(X.values, "X")
+    refuse_indefinite(operator, "X", parallel)
+    return operator, 0.0
 
 
 @by_type

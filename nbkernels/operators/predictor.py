@@ -9,7 +9,8 @@ from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
 from nbkernels._compile.records import Record
-from nbkernels._inputs.arrays import Doubles, Floats, as_floats
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.points import as_vector, check_out_vector, check_point
 from nbkernels._inputs.rows import Rows
 
 
@@ -47,19 +48,15 @@ class Predictor(Record):
 
     def as_point(self, x: Any) -> Doubles:
         """Any kind of point as a vector. Python only."""
-        point = as_floats(x.toarray().ravel() if hasattr(x, "toarray") else x, "x")
-        if point.shape != (self.width,):
-            raise InputError(f"x must have the shape ({self.width},), not {point.shape}")
-        return point.astype(np.float64)
+        return as_vector(x, self.width).astype(np.float64)
 
     def evaluate_in_python(self, x: Any, out: Floats | None, several: bool) -> Any:
         """`evaluate_one` for any kind of point, where several scores need no `out`."""
         scores = np.empty(self.outputs)
         evaluate_point(self, self.as_point(x), scores)
-        if out is None:
+        if check_out_vector(out, self.outputs) is None:
             return scores if several else float(scores[0])
-        if not isinstance(out, np.ndarray) or out.shape != scores.shape or out.dtype.kind != "f":
-            raise InputError(f"out must be a float array of the shape {scores.shape}")
+        assert out is not None
         out[:] = scores
         return out
 
@@ -86,13 +83,7 @@ def chosen_class(scores: Doubles) -> int:
 @jit
 def evaluate_point(predictor: Predictor, x: Floats, out: Floats | None) -> tuple[float, int]:
     """The first score of x, and the class that the scores choose. `out` receives them all."""
-    if len(x) != predictor.width:
-        raise InputError("x does not have the number of columns that the model was fitted for")
-    finite = True
-    for k in range(len(x)):
-        finite &= np.isfinite(x[k])
-    if not finite:
-        raise InputError("x has a NaN or an infinity")
+    check_point(x, predictor.width)
     needed = predictor.scratch + predictor.outputs
     work = stack_doubles(STACK_DOUBLES) if needed <= STACK_DOUBLES else np.empty(needed)
     scores = work[predictor.scratch : needed]

@@ -1,52 +1,130 @@
-"""Rows less their mean, without a copy, so that sparse rows stay sparse.
+"""Rows less their mean, without a copy, for the linear solvers.
 
 With a free intercept, centring changes nothing but the conditioning, which it can improve by orders
-of magnitude. A weight vector sum_i a_i (x_i - centre) is held as a *tally*: the d numbers of
-z = sum_i a_i x_i, then sum_i a_i, then centre . z. Tallies add and scale as the weights do.
+of magnitude. Dense rows are centred as they are read. For sparse rows that is deferred: the weights
+sum_i a_i (x_i - centre) are held as a *tally*, which is the d numbers of z = sum_i a_i x_i, then
+sum_i a_i, then centre . z. Tallies add and scale as the weights do.
+
+Rows may also be features that are not stored. So solvers read them a `window` at a time.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import inlined, jit, jit_sums, jitable, shared
+from nbkernels._compile.options import by_type, inlined, jit, jit_sums, jitable, shared
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import Record
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Doubles, first_not_finite
-from nbkernels._inputs.rows import Rows, add_row, column_at, row_dot
+from nbkernels._compile.records import Record, is_a
+from nbkernels._inputs.arrays import Doubles, Integers, first_not_finite
+from nbkernels._inputs.rows import DenseRows, Rows, SparseRows, add_row, as_rows, column_at, row_dot
+from nbkernels.operators.feature_matrix import FeatureRows
+
+Source = Rows | FeatureRows
 
 LOOKAHEAD = 2  # Rows in a random order are prefetched this many steps before they are read.
 _THREADED_ENTRIES = 1 << 15
-_SLICE_ENTRIES = 1 << 25
+_SLICE_ENTRIES = 1 << 26  # Between two chances for Python to answer Ctrl-C.
+_MOST_OFFSET = 1e10  # Of a deferred centre's square, over the rows' spread. Beyond, tallies cancel.
+
+
+@by_type
+def as_source(X: Any, name: str) -> Callable[..., Source]:
+    """`as_rows`, which also lets a map's `rows` through."""
+    return _as_given if is_a(X, FeatureRows) else _as_rows
+
+
+def _as_given(X: FeatureRows, name: str) -> FeatureRows:
+    return X
+
+
+def _as_rows(X: Any, name: str) -> Rows:
+    return as_rows(X, name)
+
+
+@by_type
+def _readable(X: Any, chosen: Integers, parallel: bool) -> Callable[..., tuple[Rows, bool]]:
+    """Stored rows that include the chosen ones; and whether they are just those, in that order."""
+    return _computed if is_a(X, FeatureRows) else _stored
+
+
+def _computed(X: FeatureRows, chosen: Integers, parallel: bool) -> tuple[Rows, bool]:
+    return X.window(chosen, parallel), True
+
+
+def _stored(X: Rows, chosen: Integers, parallel: bool) -> tuple[Rows, bool]:
+    return X, False
+
+
+@by_type
+def _extent(X: Any) -> Callable[..., tuple[float, int, bool]]:
+    """The entries of a typical row, the most rows to read at a time, and whether X is sparse."""
+    if is_a(X, FeatureRows):
+        return _feature_extent
+    return _sparse_extent if is_a(X, SparseRows) else _dense_extent
+
+
+def _feature_extent(X: FeatureRows) -> tuple[float, int, bool]:
+    return float(X.width), X.window_height(), False
+
+
+def _sparse_extent(X: SparseRows) -> tuple[float, int, bool]:
+    return len(X.values) / X.count, 1 << 62, True
+
+
+def _dense_extent(X: DenseRows) -> tuple[float, int, bool]:
+    return float(X.width), 1 << 62, False
+
+
+@jitable
+def pieces(X: Source, order: Integers, targets: int) -> list[Integers]:
+    """The rows to visit, cut into windows."""
+    entries, most, _ = _extent(X)
+    size = min(int(_SLICE_ENTRIES / targets / (60 + entries)) + 1, most)
+    return [order[first : first + size] for first in range(0, len(order), size)]
 
 
 @dataclass(frozen=True, eq=False)
 class Design(Record):
-    """The centred rows. `dot` and `add` are for compiled code."""
+    """The centred rows. The methods that take a row are for compiled code, and for a `window`."""
 
-    rows: Rows
+    rows: Source
     centre: Doubles
-    centre_norm: float  # Squared, as are `norms`.
+    deferred: Doubles  # The centre if the rows are sparse, and otherwise zeros.
+    deferred_norm: float  # Squared, as are `norms`.
     along: Doubles  # centre . (x_i - centre)
     norms: Doubles
+    in_order: bool
+
+    def window(self, chosen: Integers, parallel: bool) -> "Design":
+        """The same, with the chosen rows ready to be read."""
+        rows, in_order = _readable(self.rows, chosen, parallel)
+        parts = self.centre, self.deferred, self.deferred_norm, self.along, self.norms
+        return Design(rows, *parts, in_order)
 
     @inlined
-    def dot(self, i: int, tally: Doubles) -> float:
-        """Centred row i times the weights."""
-        d = np.uint64(self.rows.width)
-        return row_dot(self.rows, i, tally) - tally[d] * self.along[i] - tally[d + np.uint64(1)]
+    def place(self, chosen: Integers, k: int) -> int:
+        """Where the window holds the k-th of its rows."""
+        return k if self.in_order else chosen[k]
 
     @inlined
-    def add(self, i: int, factor: float, tally: Doubles) -> None:
-        """Add a multiple of centred row i to the weights."""
-        d = np.uint64(self.rows.width)
-        add_row(self.rows, i, factor, tally)
-        tally[d] += factor
-        tally[d + np.uint64(1)] += factor * (self.along[i] + self.centre_norm)
+    def dot(self, place: int, tally: Doubles) -> float:
+        """A centred row times the weights."""
+        return _dot(self.rows, self, place, tally)
+
+    @inlined
+    def add(self, place: int, factor: float, tally: Doubles) -> None:
+        """Add a multiple of a centred row to the weights."""
+        _add(self.rows, self, place, factor, tally)
+        tally[np.uint64(self.rows.width)] += factor
+
+    @inlined
+    def prefetch(self, place: int) -> None:
+        self.rows.prefetch(place)  # type: ignore[union-attr]
 
     @inlined
     def total(self, tally: Doubles) -> float:
@@ -59,142 +137,100 @@ class Design(Record):
 
     def is_threaded(self, visits: int, parallel: bool) -> bool:
         """Whether so many visits to a row are worth waking the threads."""
-        return (
-            parallel and visits * (8 + self.rows.values.size / self.rows.count) > _THREADED_ENTRIES
-        )
+        return parallel and visits * (8 + _extent(self.rows)[0]) > _THREADED_ENTRIES
 
-    def first_slice(self, targets: int) -> int:
-        """How many rows to visit before Python first has a chance to answer Ctrl-C."""
-        return int(_SLICE_ENTRIES / targets / (30 + self.rows.values.size / self.rows.count)) + 1
+
+@by_type
+def _dot(rows: Any, *_: Any) -> Callable[..., float]:
+    return _sparse_dot if is_a(rows, SparseRows) else _dense_dot
+
+
+@by_type
+def _add(rows: Any, *_: Any) -> Callable[..., None]:
+    return _sparse_add if is_a(rows, SparseRows) else _dense_add
+
+
+@inlined
+def _dense_dot(rows: DenseRows, X: Design, i: int, tally: Doubles) -> float:
+    values, centre, total = rows.values[i], X.centre, 0.0
+    for k in range(len(values)):
+        total = add_in_any_order(total, (values[k] - centre[k]) * tally[k])
+    return total
+
+
+@inlined
+def _dense_add(rows: DenseRows, X: Design, i: int, factor: float, tally: Doubles) -> None:
+    values, centre = rows.values[i], X.centre
+    for k in range(len(values)):
+        tally[k] += factor * (values[k] - centre[k])
+
+
+@inlined
+def _sparse_dot(rows: SparseRows, X: Design, i: int, tally: Doubles) -> float:
+    return row_dot(rows, i, tally) - tally[rows.width] * X.along[i] - tally[rows.width + 1]
+
+
+@inlined
+def _sparse_add(rows: SparseRows, X: Design, i: int, factor: float, tally: Doubles) -> None:
+    add_row(rows, i, factor, tally)
+    tally[rows.width + 1] += factor * (X.along[i] + X.deferred_norm)
 
 
 @jit
-def _add_to_mean(X: Rows, weights: Doubles, first: int, last: int, mean: Doubles) -> None:
+def _add_to_mean(
+    X: Rows, in_order: bool, chosen: Integers, weights: Doubles, mean: Doubles
+) -> None:
     rows = borrowed(X)
-    for i in range(first, last):
-        add_row(rows, i, weights[i], mean)
+    for k, i in enumerate(chosen):
+        add_row(rows, k if in_order else i, weights[i], mean)
     keep_alive(X)
 
 
 @shared
-def mean_row(X: Rows, C: Doubles, wanted: bool) -> Doubles:
+def mean_row(X: Source, C: Doubles, wanted: bool, parallel: bool) -> Doubles:
     """The weighted mean of the rows; zeros if it is not wanted."""
     mean, weights = np.zeros(X.width), C / C.sum()
-    for first, last in slices(X.count if wanted else 0, 4096):
-        _add_to_mean(X, weights, first, last, mean)
+    for chosen in pieces(X, np.arange(X.count if wanted else 0), 1):
+        rows, in_order = _readable(X, chosen, parallel)
+        _add_to_mean(rows, in_order, chosen, weights, mean)
     return mean
 
 
 @jit_sums
-def _measure(
-    X: Rows, centre: Doubles, first: int, last: int, along: Doubles, norms: Doubles
-) -> float:
-    rows, centre_norm = borrowed(X), 0.0
-    for value in centre:
-        centre_norm += value * value
-    for i in range(first, last):
+def _measure(X: Design, chosen: Integers, along: Doubles, norms: Doubles) -> None:
+    rows, centre = borrowed(X).rows, X.centre
+    for position, i in enumerate(chosen):
         inside = across = covered = 0.0
-        columns, values = rows.entries(i)
+        columns, values = rows.entries(X.place(chosen, position))
         for k in range(len(values)):
             column, value = column_at(columns, k), values[k]
             inside += (value - centre[column]) ** 2
             across += (value - centre[column]) * centre[column]
             covered += centre[column] ** 2
-        elsewhere = max(centre_norm - covered, 0.0) if len(values) < rows.width else 0.0
+        elsewhere = max(X.deferred_norm - covered, 0.0) if len(values) < rows.width else 0.0
         along[i], norms[i] = across - elsewhere, inside + elsewhere
     keep_alive(X)
-    return centre_norm
 
 
 @shared
-def design(X: Rows, centre: Doubles) -> Design:
+def design(X: Source, centre: Doubles, parallel: bool) -> Design:
     """X about this centre."""
-    along, norms, centre_norm = np.empty(X.count), np.empty(X.count), 0.0
-    for first, last in slices(X.count, 4096):
-        centre_norm = _measure(X, centre, first, last, along, norms)
+    along, norms, deferred = np.empty(X.count), np.empty(X.count), centre * _extent(X)[2]
+    result = Design(X, centre, deferred, float((deferred * deferred).sum()), along, norms, False)
+    for chosen in pieces(X, np.arange(X.count), 1):
+        _measure(result.window(chosen, parallel), chosen, along, norms)
     row = first_not_finite(norms)
     if row >= 0:
         raise InputError("X: the square of row {} overflows. Scale the columns of X.", row)
-    return Design(X, centre, centre_norm, along, norms)
-
-
-@worker
-def _predict_tasks(
-    queue: Queue, X: Design, tallies: Doubles, first: int, last: int, f: Doubles
-) -> int:
-    rows = borrowed(X)
-    for t in queue:
-        tally = tallies[t]
-        for i in range(first, last):
-            f[t, i] = rows.dot(i, tally)
-    return 0
-
-
-@worker
-def _tally_tasks(
-    queue: Queue, X: Design, c: Doubles, first: int, last: int, tallies: Doubles
-) -> int:
-    rows = borrowed(X)
-    for t in queue:
-        tally = tallies[t]
-        for i in range(first, last):
-            if c[t, i] != 0:
-                rows.add(i, c[t, i], tally)
-    return 0
-
-
-@jit
-def _pass(
-    X: Design, forward: bool, given: Doubles, first: int, last: int, out: Doubles, parallel: bool
-) -> None:
-    job, threaded = (X, given, first, last, out), X.is_threaded(len(out) * (last - first), parallel)
-    if forward:
-        spread(_predict_tasks, 0, len(out), job, threaded)
-    else:
-        spread(_tally_tasks, 0, len(out), job, threaded)
-
-
-@shared
-def predictions(X: Design, tallies: Doubles, parallel: bool) -> Doubles:
-    """The centred rows times each target's weights."""
-    f = np.empty((len(tallies), X.rows.count))
-    for first, last in slices(X.rows.count, X.first_slice(len(f))):
-        _pass(X, True, tallies, first, last, f, parallel)
-    return f
-
-
-@shared
-def tallies_of(X: Design, c: Doubles, parallel: bool) -> Doubles:
-    """For each target, sum_i c_i (x_i - centre)."""
-    tallies = X.zeros(len(c))
-    for first, last in slices(X.rows.count, X.first_slice(len(c))):
-        _pass(X, False, c, first, last, tallies, parallel)
-    return tallies
-
-
-@jit
-def weights_of(X: Design, tallies: Doubles) -> Doubles:
-    """The weights that the tallies stand for."""
-    w = np.empty((len(tallies), X.rows.width))
-    for t in range(len(w)):
-        total = X.total(tallies[t])
-        for k, centre in enumerate(X.centre):
-            w[t, k] = tallies[t, k] - total * centre
-    return w
-
-
-@jit
-def as_tallies(X: Design, w: Doubles) -> Doubles:
-    """Tallies that stand for these weights."""
-    tallies, d = X.zeros(len(w)), X.rows.width
-    for t in range(len(w)):
-        for k, centre in enumerate(X.centre):
-            tallies[t, k] = w[t, k]
-            tallies[t, d + 1] += centre * w[t, k]
-    return tallies
+    if result.deferred_norm > _MOST_OFFSET * norms.mean() > 1e-18 * result.deferred_norm:
+        template = (
+            "X is sparse, and the mean of its column {} dwarfs its spread: subtract that mean"
+        )
+        raise InputError(template, np.abs(deferred).argmax())
+    return result
 
 
 @jitable
-def centred(X: Rows, C: Doubles, fit_intercept: bool) -> Design:
+def centred(X: Source, C: Doubles, fit_intercept: bool, parallel: bool) -> Design:
     """X about its weighted mean, if an intercept is there to make up for that."""
-    return design(X, mean_row(X, C, fit_intercept))
+    return design(X, mean_row(X, C, fit_intercept, parallel), parallel)

@@ -14,7 +14,7 @@ from nbkernels._compile.formula.rebinding import is_ours
 from nbkernels._compile.options import by_type, inlined, jit, jit_extremes, jitable
 from nbkernels._compile.record_layout import RecordType
 from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles, Integers, as_vectors, stacked
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_vectors, stacked
 from nbkernels._inputs.parameters import positive
 from nbkernels.losses.base import Loss
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
@@ -74,10 +74,10 @@ def _no(loss: Loss) -> bool:
 
 
 @jitable
-def tolerance(tol: float | None, loss: Loss) -> float:
-    """The user's tolerance, or the default for this kind of loss."""
+def tolerance(tol: float | None, loss: Loss, y: Floats) -> float:
+    """The user's tolerance, or the default. A KKT violation is in y's units, which may be small."""
     if tol is None:
-        return 1e-3 if has_box(loss) else 1e-5
+        return 1e-3 * (min(float(y.max() - y.min()), 1.0) or 1.0) if has_box(loss) else 1e-5
     return positive(tol, "tol")
 
 

@@ -14,11 +14,14 @@ import numpy as np
 
 from nbkernels._compile.options import inlined, jit, jitable, shared
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels.losses.base import Loss
-from nbkernels.solvers._design import LOOKAHEAD, Design
+from nbkernels.solvers._design import (
+    LOOKAHEAD,
+    Design,
+    pieces,
+)
 
 
 class DualState(NamedTuple):
@@ -50,27 +53,23 @@ def is_stuck(loss: Loss, y: float, f: float, dual: float, q: float, margin: floa
 def _steps(X: Design, loss: Loss, state: DualState, t: int, order: Integers) -> None:
     y, C, c, tally, awake = state.y[t], state.C, state.c[t], state.tallies[t], state.awake[t]
     offsets, damping, stiffness = state.offsets[t], state.damping, state.stiffness
-    b, margin, violation, movement = (
-        state.b[t],
-        state.margin[t],
-        state.violation[t],
-        state.movement[t],
-    )
+    b, margin = state.b[t], state.margin[t]
+    violation, movement = state.violation[t], state.movement[t]
     visits, count = np.empty(len(order), np.int64), 0
-    for i in order:
-        visits[count] = i
+    for k, i in enumerate(order):
+        visits[count] = k
         count += awake[i]
     for k in range(count):
-        i = visits[k]
-        X.rows.prefetch(visits[min(k + LOOKAHEAD, count - 1)])
-        f, curvature = X.dot(i, tally) + b + stiffness * X.total(tally), X.norms[i] + stiffness
+        i, row = order[visits[k]], X.place(order, visits[k])
+        X.prefetch(X.place(order, visits[min(k + LOOKAHEAD, count - 1)]))
+        f, curvature = X.dot(row, tally) + b + stiffness * X.total(tally), X.norms[i] + stiffness
         if len(damping):
             f, curvature = f + offsets[i] + damping[i] * c[i], curvature + damping[i]
         dual, q = c[i] / C[i], C[i] * curvature
         new = loss.dual_step(y[i], f, dual, q)
         if new != dual:
             change, c[i] = C[i] * new - c[i], C[i] * new
-            X.add(i, change, tally)
+            X.add(row, change, tally)
             violation = max(violation, abs(change) * curvature)
             movement += change * change * (curvature + 1 / C[i])
         elif margin < np.inf:
@@ -102,8 +101,8 @@ def dual_pass(
     """Step at these rows in turn for each of these targets, and then update their intercepts."""
     for t in targets:
         state.violation[t] = state.movement[t] = 0.0
-    for first, last in slices(len(order), X.first_slice(len(targets))):
-        _slice(X, loss, state, targets, order[first:last], parallel)
+    for chosen in pieces(X.rows, order, len(targets)):
+        _slice(X.window(chosen, parallel), loss, state, targets, chosen, parallel)
     for t in targets:
         shift = state.stiffness * state.tallies[t, X.rows.width]
         state.b[t] += shift

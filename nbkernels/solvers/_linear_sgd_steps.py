@@ -59,29 +59,26 @@ def _tasks(
         y, z, rest, dual = problem.y[t], run.z[t], run.rest[t], run.dual[t]
         b, b_sum, scale, lag = run.scalars[t]
         for k, i in enumerate(order):
-            X.rows.prefetch(order[min(k + LOOKAHEAD, len(order) - 1)])
+            row = X.place(order, k)
+            X.prefetch(X.place(order, min(k + LOOKAHEAD, len(order) - 1)))
             count = done + k + 1.0
             slowing = math.sqrt(1 + count / run.patience)
             step = 1 / (slowing / run.first_step + count * run.penalty / 2)
             intercept_step, shrink = run.intercept_step / slowing, 1 / (1 + step * run.penalty)
             scale *= shrink
             q = C[i] * (step * shrink * X.norms[i] + intercept_step)
-            pull = C[i] * stepper.dual_step(y[i], scale * X.dot(i, z) + b, 0.0, q)
+            pull = C[i] * stepper.dual_step(y[i], scale * X.dot(row, z) + b, 0.0, q)
             if pull != 0:
                 change = step * shrink * pull / scale
-                X.add(i, change, z)
-                X.add(i, -lag * change, rest)
+                X.add(row, change, z)
+                X.add(row, -lag * change, rest)
             b, dual[i] = b + intercept_step * pull, dual[i] + newest * (pull - dual[i])
             b_sum, lag = b_sum + count**2 * b, lag + count**2 * scale
             if scale < _LEAST_SCALE:
                 settle(z, rest, scale, lag)
                 scale, lag = 1.0, 0.0
-        run.scalars[t, 0], run.scalars[t, 1], run.scalars[t, 2], run.scalars[t, 3] = (
-            b,
-            b_sum,
-            scale,
-            lag,
-        )
+        for k, value in enumerate((b, b_sum, scale, lag)):
+            run.scalars[t, k] = value
     return 0
 
 

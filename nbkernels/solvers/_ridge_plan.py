@@ -12,7 +12,7 @@ from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.rows import Rows
 from nbkernels.operators.operator import GramOperator
 
-_ALWAYS_DIRECT = 3000  # Up to here Cholesky takes about a tenth of a second.
+ALWAYS_DIRECT = 3000  # Up to here Cholesky takes about a tenth of a second.
 _TINY_LAM = 1e-9  # Of the trace. Below it, CG may need thousands of iterations.
 _SINGLE_LAM = 1e-7  # Of the trace. Below it, a float32 preconditioner is too coarse.
 
@@ -54,7 +54,7 @@ def is_direct(n: int, targets: int, trace: float, options: Options) -> bool:
     if options.method == CHOLESKY:
         require_budget(size, options.budget, 'method="cholesky"')
         return True
-    suits = n <= _ALWAYS_DIRECT or n <= 200 * targets or options.lam < _TINY_LAM * trace
+    suits = n <= ALWAYS_DIRECT or n <= 200 * targets or options.lam < _TINY_LAM * trace
     return options.method == AUTO and options.store < 0 and suits and size <= options.budget
 
 

@@ -65,6 +65,10 @@ def as_task(
     found, indices = encode_labels(y, count, classes)
     if len(found) == 1:
         raise InputError(f"{'y' if classes is None else 'classes'} has only one class")
+    if classes is None and found.dtype.kind == "f" and len(found) > max(count / 2, 20):
+        raise InputError(
+            f'y has {len(found)} values in {count} rows: to regress, use loss="squared"'
+        )
     weights = class_weights(class_weight, found, indices, weights)
     weighed = np.bincount(indices, weights, len(found)) > 0
     if classes is None and not weighed.all():
@@ -72,4 +76,6 @@ def as_task(
             "only one class" if weighed.sum() == 1 else f"no {found.tolist()[weighed.argmin()]!r}"
         )
         raise InputError(f"y has {problem} among the rows with a weight")
+    if not weighed.any():
+        raise InputError("class_weight is zero for every row of y")
     return Task(loss, indices, weights, found)

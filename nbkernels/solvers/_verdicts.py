@@ -19,9 +19,12 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.vectors import dots
 from nbkernels.losses.base import Loss
-from nbkernels.solvers._design import Design, as_tallies, predictions, tallies_of, weights_of
+from nbkernels.solvers._design import (
+    Design,
+)
 from nbkernels.solvers._dual import balance, box_of
 from nbkernels.solvers._problem import Problem, Solved, best_intercept, loss_slopes
+from nbkernels.solvers._tallies import predictions, tallies_of, weights_of
 from nbkernels.solvers.duality import relative, two_point_gap
 
 _STALL_CHECKS = 8  # Checks in a row that may improve neither the measure nor the objective.
@@ -126,7 +129,7 @@ def judge_smooth(
     parallel: bool,
 ) -> None:
     """`judge_primal` with the best intercepts near b, against the dual that the slopes give."""
-    f = predictions(X, as_tallies(X, w), parallel)
+    f = predictions(X, w, parallel)
     a, best = np.empty(f.shape), b.copy()
     for k, t in enumerate(targets):
         if problem.fit_intercept:

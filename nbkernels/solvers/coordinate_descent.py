@@ -22,20 +22,24 @@ from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.options import by_type, jit, jit_sums, jitable, shared
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import is_a
-from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import DenseRows, Rows, SparseRows, add_row, as_rows, column_at, row_dot
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.anderson import anderson_mixture
 from nbkernels.linalg.random import Stream, new_stream, shuffle
 from nbkernels.linalg.report import RUNNING, Monitor, Progress, warn_unless_converged
 from nbkernels.linalg.vectors import dots, put
 from nbkernels.losses.base import Loss
-from nbkernels.solvers._design import centred
+from nbkernels.solvers._design import (
+    centred,
+    pieces,
+)
 from nbkernels.solvers._dual import tolerance
+from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
@@ -127,14 +131,8 @@ def _ceilings(columns: Rows, C: Doubles, smoothness: float) -> Doubles:
 def _steps(
     columns: Rows, loss: Loss, problem: Problem, state: _State, t: int, order: Integers
 ) -> None:
-    y, C, w, f, slopes, b = (
-        problem.y[t],
-        problem.C,
-        state.w[t],
-        state.f[t],
-        state.slopes[t],
-        state.b[t],
-    )
+    y, C, b = problem.y[t], problem.C, state.b[t]
+    w, f, slopes = state.w[t], state.f[t], state.slopes[t]
     for j in order:
         (rows, values), ceiling = columns.entries(j), state.ceiling[j]
         gradient, curvature, taken = row_dot(columns, j, slopes) + w[j], state.curvature[t, j], 0.0
@@ -149,10 +147,8 @@ def _steps(
             met = _CAUTION * curvature * (1 - after / gradient)
             # A step that stops short of the minimum descends, as does any of under 2 / ceiling.
             if not (after * gradient < 0 and 1.9 * curvature < ceiling):
-                w[j], state.curvature[t, j] = (
-                    w[j] + step,
-                    min(max(met, curvature / 4, 1.0), ceiling),
-                )
+                w[j] += step
+                state.curvature[t, j] = min(max(met, curvature / 4, 1.0), ceiling)
                 break
             taken, curvature = step, min(max(met, 1.5 * curvature), ceiling)
 
@@ -225,7 +221,7 @@ def _solve(
     monitor: Monitor | None,
 ) -> Solved:
     y, C, count = problem.y, problem.C, len(problem.y)
-    X = centred(rows, C, problem.fit_intercept)
+    X = centred(rows, C, problem.fit_intercept, parallel)
     require_memory(8.0 * rows.values.size, "The columns of X", "Linear SDCA and SAG copy nothing.")
     columns, is_centred = _columns(rows, X.centre)
     ceiling = _ceilings(columns, C, loss.smoothness)
@@ -240,10 +236,8 @@ def _solve(
                 b[t] = best_intercept(loss, y[t], C, f[t], b[t])
             loss_slopes(loss, y[t], C, f[t], b[t], state.slopes[t])
         threaded = X.is_threaded(len(targets) * rows.count, parallel)
-        for first, last in slices(
-            len(order), X.first_slice(len(targets)) * rows.width // rows.count
-        ):
-            _slice(columns, loss, problem, state, targets, order[first:last], threaded)
+        for chosen in pieces(columns, order, len(targets)):
+            _slice(columns, loss, problem, state, targets, chosen, threaded)
         for t in targets:
             put(history[t, epochs % _HISTORY], np.arange(rows.width), w[t])
         epochs += 1
@@ -278,7 +272,7 @@ def solve_coordinate_descent(
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     require_smooth(loss, "coordinate descent")
-    goal, limit = tolerance(tol, loss), whole(max_iter, "max_iter", 1)
+    goal, limit = tolerance(tol, loss, targets), whole(max_iter, "max_iter", 1)
     stream = new_stream(whole(seed, "seed", 0))
     solved = _solve(rows, loss, problem, goal, limit, stream, bool(parallel), _monitor)
     return as_fit(solved.coef, solved, targets, problem.lam, "coordinate descent")
@@ -290,12 +284,14 @@ def fit_coordinate_descent(
     *,
     loss: Loss | str = "logistic",
     lam: float,
+    features: FeatureMap | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     class_weight: Any = None,
     tol: float | None = None,
     max_iter: int = 1000,
     seed: int = 0,
+    memory_budget: float | None = None,
     parallel: bool = True,
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
@@ -304,12 +300,15 @@ def fit_coordinate_descent(
     """Fit a linear model by coordinate descent, for a smooth loss. It warns if it stops short.
 
     `max_iter` counts epochs. Several classes are one against the rest, and threads share out the
-    classes or targets. The other arguments are those of `fit_sdca`.
+    classes or targets. With `features`, the model is linear in that map's features,
+    which are stored within `memory_budget`.
+    The other arguments are those of `fit_sdca`.
     """
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     with Monitor(progress, callback, time_limit) as monitor:
+        Z = fed_rows(rows, features, True, memory_budget, 0.0, parallel)
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = solve_coordinate_descent(rows, task.targets(), task.loss, lam, *settings)
-    warn_unless_converged(fit.report, tolerance(tol, task.loss))
-    return linear_model(task, lam, fit)
+        fit = solve_coordinate_descent(Z, task.targets(), task.loss, lam, *settings)
+    warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
+    return linear_model(task, features, lam, fit)

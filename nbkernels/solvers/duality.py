@@ -26,6 +26,7 @@ from nbkernels.losses.base import Loss, check_targets
 from nbkernels.operators.operator import gram_operator
 
 INSIDE = 1 - 1e-15  # Keeps a coefficient at its bound from being rounded past it.
+_BLUR = 1e-12  # Of the intercept. It gives a perfect fit a primal, for its gap to be relative to.
 
 
 class Objectives(NamedTuple):
@@ -52,7 +53,7 @@ def fenchel_young(
             slack += C[i] * (value + loss.conjugate(y[i], -INSIDE * c[i] / C[i])) + c[i] * (
                 f[i] + b
             )
-            losses += C[i] * value
+            losses += C[i] * (value + (_BLUR * b) ** 2)
     return slack, losses
 
 
@@ -79,10 +80,10 @@ def two_point_gap(
 
 @jitable
 def relative(gap: float, primal: float) -> float:
-    """The gap over the primal objective; infinite if either is not a number."""
+    """The gap over the size of the primal objective; infinite if either is not a number."""
     if gap <= 0:
         return 0.0
-    return gap / primal if 0 < primal < math.inf and gap < math.inf else math.inf
+    return gap / abs(primal) if 0 < abs(primal) < math.inf and gap < math.inf else math.inf
 
 
 @jit

@@ -1,4 +1,4 @@
-"""Kernel machines by preconditioned, averaged stochastic gradient descent, for any `Loss`.
+"""Kernel machines by preconditioned, averaged stochastic gradient descent.
 
 Minimise sum_i w_i loss(y_i, f(x_i) + b) + lam |f|^2 / 2, where f = sum_i c_i k(., x_i).
 
@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable, shared
-from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.arrays import Doubles, Integers, first_not_finite
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import as_rows
@@ -165,6 +166,8 @@ def _solve(
             if stop_requested(monitor):
                 break
         stop = observe(monitor, "epochs", epoch, math.nan, epoch / epochs)
+    if first_not_finite(mean.c) >= 0 or first_not_finite(mean.u) >= 0:
+        raise InputError("loss: SGD diverged. It needs a bounded slope or a finite smoothness.")
     coef = with_pivots(flat, mean.c, mean.u - mean.Fc)
     b = mean.u[:, rank].copy()
     measure, gap = _measure(K, loss, problem, coef, b, dual, parallel)

@@ -6,19 +6,25 @@ from typing import Any
 
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles
+from nbkernels.features.base import FeatureMap, on_features
 from nbkernels.linalg.report import Report
 from nbkernels.losses.base import Loss
 from nbkernels.losses.logistic import Logistic
-from nbkernels.operators.linear_map import LinearMap, linear_map
+from nbkernels.operators.linear_map import linear_map
+from nbkernels.operators.predictor import Predictor
 from nbkernels.solvers._model import Classifier, Model, Regressor
 from nbkernels.solvers._task import Task
 
 
 @dataclass(frozen=True, eq=False)
 class _Linear(Model):
-    """Scores are `X @ coef + intercept`. `sgd_state` lets `fit_linear_sgd` go on, or is None."""
+    """Scores are `Z @ coef + intercept`, where Z is `features.transform(X)`, or else X.
+
+    `sgd_state` lets `fit_linear_sgd` go on, or is None.
+    """
 
     loss: Loss = field(metadata=PYTHON_ONLY)
+    features: FeatureMap | None
     coef: Doubles
     intercept: Any
     lam: float
@@ -27,8 +33,9 @@ class _Linear(Model):
     sgd_state: Any = field(metadata=PYTHON_ONLY, repr=False)
 
     @cached_property
-    def _predictor(self) -> LinearMap:
-        return linear_map(self.coef, self.intercept)
+    def _predictor(self) -> Predictor:
+        linear = linear_map(self.coef, self.intercept)
+        return linear if self.features is None else on_features(self.features, linear)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +52,20 @@ class LinearClassifier(_Linear, Classifier):
 
 
 def linear_model(
-    task: Task, lam: float, fit: Any, sgd_state: Any = None
+    task: Task, features: FeatureMap | None, lam: float, fit: Any, sgd_state: Any = None
 ) -> LinearClassifier | LinearRegressor:
     """The model of a fit."""
     fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    parts = task.loss, fit.coef, fit.intercept, float(lam), float(fit.gap), fit.report, sgd_state
+    parts = (
+        task.loss,
+        features,
+        fit.coef,
+        fit.intercept,
+        float(lam),
+        float(fit.gap),
+        fit.report,
+        sgd_state,
+    )
     if task.classes is None:
         return LinearRegressor(*parts)
     return LinearClassifier(*parts, task.classes, type(task.loss) is Logistic)

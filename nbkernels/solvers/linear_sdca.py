@@ -21,8 +21,9 @@ import numpy as np
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.random import Stream, new_stream, shuffle
 from nbkernels.linalg.report import (
     RUNNING,
@@ -34,10 +35,9 @@ from nbkernels.linalg.vectors import put
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._design import (
     Design,
+    Source,
+    as_source,
     centred,
-    predictions,
-    tallies_of,
-    weights_of,
 )
 from nbkernels.solvers._dual import (
     balance,
@@ -49,6 +49,7 @@ from nbkernels.solvers._dual import (
     tolerance,
 )
 from nbkernels.solvers._dual_pass import DualState, dual_pass, dual_state, is_stuck
+from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
@@ -58,6 +59,7 @@ from nbkernels.solvers._problem import (
     best_intercept,
     checked_problem,
 )
+from nbkernels.solvers._tallies import predictions, tallies_of, weights_of
 from nbkernels.solvers._task import as_task
 from nbkernels.solvers._verdicts import (
     Verdicts,
@@ -109,8 +111,8 @@ def _check(
     c, C = state.c[targets], problem.C
     for k in range(len(targets) if problem.fit_intercept else 0):
         balance(box_of(loss, problem.y[targets[k]], C), c[k])
-    tallies = tallies_of(X, c, parallel)
-    f, w = predictions(X, tallies, parallel), weights_of(X, tallies)
+    w = weights_of(X, tallies_of(X, c, parallel))
+    f = predictions(X, w, parallel)
     for k, t in enumerate(targets):
         y, b, violation = problem.y[t], 0.0, 0.0
         if has_box(loss):
@@ -125,7 +127,7 @@ def _check(
 
 @shared
 def _solve(
-    rows: Rows,
+    rows: Source,
     loss: Loss,
     problem: Problem,
     tol: float,
@@ -135,7 +137,7 @@ def _solve(
     monitor: Monitor | None,
 ) -> Solved:
     y, C = problem.y, problem.C
-    X, count = centred(rows, C, problem.fit_intercept), len(y)
+    X, count = centred(rows, C, problem.fit_intercept, parallel), len(y)
     stiffness = intercept_stiffness(X.norms, C) if problem.fit_intercept else 0.0
     start = np.zeros(y.shape), X.zeros(count), best_constants(loss, problem)
     state = dual_state(
@@ -178,10 +180,10 @@ def solve_linear_sdca(
     _monitor: Monitor | None = None,
 ) -> Fit:
     """The core of `fit_linear_sdca`, for Python and compiled code. It does not warn."""
-    rows = as_rows(X, "X")
+    rows = as_source(X, "X")
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
-    goal, limit = tolerance(tol, loss), whole(max_iter, "max_iter", 1)
+    goal, limit = tolerance(tol, loss, targets), whole(max_iter, "max_iter", 1)
     stream = new_stream(whole(seed, "seed", 0))
     solved = _solve(rows, loss, problem, goal, limit, stream, bool(parallel), _monitor)
     return as_fit(solved.coef, solved, targets, problem.lam, "linear sdca")
@@ -193,12 +195,15 @@ def fit_linear_sdca(
     *,
     loss: Loss | str = "hinge",
     lam: float,
+    features: FeatureMap | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     class_weight: Any = None,
     tol: float | None = None,
     max_iter: int = 10_000,
     seed: int = 0,
+    store: bool | None = None,
+    memory_budget: float | None = None,
     parallel: bool = True,
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
@@ -206,14 +211,16 @@ def fit_linear_sdca(
 ) -> LinearClassifier | LinearRegressor:
     """Fit a linear model by dual coordinate ascent. It warns if the solver stops short.
 
-    `max_iter` counts epochs, of which a pass over fewer rows is a part.
-    Several classes are one against the rest, and threads share out the
-    classes or targets. The other arguments are those of `fit_sdca`.
+    `max_iter` counts epochs. Several classes are one against the rest, and threads share out the
+    classes or targets. With `features`, the model is linear in that map's features; `store` says
+    whether to keep them in memory, by default if they fit `memory_budget`.
+    The other arguments are those of `fit_sdca`.
     """
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     with Monitor(progress, callback, time_limit) as monitor:
+        Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = solve_linear_sdca(rows, task.targets(), task.loss, lam, *settings)
-    warn_unless_converged(fit.report, tolerance(tol, task.loss))
-    return linear_model(task, lam, fit)
+        fit = solve_linear_sdca(Z, task.targets(), task.loss, lam, *settings)
+    warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
+    return linear_model(task, features, lam, fit)

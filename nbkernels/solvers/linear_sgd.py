@@ -24,11 +24,11 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable, shared
-from nbkernels._compile.slices import slices
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.parameters import positive, whole
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.random import Stream, new_stream, shuffle
 from nbkernels.linalg.report import (
     ITERATION_LIMIT,
@@ -42,12 +42,13 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._design import (
-    as_tallies,
+    Source,
+    as_source,
     design,
     mean_row,
-    predictions,
-    weights_of,
+    pieces,
 )
+from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._linear_sgd_steps import Run, settle, take_steps
 from nbkernels.solvers._problem import (
     Problem,
@@ -58,6 +59,7 @@ from nbkernels.solvers._problem import (
     typical_curvature,
 )
 from nbkernels.solvers._sgd import SGD_TOLERANCE, is_unexpected, mass, newest_share
+from nbkernels.solvers._tallies import as_tallies, predictions, weights_of
 from nbkernels.solvers._task import as_task, named_loss
 from nbkernels.solvers._verdicts import (
     conclusion,
@@ -77,9 +79,9 @@ class SgdState(NamedTuple):
     mean_w: Doubles
     mean_b: Doubles
     centre: Doubles
-    curvature: float  # Of the loss, typically.
     weights: float  # Summed over the rows seen,
-    norms: float  # as are their weighted squared norms.
+    norms: float  # as are their weighted squared norms,
+    flatness: float  # and one over the loss's typical curvature.
     rows: int
     steps: int
 
@@ -96,18 +98,22 @@ class SgdFit(NamedTuple):
 
 
 @shared
-def _first_state(X: Rows, loss: Loss, problem: Problem) -> SgdState:
-    shape, centre = (len(problem.y), X.width), mean_row(X, problem.C, problem.fit_intercept)
+def _first_state(X: Source, loss: Loss, problem: Problem, parallel: bool) -> SgdState:
+    shape, centre = (
+        (len(problem.y), X.width),
+        mean_row(X, problem.C, problem.fit_intercept, parallel),
+    )
     # A first batch may lack a class, and then has no best constant.
     b = np.zeros(len(problem.y)) if loss.classifies else best_constants(loss, problem)
-    curvature = typical_curvature(loss, problem.y, problem.C, b)
-    return SgdState(np.zeros(shape), b, np.zeros(shape), b, centre, curvature, 0.0, 0.0, 0, 0)
+    return SgdState(np.zeros(shape), b, np.zeros(shape), b, centre, 0.0, 0.0, 0.0, 0, 0)
 
 
 @jitable
-def _checked_state(start: SgdState | None, X: Rows, loss: Loss, problem: Problem) -> SgdState:
+def _checked_state(
+    start: SgdState | None, X: Source, loss: Loss, problem: Problem, parallel: bool
+) -> SgdState:
     if start is None:
-        return _first_state(X, loss, problem)
+        return _first_state(X, loss, problem, parallel)
     targets, width = start.w.shape
     if width != X.width:
         raise InputError("X has {} columns, and start was fitted for {}", X.width, width)
@@ -123,7 +129,7 @@ def _checked_state(start: SgdState | None, X: Rows, loss: Loss, problem: Problem
 
 @shared
 def _solve(
-    rows: Rows,
+    rows: Source,
     loss: Loss,
     problem: Problem,
     start: SgdState,
@@ -135,17 +141,19 @@ def _solve(
     parallel: bool,
     monitor: Monitor | None,
 ) -> tuple[Solved, SgdState]:
-    X, order, count = design(rows, start.centre), np.flatnonzero(problem.C), len(problem.y)
+    X, order, count = (
+        design(rows, start.centre, parallel),
+        np.flatnonzero(problem.C),
+        len(problem.y),
+    )
     weights, seen = start.weights + problem.lam * problem.C.sum(), start.rows + len(order)
     norms = start.norms + problem.lam * (problem.C * X.norms).sum()
-    natural = problem.lam * seen / start.curvature  # Steps are over lam, like the objective.
+    flatness = start.flatness + len(order) / typical_curvature(loss, problem.y, problem.C, start.b)
+    natural = problem.lam * flatness  # Steps are over lam, like the objective.
     scalars = np.zeros((count, 4))
     for t in range(count):
-        scalars[t, 0], scalars[t, 1], scalars[t, 2] = (
-            start.b[t],
-            mass(start.steps) * start.mean_b[t],
-            1.0,
-        )
+        scalars[t, 0], scalars[t, 2] = start.b[t], 1.0
+        scalars[t, 1] = mass(start.steps) * start.mean_b[t]
     run = Run(
         as_tallies(X, start.w),
         as_tallies(X, mass(start.steps) * start.mean_w),
@@ -160,33 +168,22 @@ def _solve(
     while epoch < epochs and stop == RUNNING:
         shuffle(stream, order)
         epoch += 1
-        for first, last in slices(len(order), X.first_slice(count)):
-            take_steps(
-                X, loss, problem, run, order[first:last], done, newest_share(epoch), parallel
-            )
-            done += last - first
+        for chosen in pieces(rows, order, count):
+            window = X.window(chosen, parallel)
+            take_steps(window, loss, problem, run, chosen, done, newest_share(epoch), parallel)
+            done += len(chosen)
             if stop_requested(monitor):
                 break
         stop = observe(monitor, "epochs", epoch, math.nan, epoch / epochs)
     for t in range(count):
         settle(run.z[t], run.rest[t], scalars[t, 2], scalars[t, 3])
     w, b = weights_of(X, run.rest) / mass(done), scalars[:, 1] / mass(done)
-    state = SgdState(
-        weights_of(X, run.z),
-        scalars[:, 0].copy(),
-        w,
-        b,
-        start.centre,
-        start.curvature,
-        weights,
-        norms,
-        seen,
-        done,
-    )
+    last_w, last_b = weights_of(X, run.z), scalars[:, 0].copy()
+    state = SgdState(last_w, last_b, w, b, start.centre, weights, norms, flatness, seen, done)
     # The gap is that of this batch, with its share of the penalty.
     share = len(order) * run.penalty
     batch = Problem(problem.y, problem.C / share, problem.lam * share, problem.fit_intercept)
-    verdicts, f = new_verdicts(X, count, tol), predictions(X, as_tallies(X, w), parallel)
+    verdicts, f = new_verdicts(X, count, tol), predictions(X, w, parallel)
     judge_primal(verdicts, X, loss, batch, np.arange(count), w, b, f, run.dual / share, parallel)
     np.multiply(verdicts.gap, share, verdicts.gap)
     return conclusion(verdicts, X, stop or ITERATION_LIMIT, epoch), state
@@ -210,10 +207,10 @@ def solve_linear_sgd(
     _monitor: Monitor | None = None,
 ) -> SgdFit:
     """The core of `fit_linear_sgd`, for Python and compiled code. `start` is an earlier `state`."""
-    rows = as_rows(X, "X")
+    rows = as_source(X, "X")
     targets = as_targets(y, rows.count)
     problem = partial_problem(targets, loss, lam, fit_intercept, sample_weight)
-    state = _checked_state(start, rows, loss, problem)
+    state = _checked_state(start, rows, loss, problem, bool(parallel))
     solved, state = _solve(
         rows,
         loss,
@@ -237,6 +234,7 @@ def fit_linear_sgd(
     *,
     loss: Loss | str = "hinge",
     lam: float,
+    features: FeatureMap | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     class_weight: Any = None,
@@ -247,6 +245,8 @@ def fit_linear_sgd(
     total_rows: int | None = None,
     tol: float | None = None,
     seed: int = 0,
+    store: bool | None = None,
+    memory_budget: float | None = None,
     parallel: bool = True,
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
@@ -264,7 +264,7 @@ def fit_linear_sgd(
         tol: The relative duality gap that counts as converged, by default 1e-3. Missing it raises a
             warning only if it is given.
 
-    The other arguments are those of `fit_sdca`.
+    The other arguments are those of `fit_linear_sdca`.
     """
     rows, state = as_rows(X, "X"), getattr(start, "sgd_state", None)
     if start is not None:
@@ -274,11 +274,16 @@ def fit_linear_sgd(
             np.unique(classes), getattr(start, "classes", ())
         ):
             raise InputError("classes differ from those of start")
-        classes = getattr(start, "classes", None)
+        if features is not None and features is not start.features:
+            raise InputError("features differ from those of start")
+        classes, features = getattr(start, "classes", None), start.features
+    if isinstance(class_weight, str) and classes is not None:
+        raise InputError("class_weight must be a mapping for batches: one batch cannot balance all")
     task = as_task(y, rows.count, loss, sample_weight, class_weight, classes)
     with Monitor(progress, callback, time_limit) as monitor:
+        Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
         settings = task.weights, epochs, step, state, total_rows, tol, seed, parallel, monitor
-        fit = solve_linear_sgd(rows, task.targets(), task.loss, lam, fit_intercept, *settings)
+        fit = solve_linear_sgd(Z, task.targets(), task.loss, lam, fit_intercept, *settings)
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, tol or SGD_TOLERANCE, "epochs")
-    return linear_model(task, lam, fit, fit.state)
+    return linear_model(task, features, lam, fit, fit.state)

@@ -203,7 +203,7 @@ def solve_ridge(
 
 @dataclass(frozen=True, eq=False)
 class RidgeModel(Regressor):
-    """A fitted model. `centers` is a copy of the training rows, or None with `Precomputed()`."""
+    """A fitted model. `centers` is a copy of the rows that `coef` belongs to, or None."""
 
     kernel: Kernel | Precomputed
     centers: Any = field(metadata=PYTHON_ONLY)
@@ -215,6 +215,18 @@ class RidgeModel(Regressor):
     @cached_property
     def _predictor(self) -> Predictor:
         return expansion(self.kernel, self.centers, self.coef, self.intercept)
+
+
+def ridge_model(
+    kernel: Kernel | Precomputed, centers: Any, lam: float, fit: RidgeFit
+) -> RidgeModel:
+    """The model of a fit."""
+    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
+    model = RidgeModel(
+        copy.deepcopy(kernel), centers, fit.coef, fit.intercept, float(lam), fit.report
+    )
+    model._predictor  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    return model
 
 
 def fit_ridge(
@@ -265,9 +277,4 @@ def fit_ridge(
         fit = solve_ridge(rows, y, kernel, lam, *settings, parallel, monitor)
     warn_unless_converged(fit.report, tol)
     centers = None if isinstance(kernel, Precomputed) else rows.matrix().copy()
-    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    model = RidgeModel(
-        copy.deepcopy(kernel), centers, fit.coef, fit.intercept, float(lam), fit.report
-    )
-    model._predictor  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
-    return model
+    return ridge_model(kernel, centers, lam, fit)

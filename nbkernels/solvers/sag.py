@@ -19,18 +19,27 @@ import numpy as np
 
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.random import Stream, draws, new_stream
 from nbkernels.linalg.report import RUNNING, Monitor, Progress, warn_unless_converged
 from nbkernels.losses.base import Loss
-from nbkernels.solvers._design import LOOKAHEAD, Design, centred, weights_of
+from nbkernels.solvers._design import (
+    LOOKAHEAD,
+    Design,
+    Source,
+    as_source,
+    centred,
+    pieces,
+)
 from nbkernels.solvers._dual import intercept_stiffness, tolerance
+from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._problem import Fit, Problem, Solved, as_fit, best_constants, checked_problem
+from nbkernels.solvers._tallies import weights_of
 from nbkernels.solvers._task import as_task
 from nbkernels.solvers._verdicts import (
     after_epoch,
@@ -72,11 +81,12 @@ def _steps(X: Design, loss: Loss, problem: Problem, state: _State, t: int, order
     y, C, slopes, z, G = problem.y[t], problem.C, state.slopes[t], state.z[t], state.G[t]
     b, scale, lag = state.b[t], state.scale[t], state.lag[t]
     for k, i in enumerate(order):
-        X.rows.prefetch(order[min(k + LOOKAHEAD, len(order) - 1)])
-        slope = C[i] * loss.derivative(y[i], scale * (X.dot(i, z) - lag * X.dot(i, G)) + b)
+        row = X.place(order, k)
+        X.prefetch(X.place(order, min(k + LOOKAHEAD, len(order) - 1)))
+        slope = C[i] * loss.derivative(y[i], scale * (X.dot(row, z) - lag * X.dot(row, G)) + b)
         change, slopes[i] = slope - slopes[i], slope
-        X.add(i, change, G)
-        X.add(i, lag * change, z)
+        X.add(row, change, G)
+        X.add(row, lag * change, z)
         lag += state.step / scale
         scale /= 1 + state.step  # The penalty's step is implicit, so it never overshoots.
         b -= state.intercept_step * X.total(G)
@@ -118,7 +128,7 @@ def _slice(
 
 @shared
 def _solve(
-    rows: Rows,
+    rows: Source,
     loss: Loss,
     problem: Problem,
     tol: float,
@@ -128,7 +138,7 @@ def _solve(
     monitor: Monitor | None,
 ) -> Solved:
     C, count = problem.C, len(problem.y)
-    X = centred(rows, C, problem.fit_intercept)
+    X = centred(rows, C, problem.fit_intercept, parallel)
     stiffness = intercept_stiffness(X.norms, C) if problem.fit_intercept else 0.0
     curvatures = loss.smoothness * C * (X.norms + stiffness)
     typical = float(curvatures.sum()) / np.count_nonzero(C) or 1.0
@@ -144,8 +154,8 @@ def _solve(
     stop, epochs, due = RUNNING, 0, 1
     while len(targets) and stop == RUNNING:
         order = draws(stream, pool, max(len(pool), 256))
-        for first, last in slices(len(order), X.first_slice(len(targets))):
-            _slice(X, loss, problem, state, targets, order[first:last], parallel)
+        for chosen in pieces(rows, order, len(targets)):
+            _slice(X.window(chosen, parallel), loss, problem, state, targets, chosen, parallel)
         for t in targets:
             _settle(state, t)
         epochs += 1
@@ -173,11 +183,11 @@ def solve_sag(
     _monitor: Monitor | None = None,
 ) -> Fit:
     """The core of `fit_sag`, for Python and compiled code. It does not warn."""
-    rows = as_rows(X, "X")
+    rows = as_source(X, "X")
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     require_smooth(loss, "SAG")
-    goal, limit = tolerance(tol, loss), whole(max_iter, "max_iter", 1)
+    goal, limit = tolerance(tol, loss, targets), whole(max_iter, "max_iter", 1)
     stream = new_stream(whole(seed, "seed", 0))
     solved = _solve(rows, loss, problem, goal, limit, stream, bool(parallel), _monitor)
     return as_fit(solved.coef, solved, targets, problem.lam, "sag")
@@ -189,12 +199,15 @@ def fit_sag(
     *,
     loss: Loss | str = "logistic",
     lam: float,
+    features: FeatureMap | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     class_weight: Any = None,
     tol: float | None = None,
     max_iter: int = 1000,
     seed: int = 0,
+    store: bool | None = None,
+    memory_budget: float | None = None,
     parallel: bool = True,
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
@@ -203,12 +216,15 @@ def fit_sag(
     """Fit a linear model by SAG, for a smooth loss. It warns if the solver stops short.
 
     `max_iter` counts epochs. Several classes are one against the rest, and threads share out the
-    classes or targets. The other arguments are those of `fit_sdca`.
+    classes or targets. With `features`, the model is linear in that map's features; `store` says
+    whether to keep them in memory, by default if they fit `memory_budget`.
+    The other arguments are those of `fit_sdca`.
     """
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     with Monitor(progress, callback, time_limit) as monitor:
+        Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = solve_sag(rows, task.targets(), task.loss, lam, *settings)
-    warn_unless_converged(fit.report, tolerance(tol, task.loss))
-    return linear_model(task, lam, fit)
+        fit = solve_sag(Z, task.targets(), task.loss, lam, *settings)
+    warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
+    return linear_model(task, features, lam, fit)

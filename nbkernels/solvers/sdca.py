@@ -146,7 +146,7 @@ def solve_sdca(
         kernel,
         counted,
         fit_intercept,
-        tolerance(tol, loss),
+        tolerance(tol, loss, targets),
         max_iter,
         seed,
         memory_budget,
@@ -220,7 +220,7 @@ def fit_sdca(
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     several = task.classes is not None and len(task.classes) > 2
-    pairwise, goal = several and is_piecewise_linear(task.loss), tolerance(tol, task.loss)
+    pairwise, goal = several and is_piecewise_linear(task.loss), tolerance(tol, task.loss, task.y)
     coef = _start_from(start, task, pairwise, lam)
     with Monitor(progress, callback, time_limit) as monitor:
         if pairwise:

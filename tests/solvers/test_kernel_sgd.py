@@ -1,3 +1,6 @@
+import math
+from dataclasses import dataclass
+
 import numba
 import numpy as np
 import pytest
@@ -108,3 +111,23 @@ def test_in_compiled_code():
     refit = numba.njit(lambda X, y, kernel, loss: solve_kernel_sgd(X, y, kernel, loss, 1.0).coef)
     coef = solve_kernel_sgd(X, y, KERNEL, nbk.Logistic(), 1.0).coef
     np.testing.assert_allclose(refit(X, y, KERNEL, nbk.Logistic()), coef, atol=1e-6)
+
+
+@dataclass(frozen=True)
+class Quartic(nbk.Squared):
+    """Only what SGD calls is right: its curvature has no bound."""
+
+    smoothness = math.inf
+
+    def value(self, y, f):
+        return (f - y) ** 4 / 4
+
+    def derivative(self, y, f):
+        return (f - y) ** 3
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_divergence_is_an_error():
+    X, _ = two_classes(200)
+    with pytest.raises(ValueError, match="SGD diverged"):
+        nbk.fit_kernel_sgd(X, np.exp(3 * X[:, 0]), KERNEL, loss=Quartic(), lam=1e-3)

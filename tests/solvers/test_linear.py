@@ -141,6 +141,7 @@ def test_sgd_goes_on_with_new_batches():
         ({"X": X[:2, :3]}, "X has 3 columns, and start was fitted for 4"),
         ({"loss": "hinge"}, "with the same loss"),
         ({"start": exact}, "start must be a model from fit_linear_sgd"),
+        ({"class_weight": "balanced"}, "one batch cannot balance"),
         ({"classes": ["q", "w"]}, "classes differ"),
         ({"fit_intercept": False}, "start was fitted with an intercept"),
     ]:
@@ -236,3 +237,22 @@ def test_models_in_compiled_code():
     every, first = use(model, X)
     np.testing.assert_allclose(every, X @ model.coef + model.intercept)
     assert first == pytest.approx(every[0])
+
+
+@pytest.mark.parametrize("fit", ALL)
+def test_a_column_with_a_huge_mean(fit):
+    X, y, _ = problem()
+    far = X + np.eye(7)[1] * 1e9
+    usual, moved = (fit(rows, y, loss="logistic", lam=1) for rows in (X, far))
+    np.testing.assert_allclose(moved.decision_function(far), usual.decision_function(X), atol=0.01)
+    with pytest.raises(ValueError, match="the mean of its column 1 dwarfs its spread"):
+        fit(scipy.sparse.csr_array(far), y, loss="logistic", lam=1)
+
+
+def test_a_first_batch_of_one_row_does_not_fix_the_step():
+    X = np.random.default_rng(0).standard_normal((300, 2))
+    y, options = 1000 * X.sum(axis=1), {"loss": "epsilon_insensitive", "lam": 1e-3}
+    start = nbk.fit_linear_sgd(X[:1], y[:1], **options)
+    np.testing.assert_allclose(
+        nbk.fit_linear_sgd(X, y, start=start, **options).coef, 1000, rtol=0.05
+    )

@@ -158,6 +158,12 @@ def test_the_dual_never_worsens_on_near_duplicates_with_opposite_labels():
         ({"y": [1, 2]}, "one label for each of 3 rows"),
         ({"y": [1, np.nan, 2]}, "y has a NaN or an infinity in row 1"),
         ({"y": ["a", None, "b"]}, "none missing"),
+        ({"y": ["a", np.nan, "b"]}, "is nan in row 1"),
+        ({"X": np.eye(50), "y": np.arange(50) / 7}, 'to regress, use loss="squared"'),
+        (
+            {"X": [[1, 0.9, -0.9], [0.9, 1, 0.9], [-0.9, 0.9, 1]], "kernel": nbk.Precomputed()},
+            "not positive semi",
+        ),
         ({"lam": 0}, "lam must be positive"),
         ({"loss": "svm"}, "loss must be a Loss or one of"),
         ({"class_weight": {5: 1}}, "class_weight names 5"),
@@ -275,3 +281,24 @@ def test_entries_that_float32_holds_exactly_are_not_taken_for_an_exact_product()
     free = (fit.coef != 0) & (abs(fit.coef) < 1)
     assert fit.converged
     assert abs(margins[free] - 1).max() <= 1e-3
+
+
+def test_small_targets_get_a_tolerance_to_match():
+    X, y = problem(200)
+    usual = nbk.fit_sdca(X, y, KERNEL, loss=nbk.EpsilonInsensitive(0.1), lam=1)
+    small = nbk.fit_sdca(X, 1e-4 * y, KERNEL, loss=nbk.EpsilonInsensitive(1e-5), lam=1e4)
+    np.testing.assert_allclose(1e4 * small.predict(X), usual.predict(X), atol=0.01)
+
+
+@pytest.mark.parametrize("uniform", [False, True])
+def test_a_constant_target_is_fitted_at_once(uniform):
+    model = nbk.fit_sdca(
+        problem(300)[0], np.full(300, 0.1), KERNEL, loss="squared", lam=1, uniform=uniform
+    )
+    assert model.report.iterations == 0
+
+
+def test_a_precomputed_matrix_rounded_to_float32_is_accepted():
+    X, y = problem(500)
+    model = nbk.fit_sdca(np.float32(rbf(X, X, 0.05)), y, nbk.Precomputed(), lam=1)
+    assert model.report.converged

@@ -104,3 +104,9 @@ def test_in_compiled_code(loss):
     assert np.array_equal(model.classes[indices], model.predict(X))
     assert index == indices[1]
     np.testing.assert_allclose(scores, model.decision_function(X)[1])
+
+
+def test_long_tailed_class_sizes():
+    y = np.repeat(np.arange(30), [1024] * 10 + [1] * 20)
+    model = nbk.fit_sdca(y[:, None], y, nbk.RBF(5.0), lam=0.1)
+    assert np.array_equal(model.predict(np.arange(30)[:, None]), np.arange(30))

@@ -18,7 +18,7 @@ from nbkernels._compile.block_routines import BlockRoutines, block_routines
 from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._compile.formula import dense_tile, point_code, sparse_tile
 from nbkernels._compile.formula.nodes import BOTH, Node
-from nbkernels._compile.formula.plan import plan
+from nbkernels._compile.formula.plan import plan, runs_on_tiles
 from nbkernels._compile.formula.point_code import Pair, Variant
 from nbkernels._compile.formula.tracing import Traceable, trace
 from nbkernels._compile.options import by_type, compiled_as
@@ -70,6 +70,11 @@ def _costs(root: Node, itemsize: int, on_tiles: bool) -> tuple[float, float]:
     per_coordinate = max(1.0, 0.6 * sum(node.is_vector for node in work))
     scale = itemsize / 4 if on_tiles else _SCALAR_SLOWDOWN
     return fixed * scale, per_coordinate * scale
+
+
+def entry_costs(formula: Formula) -> tuple[float, float]:
+    """A float32 `Program`'s fixed cost and its cost for each coordinate, without compiling it."""
+    return _costs(formula.graph.value, 4, runs_on_tiles(formula.graph.value))
 
 
 @functools.cache

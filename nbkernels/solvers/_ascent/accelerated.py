@@ -35,11 +35,15 @@ from nbkernels.linalg.report import (
 from nbkernels.linalg.vectors import combine, dots
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._ascent.settings import Settings, is_coarse
-from nbkernels.solvers._design import Design, centred, tallies_of, weights_of
+from nbkernels.solvers._design import (
+    Design,
+    centred,
+)
 from nbkernels.solvers._dual import balance, box_of, intercept_stiffness, worst_gap
 from nbkernels.solvers._dual_pass import dual_pass, dual_state
 from nbkernels.solvers._low_rank import leading_part
 from nbkernels.solvers._problem import Problem, Solved, best_intercept
+from nbkernels.solvers._tallies import tallies_of, weights_of
 from nbkernels.solvers.duality import INSIDE
 
 _BAND = 128
@@ -91,7 +95,7 @@ def _model(
     else:
         wide, rank = leading_part(K, most, negligible, settings.seed, np.float64, monitor, parallel)
         points, remainder = _by_point(wide.rows[:rank]), wide.remainder
-    F = centred(DenseRows(points, n, points.shape[1]), C, problem.fit_intercept)
+    F = centred(DenseRows(points, n, points.shape[1]), C, problem.fit_intercept, parallel)
     stiffness = intercept_stiffness(F.norms, C) if problem.fit_intercept else 0.0
     return _Model(F, np.maximum(remainder, 0.0), stiffness, new_stream(settings.seed))
 

@@ -165,8 +165,8 @@ def _small_batches(sizes: Integers) -> Iterator[tuple[int, Integers]]:
     """A class, and later ones that each make a small pair with it."""
     for a, size in enumerate(sizes):
         others = a + 1 + np.flatnonzero(size + sizes[a + 1 :] <= _SMALL_PAIR)
-        count = int(size * sizes[others].sum() / _SLAB_ENTRIES) + 1
-        yield from ((a, batch) for batch in np.array_split(others, count) if len(batch))
+        slabs = np.cumsum(size * sizes[others]) // _SLAB_ENTRIES  # Each may run over by one class.
+        yield from ((a, others[slabs == slab]) for slab in np.unique(slabs))
 
 
 def _all_small(K: Operator, pairs: _Pairs, order: Integers, settings: Settings) -> Iterator[None]:

@@ -1,0 +1,37 @@
+"""Checks for the calls that take a single point."""
+
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jitable
+from nbkernels._inputs.arrays import Floats, as_floats
+
+
+def as_vector(x: Any, width: int) -> Floats:
+    """Any kind of point as a vector of this width. Python only."""
+    point = as_floats(x.toarray().ravel() if hasattr(x, "toarray") else x, "x")
+    if point.shape != (width,):
+        raise InputError(f"x must have the shape ({width},), not {point.shape}")
+    return point
+
+
+def check_out_vector(out: Any, length: int) -> Any:
+    """`out`, if it is None or can receive so many numbers. Python only."""
+    fits = isinstance(out, np.ndarray) and out.shape == (length,) and out.dtype.kind == "f"
+    if out is not None and not fits:
+        raise InputError(f"out must be a float array of the shape ({length},)")
+    return out
+
+
+@jitable
+def check_point(x: Floats, width: int) -> None:
+    """Refuse a vector of another width, or one that is not finite. It allocates nothing."""
+    if len(x) != width:
+        raise InputError("x does not have the number of columns that the model was fitted for")
+    finite = True
+    for k in range(len(x)):
+        finite &= np.isfinite(x[k])
+    if not finite:
+        raise InputError("x has a NaN or an infinity")

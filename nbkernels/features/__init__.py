@@ -1,0 +1,1 @@
+"""Feature maps: exact, random and adaptive ones, Nystrom features, and random projections."""

@@ -1,0 +1,157 @@
+"""`FeatureMap`: what every map offers, given its `Encoder`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import by_type, jit, jitable
+from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
+from nbkernels._compile.record_layout import borrowed
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.outputs import checked_out
+from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.points import as_vector, check_out_vector, check_point
+from nbkernels._inputs.rows import Rows, as_rows, float_type
+from nbkernels.kernels.base import Kernel
+from nbkernels.operators.encoder import Encoder
+from nbkernels.operators.feature_matrix import (
+    FeatureRows,
+    feature_rows,
+    forward_product,
+    new_features,
+    write_features,
+)
+from nbkernels.operators.gram import gram
+from nbkernels.operators.linear_map import LinearMap
+from nbkernels.operators.predictor import Predictor
+
+
+@jitable
+def encoded(encoder: Encoder, X: Any, out: Any, parallel: bool) -> Floats:
+    """The features of the rows of X, in X's float type."""
+    rows = as_rows(X, "X")
+    Z, dtype = feature_rows(encoder, rows), float_type(rows, rows, rows)
+    if out is None:
+        result = new_features(Z, dtype)
+    else:
+        result = checked_out(out, (Z.count, Z.width), dtype, rows.values)
+    write_features(Z, result, parallel)
+    return result
+
+
+@jit
+def _encode_point(encoder: Encoder, x: Floats, out: Floats) -> None:
+    check_point(x, encoder.width)
+    if len(out) != encoder.count:
+        raise InputError("out must have one entry for each feature")
+    needed = encoder.scratch + encoder.count
+    work = stack_doubles(STACK_DOUBLES) if needed <= STACK_DOUBLES else np.empty(needed)
+    features = work[encoder.scratch : needed]
+    encoder.encode(None, x, work, features)
+    for k in range(len(out)):
+        out[k] = features[k]
+
+
+@by_type
+def _given_or_new(out: Any, x: Floats, count: int) -> Callable[..., Floats]:
+    return _given if hasattr(out, "ndim") else _new
+
+
+def _given(out: Floats, x: Floats, count: int) -> Floats:
+    return out
+
+
+def _new(out: None, x: Floats, count: int) -> Floats:
+    return np.empty(count, float_type(x, x, x))
+
+
+class FeatureMap(Record):
+    """A fitted map from points of `width` columns to `n_features` numbers."""
+
+    width: int
+    n_features: int
+    _encoder: Any
+    _derived = ("_encoder",)
+
+    def transform(self, X: Any, *, out: Any = None, parallel: bool = True) -> Floats:
+        """A row of features for each row of X, in X's float type. `out` may be a memory map."""
+        return encoded(self._encoder, X, out, parallel)
+
+    def transform_one(self, x: Any, out: Floats | None = None) -> Floats:
+        """The features of one point, on one thread. Compiled, with `out`, it allocates nothing."""
+        point = as_vector(x, self.width)
+        result = _given_or_new(check_out_vector(out, self.n_features), point, self.n_features)
+        features = np.empty(self.n_features)
+        _encode_point(self._encoder, point.astype(np.float64), features)
+        result[:] = features
+        return result
+
+    def _compiled_transform_one(self, x: Floats, out: Floats | None = None) -> Floats:
+        result = _given_or_new(out, x, self.n_features)
+        _encode_point(borrowed(self)._encoder, x, result)
+        keep_alive(self)
+        return result
+
+    def rows(self, X: Any) -> FeatureRows:
+        """X as features that are recomputed whenever read. The linear cores take it as their X."""
+        return feature_rows(self._encoder, as_rows(X, "X"))
+
+
+class KernelMap(FeatureMap):
+    """A map whose features' inner products stand for a kernel."""
+
+    kernel: Kernel
+
+    def kernel_error(self, X: Any, *, n_samples: int = 1000, seed: int = 0) -> float:
+        """|Z Z' - K| / |K| in the Frobenius norm, on a sample of the rows of X. Python only."""
+        sample = sample_of(as_rows(X, "X"), whole(n_samples, "n_samples", 1), seed).astype(float)
+        Z, K = self.transform(sample), gram(self.kernel, sample)
+        return float(np.linalg.norm(Z @ Z.T - K) / (np.linalg.norm(K) or 1.0))
+
+
+def sample_of(X: Rows, count: int, seed: int) -> Any:
+    """A matrix of so many distinct rows, in their order, or of all if there are fewer."""
+    if X.count == 0:
+        raise InputError("X has no rows")
+    generator = np.random.default_rng(whole(seed, "seed", 0))
+    return X.matrix()[np.sort(generator.choice(X.count, min(count, X.count), replace=False))]
+
+
+def as_feature_map(value: Any) -> FeatureMap:
+    """`value`, if it is a fitted map."""
+    if not isinstance(value, FeatureMap):
+        raise TypeError(f"features must be a map, as from fit_kitchen_sinks, not {value!r}")
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class OnFeatures(Predictor):
+    """A linear map of a point's features, which are never stored."""
+
+    width: int
+    outputs: int
+    scratch: int
+    encoder: Encoder
+    linear: LinearMap
+
+    def sum_rows(self, X: Rows, parallel: bool) -> Doubles:
+        Z = feature_rows(self.encoder, X)
+        return forward_product(Z, self.linear.coef, self.linear.intercept, parallel)
+
+    def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
+        features = scratch[self.encoder.scratch : self.scratch]
+        self.encoder.encode(None, x, scratch, features)
+        return self.linear.sum_one(features, scratch, scores)
+
+
+def on_features(features: FeatureMap, linear: LinearMap) -> OnFeatures:
+    """The two, one after the other."""
+    encoder = features._encoder
+    if linear.width != encoder.count:
+        raise InputError("coef needs a row for each feature")
+    scratch = encoder.scratch + encoder.count
+    return OnFeatures(encoder.width, linear.outputs, scratch, encoder, linear)

@@ -1,0 +1,248 @@
+"""Johnson-Lindenstrauss projections: fewer columns, and nearly the same distances.
+
+A random linear map to k dimensions changes one squared distance by a share of more than eps with a
+probability of at most 2 exp(-k (eps^2 / 4 - eps^3 / 6)). Summed over the pairs of n rows, that is
+at most 1% if
+
+    k >= (4 ln n + 2 ln 100) / (eps^2 / 2 - eps^3 / 3).
+
+This is proved for Gaussian entries and for signs (Dasgupta and Gupta, 2003; Achlioptas, 2003). The
+faster kinds have the same variance or less; `distortion` measures them on the data.
+
+Cost for each row: d k operations by a matrix, 16 for each non-zero by hashing, or about
+3 d log2 d by Hadamard transforms.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile import lapack
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import by_type, jitable
+from nbkernels._compile.records import PYTHON_ONLY, is_a
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.rows import DenseRows, Rows, as_rows, column_at
+from nbkernels.features._rotations import Rotations, block_size, draw_rotations, rotated
+from nbkernels.features.base import FeatureMap, encoded, sample_of
+from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.points import Point, squared_distance
+from nbkernels.linalg.random import mixed
+from nbkernels.operators.encoder import Encoder
+from nbkernels.operators.gram import gram
+
+KINDS = "auto", "gaussian", "sign", "hashed", "hadamard"
+_STACKS = 16  # With 8, a row with a few heavy entries is now and then distorted.
+_LARGEST_MATRIX = 1 << 22  # Of the automatic choice.
+_DEPTH = 1024  # Rows of the matrix converted and multiplied at a time.
+
+
+@dataclass(frozen=True, eq=False)
+class Hashed(Encoder):
+    """Each column is added, with a hashed sign, to a hashed place in each stack of the output.
+
+    This is the block construction of Kane and Nelson (2014). Stack s ends at `ends[s + 1]`.
+    """
+
+    width: int
+    count: int
+    scratch: int
+    cost: float
+    seed: int
+    ends: Integers
+
+    def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
+        ends, stacks = self.ends, len(self.ends) - 1
+        scale, key = 1 / math.sqrt(stacks), mixed(np.uint64(self.seed))
+        for j in range(len(out)):
+            scratch[j] = 0.0
+        for k in range(len(values)):
+            value, first = (
+                scale * values[k],
+                key + np.uint64(column_at(columns, k)) * np.uint64(_STACKS),
+            )
+            for s in range(stacks if value else 0):
+                bits = mixed(first + np.uint64(s))
+                offset = (bits >> np.uint64(32)) * np.uint64(ends[s + 1] - ends[s]) >> np.uint64(32)
+                scratch[np.uint64(ends[s]) + offset] += value * (
+                    1 - 2 * np.int64(bits & np.uint64(1))
+                )
+        for j in range(len(out)):
+            out[j] = scratch[j]
+
+
+@jitable
+def _hashed(width: int, count: int, seed: int) -> Hashed:
+    stacks = min(_STACKS, count)
+    return Hashed(width, count, count, 40.0, seed, np.arange(stacks + 1) * count // stacks)
+
+
+@jitable
+def hashed_projection(X: Any, n_components: int, seed: int = 0, parallel: bool = True) -> Floats:
+    """The core: what `fit_jl(X, kind="hashed", ...).transform(X)` gives."""
+    rows = as_rows(X, "X")
+    encoder = _hashed(rows.width, whole(n_components, "n_components", 1), whole(seed, "seed", 0))
+    return encoded(encoder, rows, None, parallel)
+
+
+@dataclass(frozen=True, eq=False)
+class Multiplied(Encoder):
+    """`scale * x @ matrix`, in the precision of the result."""
+
+    width: int
+    count: int
+    scratch: int
+    cost: float
+    matrix: Floats
+
+    def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
+        for j in range(len(out)):
+            scratch[j] = 0.0
+        for k in range(len(values)):
+            value, row = np.float64(values[k]), self.matrix[column_at(columns, k)]
+            for j in range(len(row)):
+                scratch[j] += value * row[j]
+        for j in range(len(out)):
+            out[j] = scratch[j]
+
+    def fill(self, X: Rows, start: int, out: Floats) -> None:
+        _multiply(X, self, start, out)
+
+    def height(self) -> int:
+        return 512
+
+    def uses_blas(self) -> bool:
+        return True
+
+
+def _multiply_dense(X: DenseRows, encoder: Multiplied, start: int, out: Floats) -> None:
+    out.fill(0)
+    for k in range(0, X.width, _DEPTH):
+        left = -X.values[start : start + len(out), k : k + _DEPTH].astype(out.dtype)
+        right = np.asarray(encoder.matrix[k : k + _DEPTH], out.dtype)
+        lapack.subtract_product(out, np.ascontiguousarray(left), right, False, False)
+
+
+def _multiply_sparse(X: Rows, encoder: Multiplied, start: int, out: Floats) -> None:
+    scratch = np.empty(encoder.scratch)
+    for i in range(len(out)):
+        columns, values = X.entries(start + i)
+        encoder.encode(columns, values, scratch, out[i])
+
+
+@by_type
+def _multiply(X: Any, *_: Any) -> Callable[..., None]:
+    return _multiply_dense if is_a(X, DenseRows) else _multiply_sparse
+
+
+@dataclass(frozen=True)
+class _SquaredDistance(Kernel):
+    """Not a kernel, but its matrix is computed as safely as one."""
+
+    def value(self, x: Point, y: Point) -> Any:
+        return squared_distance(x, y)
+
+
+class Distortion(NamedTuple):
+    """The extreme ratios of a squared distance after to before, and the eps that covers both."""
+
+    least: float
+    greatest: float
+    eps: float
+
+
+@dataclass(frozen=True, eq=False)
+class Projection(FeatureMap):
+    """`components` is a `width` x `n_features` matrix for "gaussian" and "sign"."""
+
+    width: int
+    n_features: int
+    kind: str = field(metadata=PYTHON_ONLY)
+    seed: int
+    components: Floats | Rotations | None = field(metadata=PYTHON_ONLY, repr=False)
+
+    @property
+    def n_components(self) -> int:
+        return self.n_features
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        if self.components is None:
+            return _hashed(self.width, self.n_features, self.seed)
+        if isinstance(self.components, Rotations):
+            return rotated(self.components, self.width)
+        width, count = self.components.shape
+        return Multiplied(width, count, count, float(width), self.components)
+
+    def distortion(self, X: Any, *, n_samples: int = 1000, seed: int = 0) -> Distortion:
+        """Measured over all pairs of unequal rows in a sample of X. Python only."""
+        sample = sample_of(as_rows(X, "X"), whole(n_samples, "n_samples", 2), seed).astype(float)
+        before, after = (
+            gram(_SquaredDistance(), rows) for rows in (sample, self.transform(sample))
+        )
+        ratios = after[before > 0] / before[before > 0] if before.any() else np.ones(1)
+        return Distortion(float(ratios.min()), float(ratios.max()), float(abs(ratios - 1).max()))
+
+
+def jl_dimension(n_rows: int, eps: float) -> int:
+    """Dimensions that keep every squared distance within 1 +- eps, with a probability of 99%."""
+    if positive(eps, "eps") >= 1:
+        raise InputError(f"eps must be below 1, not {eps}")
+    logs = 4 * math.log(whole(n_rows, "n_rows", 1)) + 2 * math.log(100)
+    return math.ceil(logs / max(eps**2 / 2 - eps**3 / 3, 1e-300))
+
+
+def _components(kind: str, width: int, count: int, seed: int) -> Floats | Rotations | None:
+    generator = np.random.default_rng(seed)
+    if kind == "hashed":
+        return None
+    if kind == "hadamard":
+        lengths = np.full(count, math.sqrt(block_size(width) / count))
+        return draw_rotations(generator, np.ones(width), lengths)
+    require_memory(5.0 * width * count, "The projection", 'kind="hashed" stores nothing.')
+    size = np.float32(1 / math.sqrt(count))
+    if kind == "sign":
+        return np.where(generator.integers(2, size=(width, count), dtype=bool), size, -size)
+    matrix = generator.standard_normal((width, count), np.float32)
+    matrix *= size
+    return matrix
+
+
+def fit_jl(
+    X: Any,
+    *,
+    n_components: int | None = None,
+    eps: float | None = None,
+    seed: int = 0,
+    kind: str = "auto",
+) -> Projection:
+    """Choose a random projection for rows like those of X. It warns if that would add columns.
+
+    Args:
+        n_components: The columns of the result. Give this or `eps`.
+        eps: The share by which a squared distance between rows of X may change.
+        kind: "gaussian", "sign", "hashed" or "hadamard". By default "gaussian" while its matrix is
+            within 16 MB, and then "hashed".
+    """
+    if kind not in KINDS:
+        raise InputError(f"kind must be one of {', '.join(KINDS)}; not {kind!r}")
+    if (n_components is None) == (eps is None):
+        raise InputError("give either n_components or eps")
+    rows, seed = as_rows(X, "X"), whole(seed, "seed", 0)
+    if rows.count == 0:
+        raise InputError("X has no rows")
+    count = whole(n_components, "n_components", 1) if eps is None else jl_dimension(rows.count, eps)
+    require_memory(16.0 * count, "One projected row", "Raise eps, or lower n_components.")
+    if count > rows.width:
+        message = f"This projection adds dimensions: from {rows.width} columns to {count}."
+        warnings.warn(f"{message} X itself is smaller, and has no distortion.", stacklevel=2)
+    if kind == "auto":
+        kind = "gaussian" if rows.width * count <= _LARGEST_MATRIX else "hashed"
+    return Projection(rows.width, count, kind, seed, _components(kind, rows.width, count, seed))

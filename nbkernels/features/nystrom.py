@@ -1,0 +1,174 @@
+"""Nystrom features, for any kernel: z(x) = inv(L) k(centres, x).
+
+L L' is the centres' Gram matrix, so z(x) . z(y) is the kernel's projection onto their span, and
+exact if x or y is one of them. The diagonal of that matrix is raised by a little more than its
+rounding error, so that repeated centres do no harm.
+
+Cost: m^3 / 3 operations to fit; m kernel values and m^2 operations for each row.
+"""
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile import lapack
+from nbkernels._compile.arithmetic import add_in_any_order
+from nbkernels._compile.faults import InputError, KernelInputError
+from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.records import PYTHON_ONLY
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels.features._centers import choose_centers
+from nbkernels.features.base import KernelMap, encoded
+from nbkernels.kernels.base import Kernel
+from nbkernels.linalg import cholesky
+from nbkernels.linalg.report import RUNNING
+from nbkernels.linalg.wrappers import NOT_POSITIVE
+from nbkernels.operators import gram
+from nbkernels.operators.encoder import Encoder, KernelColumns, kernel_columns
+from nbkernels.operators.expansion import kernel_values, point_scratch, prepare_point
+
+_SINGLE_JITTER = 2e-6  # Of the mean diagonal: enough that float32 values are not amplified.
+DOUBLE_JITTER = 1e-13
+
+
+@jit
+def _raise_diagonal(matrix: Doubles, share: float) -> None:
+    trace = 0.0
+    for i in range(len(matrix)):
+        trace += abs(matrix[i, i])
+    for i in range(len(matrix)):
+        matrix[i, i] += share * (trace / len(matrix) or 1.0)
+
+
+@shared
+def centre_factor(columns: KernelColumns, centers: Rows, jitter: float, parallel: bool) -> Doubles:
+    """L, in the lower triangle, with at least this share added to the diagonal."""
+    m = columns.count
+    require_memory(16.0 * m * m, "The Gram matrix of the centers", "Lower n_centers.")
+    blocks, matrix = columns.double.with_rows(centers, 0, m, "centers", parallel), np.empty((m, m))
+    while jitter < 1e-3:
+        gram.fill(blocks, True, matrix, parallel)
+        _raise_diagonal(matrix, jitter)
+        if cholesky.factor(matrix, None) == RUNNING and np.isfinite(matrix[-1, -1]):
+            return matrix
+        jitter *= 10
+    raise InputError(NOT_POSITIVE + ", or overflows", "the kernel matrix of the centers")
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened(Encoder):
+    """`single` is L in float32, or is empty if L needs float64 values."""
+
+    width: int
+    count: int
+    scratch: int
+    cost: float
+    columns: KernelColumns
+    single: Floats
+    double: Doubles
+
+    def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Doubles) -> None:
+        centres, lower = self.columns.double, self.double
+        fault = prepare_point(centres, values, scratch) or kernel_values(centres, scratch, out)
+        if fault:
+            raise KernelInputError("x", fault, False)
+        for i in range(len(out)):
+            known = 0.0
+            for j in range(i):
+                known = add_in_any_order(known, lower[i, j] * out[j])
+            out[i] = (out[i] - known) / lower[i, i]
+
+    def fill(self, X: Rows, start: int, out: Floats) -> None:
+        if out.itemsize == 8 or len(self.single):
+            self.columns.fill(X, start, out)
+            if out.itemsize == 8:
+                lapack.solve_from_right(out, self.double, True)
+            else:
+                lapack.solve_from_right(out, self.single, True)
+            return
+        wide = np.empty(out.shape)
+        self.columns.fill(X, start, wide)
+        lapack.solve_from_right(wide, self.double, True)
+        for i in range(len(out)):
+            for j in range(self.count):
+                out[i, j] = wide[i, j]
+
+    def height(self) -> int:
+        return 1020
+
+    def uses_blas(self) -> bool:
+        return True
+
+
+@jitable
+def _whitened(columns: KernelColumns, centers: Rows, lower: Doubles) -> Whitened:
+    m = columns.count
+    if lower.shape != (m, m):
+        raise InputError("factor needs a row and a column for each of the centers")
+    single = lower[: m if centers.values.itemsize == 4 else 0].astype(np.float32)
+    scratch, cost = point_scratch(columns.double), columns.cost + m / 2
+    return Whitened(columns.width, m, scratch, cost, columns, single, lower)
+
+
+@jitable
+def _factor(columns: KernelColumns, centers: Rows, parallel: bool) -> Doubles:
+    jitter = _SINGLE_JITTER if centers.values.itemsize == 4 else 1000 * DOUBLE_JITTER
+    return centre_factor(columns, centers, jitter, parallel)
+
+
+@jitable
+def nystrom_features(X: Any, kernel: Kernel, centers: Any, parallel: bool = True) -> Floats:
+    """The core: the features of the rows of X, for these centres."""
+    points = as_rows(centers, "centers")
+    if points.count == 0:
+        raise InputError("centers has no rows")
+    columns = kernel_columns(kernel, points, parallel)
+    return encoded(
+        _whitened(columns, points, _factor(columns, points, parallel)), X, None, parallel
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Nystrom(KernelMap):
+    """There is a feature for each of the `centers`. `factor` is L."""
+
+    kernel: Kernel
+    width: int
+    n_features: int
+    centers: Any = field(metadata=PYTHON_ONLY, repr=False)
+    factor: Doubles = field(repr=False)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        points = as_rows(self.centers, "centers")
+        return _whitened(kernel_columns(self.kernel, points, True), points, self.factor)
+
+
+def fit_nystrom(
+    X: Any,
+    kernel: Kernel,
+    *,
+    n_centers: int | None = None,
+    centers: Any = "uniform",
+    seed: int = 0,
+    parallel: bool = True,
+) -> Nystrom:
+    """Choose Nystrom features for rows like those of X.
+
+    Args:
+        n_centers: The most centres. There are fewer if X has fewer rows, or if a rule other than
+            "uniform" finds that fewer reproduce the kernel.
+        centers: "uniform", "cholesky" (randomly pivoted), "greedy" (completely pivoted),
+            "farthest", or a matrix of your own.
+    """
+    chosen = choose_centers(as_rows(X, "X"), kernel, n_centers, centers, seed, parallel)
+    points = as_rows(chosen, "centers")
+    factor = np.tril(_factor(kernel_columns(kernel, points, parallel), points, parallel))
+    features = Nystrom(copy.deepcopy(kernel), points.width, points.count, chosen, factor)
+    features._encoder  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    return features
