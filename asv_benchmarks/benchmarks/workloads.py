@@ -64,14 +64,26 @@ def late_flights(n):
     return X, X_test, y > np.median(y), y_test > np.median(y)
 
 
-class _Classification:
-    """Time, memory and accuracy, for a subclass with `data` and `fit`."""
+def smooth_targets(n, seed=0):
+    """As `flights`: a noisy function of 8 standard normal float32 columns, with 5,000 test rows."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n + 5000, 8), np.float32)
+    y = np.sin(X[:, 0] * X[:, 1]) + np.tanh(X[:, 2]) + 0.3 * rng.standard_normal(len(X), np.float32)
+    return X[:n], X[n:], y[:n], y[n:]
+
+
+class _Fitting:
+    """Time and memory, for a subclass with `data` and `fit`."""
 
     timeout = 600
+    warm_rows = 400
 
     def setup(self, *params):
         self.X, self.X_test, self.y, self.y_test = self.data(*params)
-        self.fit(self.X[:400], self.y[:400], *params)
+        self.fit(self.X[: self.warm_rows], self.y[: self.warm_rows], *params)
+
+    def predictions(self, *params):
+        return self.fit(self.X, self.y, *params).predict(self.X_test)
 
     def time_fit(self, *params):
         self.fit(self.X, self.y, *params)
@@ -79,8 +91,18 @@ class _Classification:
     def peakmem_fit(self, *params):
         self.fit(self.X, self.y, *params)
 
+
+class _Classification(_Fitting):
     def track_accuracy(self, *params):
-        model = self.fit(self.X, self.y, *params)
-        return float(np.mean(model.predict(self.X_test) == self.y_test))
+        return float(np.mean(self.predictions(*params) == self.y_test))
 
     track_accuracy.unit = "share right"
+
+
+class _Regression(_Fitting):
+    warm_rows = 100_000  # Fewer would take another path, and leave this one to compile.
+
+    def track_test_error(self, *params):
+        return float(np.sqrt(np.mean((self.predictions(*params) - self.y_test) ** 2)))
+
+    track_test_error.unit = "RMSE"

@@ -15,7 +15,7 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 
 
 def main():
-    from . import losses, products, ridge, startup, svm, timing
+    from . import features, losses, products, ridge, startup, svm, timing
 
     tables = {
         "products": lambda _: products.against_peers(),
@@ -24,6 +24,10 @@ def main():
         "svm": svm.against_peers,
         "logistic": losses.kernel_logistic,
         "linear": losses.linear,
+        "nystrom": features.nystrom_ridge,
+        "map": lambda _: features.memory_map(),
+        "sinks": features.kitchen_sinks,
+        "projections": features.projections,
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(
