@@ -22,7 +22,8 @@ FRUGAL_BYTES_A_ROW = 3072.0  # What `fit_sdca` is given when nothing is to be st
 _WRITE = 12.0  # Of one byte of new memory.
 _DENSE = 1.4  # Of a float32 multiplication in a factorisation.
 _CALL = 1e8  # Of any fit, for its checks and its calls from Python.
-_MONOMIAL = 45.0
+_CORE = 9.0  # Of the cube of a preconditioner's rank: its rounds of pivots, and its inverse.
+_MONOMIAL = 70.0
 _STEP = 60.0  # Of a linear solver, for each feature. It waits on memory, on one thread.
 _FULL_EPOCHS = 25.0
 _SUPPORT = 0.3  # The share of rows that are support vectors.
@@ -57,10 +58,11 @@ def _ridge_with_kernel(n: float, entry: float, stored: bool) -> tuple[float, flo
     if stored and n <= ALWAYS_DIRECT:
         return _DENSE * n**3 / 3 + n * n * (4 * entry + 8 * _WRITE), 8 * n * n
     rank, iterations = min(n, 600 + 8 * math.sqrt(n)), 4 * n**0.15
-    setup = _DENSE * n * rank**2 + n * rank * (entry + 4 * _WRITE) + 3 * n * n * entry
+    factoring = (_DENSE * n + _CORE * rank) * rank**2 + n * rank * (entry + 4 * _WRITE)
     product = 4 * COST_PER_BYTE * n * n if stored else n * n * entry / 2
     storing = n * n * (entry / 2 + 4 * _WRITE) * stored
-    total = setup + storing + iterations * (product + 8 * COST_PER_BYTE * n * rank)
+    iterating = iterations * (product + 8 * COST_PER_BYTE * n * rank) + 3 * n * n * entry
+    total = factoring + storing + iterating
     return total, 4 * n * n * stored + 4 * n * rank + 200 * n
 
 
@@ -78,9 +80,8 @@ def with_kernel(sizes: Sizes, count: int, stored: bool) -> tuple[float, float]:
         return _CALL + operations, least + 4 * entries * stored
     rank = min(n, max(1024, 4 * math.sqrt(n)) if stored else FRUGAL_BYTES_A_ROW / 12)
     products = (5 if stored else 12) * n * n * entry / 2
-    return _CALL + products + n * rank * (_DENSE * rank + _FULL_EPOCHS * _STEP), max(
-        12 * n * rank, least
-    )
+    modelling = n * rank * (_DENSE * rank + _FULL_EPOCHS * _STEP)
+    return _CALL + products + modelling, max(12 * n * rank, least)
 
 
 def _tall_ridge(n: int, m: int, entry: float, stored: bool, whitened: bool) -> tuple[float, float]:
@@ -95,9 +96,8 @@ def _tall_ridge(n: int, m: int, entry: float, stored: bool, whitened: bool) -> t
 
 def _linear_sdca(n: int, m: int, entry: float, stored: bool) -> tuple[float, float]:
     computing = entry + 8 * _WRITE if stored else _FULL_EPOCHS * 2 * entry
-    return _CALL + float(n) * (m + 40) * (
-        computing + _FULL_EPOCHS * _STEP
-    ), 8.0 * n * m * stored + 100.0 * n
+    operations = _CALL + float(n) * (m + 40) * (computing + _FULL_EPOCHS * _STEP)
+    return operations, 8.0 * n * m * stored + 100.0 * n
 
 
 def with_exact_map(sizes: Sizes, count: int, stored: bool) -> tuple[float, float]:
