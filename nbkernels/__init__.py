@@ -47,14 +47,21 @@ from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.linear_sgd import fit_linear_sgd
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
 from nbkernels.solvers.planner import Option, Plan, PlannedClassifier, PlannedRegressor, fit, plan
-from nbkernels.solvers.ridge import RidgeModel, fit_ridge
+from nbkernels.solvers.ridge import fit_ridge
+from nbkernels.solvers.ridge_model import RidgeModel
 from nbkernels.solvers.sag import fit_sag
 from nbkernels.solvers.sdca import fit_sdca
+from nbkernels.solvers.variance import Variance
+from nbkernels.storage.files import load, save
+from nbkernels.tuning.bandwidth_search import BandwidthSearch, search_bandwidth
+from nbkernels.tuning.leave_one_out import LeaveOneOut, leave_one_out
+from nbkernels.tuning.sdca_path import sdca_path
 
 __version__ = "0.1.0"
 
 __all__ = [
     "RBF",
+    "BandwidthSearch",
     "ChiSquared",
     "Constant",
     "ConvergenceWarning",
@@ -71,6 +78,7 @@ __all__ = [
     "KernelRegressor",
     "KitchenSinks",
     "Laplacian",
+    "LeaveOneOut",
     "LengthScaled",
     "Linear",
     "LinearClassifier",
@@ -105,6 +113,7 @@ __all__ = [
     "Sum",
     "Table",
     "Tanimoto",
+    "Variance",
     "Warped",
     "Weighted",
     "__version__",
@@ -129,6 +138,8 @@ __all__ = [
     "jl_dimension",
     "kernel_distances",
     "l1_distance",
+    "leave_one_out",
+    "load",
     "low_rank_preconditioner",
     "matvec",
     "median_distance",
@@ -136,7 +147,10 @@ __all__ = [
     "objectives",
     "pivoted_cholesky",
     "plan",
+    "save",
     "scale_gamma",
+    "sdca_path",
+    "search_bandwidth",
     "solve_cg",
     "sparse_rows",
     "squared_distance",

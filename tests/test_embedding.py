@@ -190,9 +190,16 @@ def test_predict_one_allocates_nothing_and_nothing_leaks(programs):
                 total += model.predict_one(x) + model.kernel.value(x, x)
             return total
 
-        def allocations(*arguments):
+        @njit
+        def descend(model, x, times):
+            slope = np.empty(len(x))
+            for _ in range(times):
+                model.value_and_gradient(x, slope)
+                model.predict_variance_one(x)
+
+        def allocations(*arguments, function=repeat):
             before = rtsys.get_allocation_stats()
-            repeat(*arguments)
+            function(*arguments)
             after = rtsys.get_allocation_stats()
             assert after.mi_alloc - before.mi_alloc == after.mi_free - before.mi_free
             return after.alloc - before.alloc
@@ -206,9 +213,28 @@ def test_predict_one_allocates_nothing_and_nothing_leaks(programs):
         model = nbk.fit_sdca(X, np.arange(1000) % 3, kernel, lam=1)
         repeat(model, X[0], 1)
         print(allocations(model, X[0], 1000) - allocations(model, X[0], 0))
+        model = nbk.fit_ridge(X, X[:, 0], kernel, lam=1, variance=True)
+        descend(model, X[0], 1)
+        many, none = (allocations(model, X[0], times, function=descend) for times in (100, 0))
+        print(many - none)
         """,
     )
-    assert programs.run("count.py", NUMBA_NRT_STATS="1").split() == ["0", "0", "0"]
+    assert programs.run("count.py", NUMBA_NRT_STATS="1").split() == ["0"] * 4
+
+
+def test_gradients_variances_and_leave_one_out(rng):
+    @njit
+    def everything(model, X, y):
+        one = model.gradient_one(X[0]), model.predict_variance_one(X[0])
+        batch = model.gradient(X), model.predict_variance(X), model.error_bars(X)
+        return one + batch + (nbk.leave_one_out(X, y, model.kernel, np.ones(1)).errors,)
+
+    X, y = points(rng, 70), rng.standard_normal((70, 2))
+    model = nbk.fit_ridge(X, y, nbk.RBF(0.3), lam=0.5, variance=True)
+    for found, expected in zip(
+        everything(model, X, y), everything.py_func(model, X, y), strict=True
+    ):
+        assert_close(found, expected, slack=10)
 
 
 def test_a_kernel_cannot_be_returned():

@@ -15,7 +15,7 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 
 
 def main():
-    from . import features, losses, products, ridge, startup, svm, timing
+    from . import daily, features, losses, products, ridge, startup, svm, timing
 
     tables = {
         "products": lambda _: products.against_peers(),
@@ -28,6 +28,8 @@ def main():
         "map": lambda _: features.memory_map(),
         "sinks": features.kitchen_sinks,
         "projections": features.projections,
+        "estimators": lambda _: daily.estimators(),
+        "tuning": lambda _: daily.tuning(),
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(

@@ -36,6 +36,16 @@ class InputError(ValueError):
         super().__init__(template.format(*values) if values else template)
 
 
+class IndefiniteError(InputError):
+    """The named matrix is not positive semi-definite. `detail` is formatted with the values."""
+
+    def __init__(self, name: str, detail: str = "", *values: object) -> None:
+        super().__init__(f"{name} is not positive semi-definite{detail.format(*values)}")
+
+    def __reduce__(self) -> tuple[type[InputError], tuple[object, ...]]:
+        return InputError, self.args
+
+
 class TooLargeError(MemoryError):
     """Work that cannot fit in memory, formatted as `InputError` is."""
 

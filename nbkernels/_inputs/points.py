@@ -1,11 +1,13 @@
 """Checks for the calls that take a single point."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jitable
+from nbkernels._compile.options import by_type, jitable
 from nbkernels._inputs.arrays import Floats, as_floats
 
 
@@ -17,12 +19,26 @@ def as_vector(x: Any, width: int) -> Floats:
     return point
 
 
-def check_out_vector(out: Any, length: int) -> Any:
-    """`out`, if it is None or can receive so many numbers. Python only."""
-    fits = isinstance(out, np.ndarray) and out.shape == (length,) and out.dtype.kind == "f"
+def check_out(out: Any, shape: tuple[int, ...]) -> Any:
+    """`out`, if it is None or can receive numbers of this shape. Python only."""
+    fits = isinstance(out, np.ndarray) and out.shape == shape and out.dtype.kind == "f"
     if out is not None and not fits:
-        raise InputError(f"out must be a float array of the shape ({length},)")
+        raise InputError(f"out must be a float array of the shape {shape}")
     return out
+
+
+@by_type
+def given_or_new(out: Any, shape: Any, dtype: Any) -> Callable[..., Floats]:
+    """`out`, or a new array if it is None."""
+    return _new if out is None or isinstance(out, types.NoneType | types.Omitted) else _given
+
+
+def _given(out: Floats, shape: tuple[int, ...], dtype: Any) -> Floats:
+    return out
+
+
+def _new(out: None, shape: tuple[int, ...], dtype: Any) -> Floats:
+    return np.empty(shape, dtype)
 
 
 @jitable

@@ -52,6 +52,21 @@ class Rotations(Record):
                 target[k] = lengths[k] * work[k]
             done += count
 
+    def add_transposed(self, hadamard: int, weights: Doubles, work: Doubles, out: Doubles) -> None:
+        """Add the transpose of `apply` times the weights. `work` has room for two blocks."""
+        diagonals, size, done = self.diagonals, self.diagonals.shape[2], 0
+        ones = work[size : 2 * size]
+        for b, count in enumerate(self.counts):
+            for k in range(size):
+                work[k] = self.lengths[done + k] * weights[done + k] if k < count else 0.0
+                ones[k] = 1.0
+            call(hadamard, (work, ones, size))
+            for step in 2, 1:
+                call(hadamard, (work, diagonals[b, step], size))
+            for k in range(len(out)):
+                out[k] += diagonals[b, 0, k] * work[k]
+            done += count
+
 
 def draw_rotations(generator: np.random.Generator, scales: Doubles, lengths: Doubles) -> Rotations:
     """Orthogonal directions of these lengths, for rows whose columns are first scaled."""
@@ -89,10 +104,17 @@ class Rotated(Encoder):
     def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
         self.rotations.apply(self.hadamard, columns, values, scratch, out)
 
+    def pull_scratch(self) -> int:
+        return 2 * self.scratch
 
-def rotated(rotations: Rotations, width: int) -> Rotated:
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        self.rotations.add_transposed(self.hadamard, weights, scratch, out)
+
+
+def rotated(rotations: Rotations, width: int, count: int) -> Rotated:
     """The encoder of a projection."""
-    count = len(rotations.lengths)
     cost = _checked_cost(rotations, width, count)
     return Rotated(width, count, block_size(width), cost, rotations, addresses(HADAMARD)[0])
 
@@ -118,6 +140,19 @@ class RotatedWaves(Encoder):
         panels.run(panels.one_row, 0, 0, 0, 1, address(turns), address(rest))
         for j in range(len(out)):
             out[j] = rest[j]
+
+    def pull_scratch(self) -> int:
+        return 2 * self.scratch
+
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        pairs = (self.count + 1) // 2
+        slopes = scratch[:pairs]
+        self.panels.turn_slopes(features, weights, slopes[-1], slopes)
+        for j in range(pairs):
+            slopes[j] /= 2 * math.pi
+        self.rotations.add_transposed(self.hadamard, slopes, scratch[pairs:], out)
 
 
 def rotated_waves(

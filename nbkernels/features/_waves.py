@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jit, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive
@@ -48,6 +49,18 @@ class Panels(Record):
             first = out + j * size, min(group, cosines - j)
             second = out + (cosines + j) * size, min(group, sines - j), self.count
             call(routine, (xs, positions, width, rows) + panels + vectors + first + second)
+
+    def turn_slopes(self, features: Doubles, weights: Doubles, last: float, out: Doubles) -> None:
+        """The derivative of `weights @ features` for each angle in turns. `last` is the last."""
+        cosines, sines = (self.count + 1) // 2, self.count // 2
+        for j in range(sines):
+            slope = weights[cosines + j] * features[j] - weights[j] * features[cosines + j]
+            out[j] = 2 * math.pi * slope
+        for j in range(sines, len(out)):
+            out[j] = 0.0
+        if cosines > sines:
+            size = 2 * math.pi * weights[sines] * self.amplitudes.view(np.float64)[sines]
+            out[sines] = -size * math.sin(2 * math.pi * last)
 
 
 @jit
@@ -124,6 +137,26 @@ class Waves(Encoder):
             scratch[k] = values[k] - centre[k]
         phases = address(panels.centred_phases)
         panels.run(panels.one_row, address(scratch), 0, len(values), 1, phases, address(out))
+
+    def pull_scratch(self) -> int:
+        return self.scratch + len(self.double.phases) // 8
+
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        panels, d, lanes = self.double, self.width, self.double.lanes
+        frequencies, j = panels.frequencies.view(np.float64), (self.count - 1) // 2
+        last, slopes = panels.centred_phases.view(np.float64)[j], scratch[d : self.pull_scratch()]
+        for k in range(d):
+            last += frequencies[(j - j % lanes) * d + k * lanes + j % lanes] * scratch[k]
+        panels.turn_slopes(features, weights, last, slopes)
+        for k in range(d):
+            total = 0.0
+            for first in range(0, len(slopes), lanes):
+                row, part = frequencies[first * d + k * lanes :], slopes[first:]
+                for lane in range(lanes):
+                    total = add_in_any_order(total, row[lane] * part[lane])
+            out[k] += total
 
     def fill(self, X: Rows, start: int, out: Floats) -> None:
         _fill(X, self.single if out.itemsize == 4 else self.double, self.centre, start, out)

@@ -1,20 +1,20 @@
 """`FeatureMap`: what every map offers, given its `Encoder`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, jit, jitable
+from nbkernels._compile.options import jit, jitable
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.outputs import checked_out
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.points import as_vector, check_out_vector, check_point
+from nbkernels._inputs.points import as_vector, check_out, check_point, given_or_new
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators.encoder import Encoder
@@ -56,19 +56,6 @@ def _encode_point(encoder: Encoder, x: Floats, out: Floats) -> None:
         out[k] = features[k]
 
 
-@by_type
-def _given_or_new(out: Any, x: Floats, count: int) -> Callable[..., Floats]:
-    return _given if hasattr(out, "ndim") else _new
-
-
-def _given(out: Floats, x: Floats, count: int) -> Floats:
-    return out
-
-
-def _new(out: None, x: Floats, count: int) -> Floats:
-    return np.empty(count, float_type(x, x, x))
-
-
 class FeatureMap(Record):
     """A fitted map from points of `width` columns to `n_features` numbers."""
 
@@ -84,14 +71,14 @@ class FeatureMap(Record):
     def transform_one(self, x: Any, out: Floats | None = None) -> Floats:
         """The features of one point, on one thread. Compiled, with `out`, it allocates nothing."""
         point = as_vector(x, self.width)
-        result = _given_or_new(check_out_vector(out, self.n_features), point, self.n_features)
+        result = given_or_new(check_out(out, (self.n_features,)), (self.n_features,), point.dtype)
         features = np.empty(self.n_features)
         _encode_point(self._encoder, point.astype(np.float64), features)
         result[:] = features
         return result
 
     def _compiled_transform_one(self, x: Floats, out: Floats | None = None) -> Floats:
-        result = _given_or_new(out, x, self.n_features)
+        result = given_or_new(out, (self.n_features,), float_type(x, x, x))
         _encode_point(borrowed(self)._encoder, x, result)
         keep_alive(self)
         return result
@@ -99,6 +86,12 @@ class FeatureMap(Record):
     def rows(self, X: Any) -> FeatureRows:
         """X as features that are recomputed whenever read. The linear cores take it as their X."""
         return feature_rows(self._encoder, as_rows(X, "X"))
+
+    def _followed_by(self, linear: LinearMap) -> Predictor:
+        """The scores that are this linear map of the features."""
+        encoder = self._encoder
+        scratch = encoder.scratch + encoder.count
+        return OnFeatures(encoder.width, linear.outputs, scratch, encoder, linear)
 
 
 class KernelMap(FeatureMap):
@@ -147,11 +140,17 @@ class OnFeatures(Predictor):
         self.encoder.encode(None, x, scratch, features)
         return self.linear.sum_one(features, scratch, scores)
 
+    def gradient_scratch(self) -> int:
+        return self.encoder.count + self.encoder.pull_scratch()
 
-def on_features(features: FeatureMap, linear: LinearMap) -> OnFeatures:
-    """The two, one after the other."""
-    encoder = features._encoder
-    if linear.width != encoder.count:
-        raise InputError("coef needs a row for each feature")
-    scratch = encoder.scratch + encoder.count
-    return OnFeatures(encoder.width, linear.outputs, scratch, encoder, linear)
+    def add_gradient(
+        self, routine: int, x: Doubles, t: int, scratch: Doubles, sums: Doubles
+    ) -> int:
+        encoder, weights = self.encoder, self.linear.coef[t]
+        features, rest, score = scratch[: encoder.count], scratch[encoder.count :], 0.0
+        encoder.encode(None, x, rest, features)
+        for j in range(len(weights)):
+            score = add_in_any_order(score, weights[j] * features[j])
+        sums[0] += score + self.linear.intercept[t]
+        encoder.pull_back(x, features, weights, rest, sums[1:])
+        return 0

@@ -31,6 +31,8 @@ from nbkernels.kernels.rules import LengthScaled, OnColumns
 from nbkernels.kernels.table import Table
 from nbkernels.operators.encoder import Encoder, spread_out
 
+_MOST_DEGREE = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Monomials(Encoder):
@@ -50,20 +52,42 @@ class Monomials(Encoder):
     weights: Doubles
 
     def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
-        ends, weights = self.ends, self.weights
+        weights = self.weights
         spread_out(columns, values, scratch[: self.width])
-        scratch[self.width], out[0] = 1.0, 1.0
-        for p in range(1, len(ends)):
+        scratch[self.width] = 1.0
+        self.raise_to(len(self.ends) - 1, scratch, out)
+        for k in range(len(out)):
+            out[k] *= weights[k]
+
+    def raise_to(self, degree: int, x: Doubles, out: Floats) -> None:
+        """Write the monomials of this degree. x ends with the number 1."""
+        ends, out[0] = self.ends, 1.0
+        for p in range(1, degree + 1):
             for j in range(len(self.indices) - 1, -1, -1):
-                u, target = (
-                    self.factors[j] * scratch[self.indices[j]],
-                    out[ends[p, j] - ends[p - 1, j] :],
-                )
+                u, target = self.factors[j] * x[self.indices[j]], out[ends[p, j] - ends[p - 1, j] :]
                 for k in range(np.uint64(ends[p - 1, j])):
                     last = np.uint64(ends[p - 1, j] - 1) - k
                     target[last] = u * out[last]
-        for k in range(len(out)):
-            out[k] *= weights[k]
+
+    def pull_scratch(self) -> int:
+        return self.scratch + self.count
+
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        ends, slopes = self.ends, scratch[self.scratch :]
+        for k in range(self.count):
+            slopes[k] = weights[k] * self.weights[k]
+        for p in range(len(ends) - 1, 0, -1):  # The slopes too go down a degree in place.
+            self.raise_to(p - 1, scratch, features)
+            for j, column in enumerate(self.indices):
+                u, start = self.factors[j] * scratch[column], ends[p, j] - ends[p - 1, j]
+                written, total = ends[p - 1, j - 1] if j else 0, 0.0
+                for k in range(ends[p - 1, j]):
+                    total += slopes[start + k] * features[k]
+                    slopes[k] = u * slopes[start + k] + (slopes[k] if k < written else 0.0)
+                if column < self.width:
+                    out[column] += self.factors[j] * total
 
 
 @jit
@@ -172,10 +196,16 @@ class ExactFeatures(KernelMap):
     @cached_property
     def _encoder(self) -> Encoder:
         inner, (width, indices, factors), scale = _unwrapped(self.kernel, self.width)
+        if getattr(inner, "degree", 0) > _MOST_DEGREE:
+            raise InputError(f"kernel: an exact map takes a degree of at most {_MOST_DEGREE}")
+        if exact_size(self.kernel, width) != self.n_features:
+            raise InputError("n_features is not the size of the kernel's exact map")
         if isinstance(inner, Polynomial):
             return _monomials(
                 width, indices, factors, inner.degree, inner.gamma, inner.coef0, scale
             )
+        if self.root.shape != (self.n_features, self.n_features):
+            raise InputError("root must have the shape of the kernel's table")
         if len(indices) != 1:
             raise InputError(f"kernel: a Table takes one column, not {len(indices)}: use OnColumns")
         root = math.sqrt(scale) * self.root

@@ -24,7 +24,7 @@ import numpy as np
 
 from nbkernels._compile import lapack
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, jitable
+from nbkernels._compile.options import by_type, inlined, jitable
 from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
@@ -39,8 +39,8 @@ from nbkernels.operators.encoder import Encoder
 from nbkernels.operators.gram import gram
 
 KINDS = "auto", "gaussian", "sign", "hashed", "hadamard"
-_STACKS = 16  # With 8, a row with a few heavy entries is now and then distorted.
-_LARGEST_MATRIX = 1 << 22  # Of the automatic choice.
+STACKS = 16  # With 8, a row with a few heavy entries is now and then distorted.
+LARGEST_MATRIX = 1 << 22  # Of the automatic choice.
 _DEPTH = 1024  # Rows of the matrix converted and multiplied at a time.
 
 
@@ -58,29 +58,39 @@ class Hashed(Encoder):
     seed: int
     ends: Integers
 
+    @inlined
+    def entry(self, key: Any, column: Any, s: int) -> tuple[Any, int]:
+        """Where a column goes in stack s, and its sign."""
+        ends, high = self.ends, np.uint64(32)
+        bits = mixed(key + np.uint64(column) * np.uint64(len(ends) - 1) + np.uint64(s))
+        offset = (bits >> high) * np.uint64(ends[s + 1] - ends[s]) >> high
+        return np.uint64(ends[s]) + offset, 1 - 2 * int(np.int64(bits & np.uint64(1)))
+
     def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
-        ends, stacks = self.ends, len(self.ends) - 1
-        scale, key = 1 / math.sqrt(stacks), mixed(np.uint64(self.seed))
+        stacks, key = len(self.ends) - 1, mixed(np.uint64(self.seed))
+        scale = 1 / math.sqrt(stacks)
         for j in range(len(out)):
             scratch[j] = 0.0
         for k in range(len(values)):
-            value, first = (
-                scale * values[k],
-                key + np.uint64(column_at(columns, k)) * np.uint64(_STACKS),
-            )
+            value = scale * values[k]
             for s in range(stacks if value else 0):
-                bits = mixed(first + np.uint64(s))
-                offset = (bits >> np.uint64(32)) * np.uint64(ends[s + 1] - ends[s]) >> np.uint64(32)
-                scratch[np.uint64(ends[s]) + offset] += value * (
-                    1 - 2 * np.int64(bits & np.uint64(1))
-                )
+                place, sign = self.entry(key, column_at(columns, k), s)
+                scratch[place] += value * sign
         for j in range(len(out)):
             out[j] = scratch[j]
 
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        stacks, key = len(self.ends) - 1, mixed(np.uint64(self.seed))
+        for k in range(len(out)):
+            for s in range(stacks):
+                place, sign = self.entry(key, k, s)
+                out[k] += weights[place] * sign / math.sqrt(stacks)
+
 
 @jitable
-def _hashed(width: int, count: int, seed: int) -> Hashed:
-    stacks = min(_STACKS, count)
+def _hashed(width: int, count: int, stacks: int, seed: int) -> Hashed:
     return Hashed(width, count, count, 40.0, seed, np.arange(stacks + 1) * count // stacks)
 
 
@@ -88,7 +98,8 @@ def _hashed(width: int, count: int, seed: int) -> Hashed:
 def hashed_projection(X: Any, n_components: int, seed: int = 0, parallel: bool = True) -> Floats:
     """The core: what `fit_jl(X, kind="hashed", ...).transform(X)` gives."""
     rows = as_rows(X, "X")
-    encoder = _hashed(rows.width, whole(n_components, "n_components", 1), whole(seed, "seed", 0))
+    count = whole(n_components, "n_components", 1)
+    encoder = _hashed(rows.width, count, min(STACKS, count), whole(seed, "seed", 0))
     return encoded(encoder, rows, None, parallel)
 
 
@@ -111,6 +122,13 @@ class Multiplied(Encoder):
                 scratch[j] += value * row[j]
         for j in range(len(out)):
             out[j] = scratch[j]
+
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        for k, row in enumerate(self.matrix):
+            for j in range(len(row)):
+                out[k] += row[j] * weights[j]
 
     def fill(self, X: Rows, start: int, out: Floats) -> None:
         _multiply(X, self, start, out)
@@ -160,13 +178,16 @@ class Distortion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Projection(FeatureMap):
-    """`components` is a `width` x `n_features` matrix for "gaussian" and "sign"."""
+    """`components` is a `width` x `n_features` matrix for "gaussian" and "sign".
+
+    For "hashed" it is the number of non-zeros that the matrix would have in each row.
+    """
 
     width: int
     n_features: int
     kind: str = field(metadata=PYTHON_ONLY)
     seed: int
-    components: Floats | Rotations | None = field(metadata=PYTHON_ONLY, repr=False)
+    components: Floats | Rotations | int = field(metadata=PYTHON_ONLY, repr=False)
 
     @property
     def n_components(self) -> int:
@@ -174,10 +195,12 @@ class Projection(FeatureMap):
 
     @cached_property
     def _encoder(self) -> Encoder:
-        if self.components is None:
-            return _hashed(self.width, self.n_features, self.seed)
+        if isinstance(self.components, int):
+            if not 0 < self.components <= self.n_features:
+                raise InputError("a hashed projection needs from 1 to n_features stacks")
+            return _hashed(self.width, self.n_features, self.components, self.seed)
         if isinstance(self.components, Rotations):
-            return rotated(self.components, self.width)
+            return rotated(self.components, self.width, self.n_features)
         width, count = self.components.shape
         return Multiplied(width, count, count, float(width), self.components)
 
@@ -199,10 +222,11 @@ def jl_dimension(n_rows: int, eps: float) -> int:
     return math.ceil(logs / max(eps**2 / 2 - eps**3 / 3, 1e-300))
 
 
-def _components(kind: str, width: int, count: int, seed: int) -> Floats | Rotations | None:
-    generator = np.random.default_rng(seed)
+def draw_components(kind: str, width: int, count: int, seed: int) -> Floats | Rotations | int:
+    """The `components` of a projection of this kind."""
     if kind == "hashed":
-        return None
+        return min(STACKS, count)
+    generator = np.random.default_rng(seed)
     if kind == "hadamard":
         lengths = np.full(count, math.sqrt(block_size(width) / count))
         return draw_rotations(generator, np.ones(width), lengths)
@@ -244,5 +268,5 @@ def fit_jl(
         message = f"This projection adds dimensions: from {rows.width} columns to {count}."
         warnings.warn(f"{message} X itself is smaller, and has no distortion.", stacklevel=2)
     if kind == "auto":
-        kind = "gaussian" if rows.width * count <= _LARGEST_MATRIX else "hashed"
-    return Projection(rows.width, count, kind, seed, _components(kind, rows.width, count, seed))
+        kind = "gaussian" if rows.width * count <= LARGEST_MATRIX else "hashed"
+    return Projection(rows.width, count, kind, seed, draw_components(kind, rows.width, count, seed))

@@ -16,7 +16,7 @@ import numpy as np
 
 from nbkernels._compile import lapack
 from nbkernels._compile.arithmetic import add_in_any_order
-from nbkernels._compile.faults import InputError, KernelInputError
+from nbkernels._compile.faults import IndefiniteError, InputError, KernelInputError
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats
@@ -27,10 +27,12 @@ from nbkernels.features.base import KernelMap, encoded
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.report import RUNNING
-from nbkernels.linalg.wrappers import NOT_POSITIVE
 from nbkernels.operators import gram
 from nbkernels.operators.encoder import Encoder, KernelColumns, kernel_columns
-from nbkernels.operators.expansion import kernel_values, point_scratch, prepare_point
+from nbkernels.operators.expansion import kernel_expansion
+from nbkernels.operators.linear_map import LinearMap
+from nbkernels.operators.one_point import kernel_values, point_scratch, prepare_point
+from nbkernels.operators.predictor import Predictor
 
 _SINGLE_JITTER = 2e-6  # Of the mean diagonal: enough that float32 values are not amplified.
 DOUBLE_JITTER = 1e-13
@@ -57,7 +59,7 @@ def centre_factor(columns: KernelColumns, centers: Rows, jitter: float, parallel
         if cholesky.factor(matrix, None) == RUNNING and np.isfinite(matrix[-1, -1]):
             return matrix
         jitter *= 10
-    raise InputError(NOT_POSITIVE + ", or overflows", "the kernel matrix of the centers")
+    raise IndefiniteError("the kernel matrix of the centers", ", or overflows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +149,12 @@ class Nystrom(KernelMap):
     def _encoder(self) -> Encoder:
         points = as_rows(self.centers, "centers")
         return _whitened(kernel_columns(self.kernel, points, True), points, self.factor)
+
+    def _followed_by(self, linear: LinearMap) -> Predictor:
+        # The factor moves into the coefficients, which saves its m^2 operations for each point.
+        coef = linear.coef.copy()
+        cholesky.substitute(self.factor, coef, True)
+        return kernel_expansion(self.kernel, self.centers, coef.T, linear.intercept)
 
 
 def fit_nystrom(

@@ -11,6 +11,12 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.points import Point, as_point, where
 
 
+def chi_squared_distance(x: Point, y: Point) -> Any:
+    """The sum in the kernel's definition."""
+    x, y = symbols.nonnegative(as_point(x)), symbols.nonnegative(as_point(y))
+    return np.sum((x - y) ** 2 / where(x + y > 0, x + y, 1.0))
+
+
 @dataclass(frozen=True)
 class ChiSquared(Kernel):
     """Definition: k(x, y) = exp(-gamma sum_k (x_k - y_k)^2 / (x_k + y_k)), with 0 / 0 as 0.
@@ -24,5 +30,4 @@ class ChiSquared(Kernel):
         self._check(positive, "gamma")
 
     def value(self, x: Point, y: Point) -> Any:
-        x, y = symbols.nonnegative(as_point(x)), symbols.nonnegative(as_point(y))
-        return np.exp(-self.gamma * np.sum((x - y) ** 2 / where(x + y > 0, x + y, 1.0)))
+        return np.exp(-self.gamma * chi_squared_distance(x, y))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.options import jit_sums, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked, unstacked
@@ -36,7 +36,7 @@ from nbkernels.linalg.report import (
     warn_unless_converged,
 )
 from nbkernels.linalg.vectors import combine, scale_columns
-from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
+from nbkernels.linalg.wrappers import as_operator
 
 _FAST_STRIDE = 1e-3  # How far the residual may fall between checks, on float32 products,
 _EXACT_STRIDE = 1e-14  # and on exact ones.
@@ -212,7 +212,7 @@ def solve_cg(
     inverse = _checked_preconditioner(preconditioner, A.size)
     outcome = iterate(A, inverse, shift, rhs, x, x0 is not None, goal, limit, None, parallel)
     if outcome.curvature < 0 and outcome.curvature < -1e-6 * _magnitude(A, rhs, parallel):
-        raise InputError(NOT_POSITIVE, "operator")
+        raise IndefiniteError("operator")
     report = new_report(outcome.stop, outcome.iterations, outcome.residual, "cg")
     warn_unless_converged(report, goal)
     return Solution(unstacked(outcome.x, vectors, np.float64), report)

@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ _ADVICE = {
     "stalled": "Rounding errors allow no more: raise lam or tol, or scale the columns of X.",
 }
 _BAR_DELAY = 2.0
+# Set by a caller that warns in its own terms. `catch_warnings` would affect other threads too.
+CALLER_WARNS = ContextVar("caller_warns", default=False)
 
 
 class ConvergenceWarning(UserWarning):
@@ -50,7 +53,7 @@ def new_report(stop: int, iterations: int, residual: float, method: str) -> Repo
 
 def warn_unless_converged(report: Report, tol: float, effort: str = "max_iter") -> None:
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
-    if not report.converged:
+    if not report.converged and not CALLER_WARNS.get():
         outcome = f"residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
         advice = _ADVICE[report.reason].format(effort)
         message = f"The solver did not converge ({report.reason}): {outcome}. {advice}"

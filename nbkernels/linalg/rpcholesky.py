@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile import lapack
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.options import jit, jit_sums, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
@@ -25,7 +25,7 @@ from nbkernels._inputs.parameters import whole
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.random import Stream, new_stream, uniforms
 from nbkernels.linalg.vectors import dots
-from nbkernels.linalg.wrappers import NOT_POSITIVE, as_operator
+from nbkernels.linalg.wrappers import as_operator
 
 _PROPOSALS = 384
 _PROBE_RANK = 128
@@ -181,7 +181,7 @@ def refuse_indefinite(A: Operator, name: str, parallel: bool) -> None:
     while rank > previous:
         previous, (rank, _) = rank, extend(A, work, rank, parallel)
     if work.remainder.min() < -10 * work.noise.max():
-        raise InputError(NOT_POSITIVE, name)
+        raise IndefiniteError(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +210,7 @@ def pivoted_cholesky(operator: Any, rank: int, *, seed: int = 0, parallel: bool 
     while reached > previous:
         previous, (reached, _) = reached, extend(A, work, reached, parallel)
     if is_indefinite(work):
-        raise InputError(NOT_POSITIVE, "operator")
+        raise IndefiniteError("operator")
     left_out = dots(work.remainder.reshape(1, A.size), np.ones((1, A.size)))[0]
     if not math.isfinite(left_out):
         raise InputError("operator has a trace that overflows: scale it down")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.pointers import read_real
 from nbkernels._compile.records import PYTHON_ONLY, is_a
@@ -17,7 +17,6 @@ from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.vectors import scattered
 
-NOT_POSITIVE = "{} is not positive semi-definite"
 KERNEL_MATRIX = "the kernel matrix of X"
 _NOT_SQUARE = "{} must be a square matrix, not {} x {}"
 _SLACK = 1e-5  # Matrices made elsewhere are often made in float32.
@@ -90,11 +89,13 @@ class MatrixPart(Operator):
 
 
 @jit
-def _first_flaw(matrix: stored.Stored, diagonal: Doubles, top: int) -> tuple[int, int, bool]:
+def _first_flaw(
+    matrix: stored.Stored, diagonal: Doubles, top: int, definite: bool
+) -> tuple[int, int, bool]:
     """In a band of rows, an entry that is not symmetric (True), or too large for its diagonal."""
     floor, roots = 0.0, np.empty(len(diagonal))
     for i, entry in enumerate(diagonal):
-        floor, roots[i] = max(floor, _SLACK**2 * entry), math.sqrt(max(entry, 0.0))
+        floor, roots[i] = max(floor, _SLACK**2 * abs(entry)), math.sqrt(max(entry, 0.0))
     for first in range(top, min(top + _BAND, len(diagonal)), _SQUARE):
         for left in range(0, first + 1, _SQUARE):
             for i in range(first, min(first + _SQUARE, len(diagonal))):
@@ -104,13 +105,13 @@ def _first_flaw(matrix: stored.Stored, diagonal: Doubles, top: int) -> tuple[int
                     bound = roots[i] * roots[j]
                     if gap > _SLACK * max(bound, abs(entry)) + floor:
                         return i, j, True
-                    if abs(entry) > (1 + 100 * _SLACK) * bound + floor:
+                    if definite and abs(entry) > (1 + 100 * _SLACK) * bound + floor:
                         return i, j, False
     return -1, -1, False
 
 
 @jitable
-def matrix_operator(values: Any, name: str) -> MatrixOperator:
+def matrix_operator(values: Any, name: str, definite: bool = True) -> MatrixOperator:
     """A dense matrix, checked for what one pass can show: symmetry, and its 2 x 2 minors."""
     array = as_finite(values, name)
     if array.ndim != 2:
@@ -119,12 +120,11 @@ def matrix_operator(values: Any, name: str) -> MatrixOperator:
         raise InputError(_NOT_SQUARE, name, len(array), array.shape[-1])
     operator = MatrixOperator(len(array), stored.stored(array.reshape(len(array), len(array))))
     for top in range(0, operator.size, _BAND):
-        i, j, asymmetric = _first_flaw(operator.matrix, operator.op_diagonal(), top)
+        i, j, asymmetric = _first_flaw(operator.matrix, operator.op_diagonal(), top, bool(definite))
         if asymmetric:
             raise InputError("{0} is not symmetric: [{1}, {2}] differs from [{2}, {1}]", name, i, j)
         if i >= 0:
-            template = "{} is not positive semi-definite: see its entry [{}, {}] and its diagonal"
-            raise InputError(template, name, i, j)
+            raise IndefiniteError(name, ": see its entry [{}, {}] and its diagonal", i, j)
     return operator
 
 

@@ -30,6 +30,18 @@ class Encoder(Record):
         """Write the features of one row, given as by `entries`. It allocates nothing."""
         raise TypeError(f"{type(self).__name__} has no features")
 
+    def pull_back(
+        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
+    ) -> None:
+        """Add the gradient of `weights @ features` to `out`, right after `encode` has made them.
+
+        It may overwrite the features. Those that change only by jumps need not define it.
+        """
+
+    def pull_scratch(self) -> int:
+        """Doubles that `encode` and `pull_back` need together."""
+        return self.scratch
+
     def fill(self, X: Rows, start: int, out: Floats) -> None:
         """Write the features of as many rows, from `start`, as `out` has."""
         scratch, rows, encoder = np.empty(self.scratch), borrowed(X), borrowed(self)

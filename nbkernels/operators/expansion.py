@@ -5,35 +5,43 @@ leave nothing of the sum. So it works in float64, unless the centres and X are b
 sample of the centres shows that float32 is accurate for this model.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, jitable
-from nbkernels._compile.pointers import address, call
-from nbkernels._compile.records import is_a
+from nbkernels._compile.formula.gradient_code import gradient_request
+from nbkernels._compile.records import PYTHON_ONLY
+from nbkernels._compile.static import Static
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import Rows, SparseRows, as_rows
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
-from nbkernels.operators._dense import DenseBlocks
-from nbkernels.operators._sparse import SparseBlocks, sparse_value
 from nbkernels.operators.linear_map import as_rows_of_coef, linear_map
 from nbkernels.operators.matvec import multiply_rows
+from nbkernels.operators.one_point import (
+    add_gradient,
+    add_range,
+    gradient_scratch,
+    point_scratch,
+    prepare_point,
+)
 from nbkernels.operators.predictor import Predictor, add_intercepts
 
-_RUN = 512  # Kernel values on the stack at a time; a multiple of every panel's width.
 _FEWEST_FOR_SINGLE = 256
 _SAMPLE = 48
 _SINGLE_ERROR = 1e-5  # The most that float32 may cost, as a share of the range of the scores.
+_STEP = 1e-4  # Of a column's range, for differences of a formula that cannot be differentiated.
+_STENCIL = (-2.0, 1 / 12), (-1.0, -8 / 12), (1.0, 8 / 12), (2.0, -1 / 12)  # Steps, and weights.
 
 
 @dataclass(frozen=True, eq=False)
 class Expansion(Predictor):
-    """`coef` has a row for each output. `single` serves float32 rows, and may be `centres`."""
+    """`coef` has a row for each output. `single` serves float32 rows, and may be `centres`.
+
+    `steps` is empty unless gradients are taken by differences.
+    """
 
     width: int
     outputs: int
@@ -42,6 +50,8 @@ class Expansion(Predictor):
     single: Blocks
     coef: Doubles
     intercept: Doubles
+    steps: Doubles
+    gradient_code: Static = field(metadata=PYTHON_ONLY)
 
     def sum_rows(self, X: Rows, parallel: bool) -> Doubles:
         centres = self.single if X.values.itemsize == 4 else self.centres
@@ -53,95 +63,33 @@ class Expansion(Predictor):
         fault = prepare_point(self.centres, x, scratch)
         return fault or add_range(self.centres, self.coef, 0, self.coef.shape[1], scratch, scores)
 
+    def gradient_scratch(self) -> int:
+        return gradient_scratch(self.centres) + self.width + self.outputs
 
-def _prepare_dense(centres: DenseBlocks, x: Floats, scratch: Doubles) -> int:
-    point = scratch[_RUN : _RUN + len(x)]
-    for k in range(len(x)):
-        point[k] = x[k]
-    features = address(point) + 8 * len(x)
-    return centres.layout.prepare_one(point, features) if centres.n_columns else 0
+    def add_gradient(
+        self, routine: int, x: Doubles, t: int, scratch: Doubles, sums: Doubles
+    ) -> int:
+        if len(self.steps):
+            return self.add_differences(x, t, scratch, sums)
+        sums[0] += self.intercept[t]
+        if self.centres.n_columns == 0:
+            return 0
+        fault = prepare_point(self.centres, x, scratch)
+        return fault or add_gradient(self.centres, routine, self.coef[t], scratch, sums)
 
-
-def _add_dense(
-    centres: DenseBlocks, coef: Doubles, first: int, last: int, scratch: Doubles, sums: Doubles
-) -> int:
-    layout, program, fault = centres.layout, centres.layout.program, 0
-    values, features = address(scratch), address(scratch) + 8 * (_RUN + layout.width)
-    for j in range(first, last, _RUN):
-        run, panels = min(_RUN, last - j), address(centres.panels) + j * layout.point_bytes
-        block = program.constants, layout.starts, features, 1, panels, run, values, _RUN
-        fault = fault or call(program.fill_one, block)
-        weights = address(coef) + 8 * j, coef.shape[1], len(coef), run
-        call(program.blocks.forward, weights + (values, sums, 0, 0))
-    return fault
-
-
-def _prepare_sparse(centres: SparseBlocks, x: Floats, scratch: Doubles) -> int:
-    """`scratch` holds x, zeros for a centre, the count of x's non-zeros, and both their columns."""
-    d, found = len(x), 0
-    integers = scratch[2 * d :].view(np.int64)
-    for k in range(d):
-        scratch[k], scratch[d + k], integers[1 + found] = x[k], 0.0, k
-        found += x[k] != 0
-    integers[0] = found
-    return 0
-
-
-@jitable
-def _sparse_term(centres: SparseBlocks, j: int, scratch: Doubles) -> tuple[int, float]:
-    d, source = centres.width(), centres.right.source
-    x, y, integers = scratch[:d], scratch[d : 2 * d], scratch[2 * d :].view(np.int64)
-    return sparse_value(centres.code, x, source, j, y, integers[1:], integers[0])
-
-
-def _add_sparse(
-    centres: SparseBlocks, coef: Doubles, first: int, last: int, scratch: Doubles, sums: Doubles
-) -> int:
-    for j in range(first, last):
-        fault, value = _sparse_term(centres, j, scratch)
-        if fault:
-            return fault
-        for t in range(len(coef)):
-            sums[t] += coef[t, j] * value
-    return 0
-
-
-@by_type
-def prepare_point(centres: Any, x: Floats, scratch: Doubles) -> Callable[..., int]:
-    """Leave in `scratch` what `add_range` needs of x. Returns a fault, or 0."""
-    return _prepare_dense if is_a(centres, DenseBlocks) else _prepare_sparse
-
-
-@by_type
-def add_range(centres: Any, *_: Any) -> Callable[..., int]:
-    """Add the terms of the centres from `first`, which starts a panel, to `last`."""
-    return _add_dense if is_a(centres, DenseBlocks) else _add_sparse
-
-
-def _dense_values(centres: DenseBlocks, scratch: Doubles, out: Doubles) -> int:
-    layout, features = centres.layout, address(scratch) + 8 * (_RUN + centres.layout.width)
-    block = features, 1, centres.panels, len(out), out, len(out)
-    return call(layout.program.fill_one, (layout.program.constants, layout.starts) + block)
-
-
-def _sparse_values(centres: SparseBlocks, scratch: Doubles, out: Doubles) -> int:
-    for j in range(len(out)):
-        fault, out[j] = _sparse_term(centres, j, scratch)
-        if fault:
-            return fault
-    return 0
-
-
-@by_type
-def kernel_values(centres: Any, scratch: Doubles, out: Doubles) -> Callable[..., int]:
-    """Write the prepared point's value against each centre. Returns a fault, or 0."""
-    return _dense_values if is_a(centres, DenseBlocks) else _sparse_values
-
-
-@jitable
-def point_scratch(centres: Blocks) -> int:
-    """The doubles that `prepare_point` needs."""
-    return _RUN + centres.point_doubles()
+    def add_differences(self, x: Doubles, t: int, scratch: Doubles, sums: Doubles) -> int:
+        """`add_gradient`, by central differences of the fourth order."""
+        scores = scratch[self.scratch : self.scratch + self.outputs]
+        fault = self.sum_one(x, scratch, scores)
+        sums[0] += scores[t]
+        for k, step in enumerate(self.steps):
+            centre = x[k]
+            for offset, weight in _STENCIL:
+                x[k] = centre + offset * step
+                fault = fault or self.sum_one(x, scratch, scores)
+                sums[1 + k] += weight * scores[t] / step
+            x[k] = centre
+        return fault
 
 
 def _single_if_accurate(kernel: Kernel, rows: Rows, centres: Blocks, coef: Doubles) -> Blocks:
@@ -154,6 +102,15 @@ def _single_if_accurate(kernel: Kernel, rows: Rows, centres: Blocks, coef: Doubl
     return single if accurate.all() else centres
 
 
+def _difference_steps(centres: Rows) -> Doubles:
+    matrix = centres.matrix()
+    high, low = matrix.max(axis=0), matrix.min(axis=0)
+    if isinstance(centres, SparseRows):
+        high, low = high.toarray().ravel(), low.toarray().ravel()
+    sizes = np.where(high > low, np.float64(high) - low, np.abs(high) + (high == 0))
+    return np.exp2(np.round(np.log2(_STEP * sizes)))  # A power of two is added without rounding.
+
+
 def kernel_expansion(kernel: Kernel, centers: Any, coef: Doubles, intercept: Any) -> Expansion:
     """Pack a model's parts for this processor, after checking that they fit together."""
     (weights, offsets), rows = as_rows_of_coef(coef, intercept), as_rows(centers, "centers")
@@ -162,7 +119,10 @@ def kernel_expansion(kernel: Kernel, centers: Any, coef: Doubles, intercept: Any
     centres = column_blocks(program_for(kernel, rows, np.float64), rows, "centers", True)
     scratch = point_scratch(centres)
     single = _single_if_accurate(kernel, rows, centres, weights)
-    return Expansion(rows.width, len(weights), scratch, centres, single, weights, offsets)
+    code = gradient_request(kernel._formula.graph.value, isinstance(rows, SparseRows))
+    steps = np.empty(0) if code.value or rows.count == 0 else _difference_steps(rows)
+    parts = centres, single, weights, offsets, steps, code
+    return Expansion(rows.width, len(weights), scratch, *parts)
 
 
 def expansion(

@@ -42,6 +42,15 @@ class LinearMap(Predictor):
             scores[t] = total + self.intercept[t]
         return 0
 
+    def add_gradient(
+        self, routine: int, x: Doubles, t: int, scratch: Doubles, sums: Doubles
+    ) -> int:
+        sums[0] += self.intercept[t]
+        for k, weight in enumerate(self.coef[t]):
+            sums[0] += weight * x[k]
+            sums[1 + k] += weight
+        return 0
+
 
 @by_type
 def _products(X: Any, coef: Doubles, parallel: bool) -> Callable[..., Doubles]:

@@ -15,6 +15,7 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.rows import Rows, as_rows, float_type, refuse_sparse_precomputed
 from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.indefinite import AnyMatrix
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.rpcholesky import refuse_indefinite
@@ -214,10 +215,14 @@ def _mixed_from_matrix(kernel: Precomputed, X: Rows, parallel: bool) -> tuple[Op
     return operator, 0.0
 
 
+def _mixed_from_any(kernel: AnyMatrix, X: Rows, parallel: bool) -> tuple[Operator, float]:
+    return matrix_operator(X.values, "X", False), 0.0
+
+
 @by_type
 def mixed_operator(kernel: Any, X: Rows, parallel: bool) -> Callable[..., tuple[Operator, float]]:
     """K(X, X), with a float32 product if it can have one; and that product's `noise`."""
     if not is_a(kernel, Precomputed):
         return _mixed_from_kernel
     refuse_sparse_precomputed(X)
-    return _mixed_from_matrix
+    return _mixed_from_any if is_a(kernel, AnyMatrix) else _mixed_from_matrix

@@ -10,7 +10,7 @@ from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.points import as_vector, check_out_vector, check_point
+from nbkernels._inputs.points import as_vector, check_out, check_point
 from nbkernels._inputs.rows import Rows
 
 
@@ -28,6 +28,22 @@ class Predictor(Record):
     def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
         """Write the scores of x, and return a fault or 0. For compiled code."""
         raise TypeError(f"{type(self).__name__} has no scores")
+
+    def gradient_scratch(self) -> int:
+        """Doubles that `add_gradient` needs."""
+        return 0
+
+    def add_gradient(
+        self, routine: int, x: Doubles, t: int, scratch: Doubles, sums: Doubles
+    ) -> int:
+        """Add score t of x to `sums[0]`, and its gradient to the rest. Returns a fault, or 0.
+
+        `routine` is the address of the predictor's `gradient_code`, if it has any.
+        """
+        return 0
+
+    def check_differentiable(self) -> None:
+        """Raise if there is no `add_gradient`."""
 
     def evaluate(self, X: Rows, parallel: bool) -> Doubles:
         """`sum_rows`, after a check."""
@@ -54,7 +70,7 @@ class Predictor(Record):
         """`evaluate_one` for any kind of point, where several scores need no `out`."""
         scores = np.empty(self.outputs)
         evaluate_point(self, self.as_point(x), scores)
-        if check_out_vector(out, self.outputs) is None:
+        if check_out(out, (self.outputs,)) is None:
             return scores if several else float(scores[0])
         assert out is not None
         out[:] = scores

@@ -17,8 +17,9 @@ from nbkernels._inputs.rows import Rows
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.vectors import gathered
 from nbkernels.operators._blocks import chunk_height
-from nbkernels.operators.expansion import Expansion, add_range, kernel_expansion, prepare_point
+from nbkernels.operators.expansion import Expansion, kernel_expansion
 from nbkernels.operators.matvec import multiply
+from nbkernels.operators.one_point import add_range, prepare_point
 from nbkernels.operators.predictor import Predictor
 
 _ALIGNMENT = 64  # A multiple of every panel's width.
@@ -163,6 +164,9 @@ class Votes(Predictor):
         fault = self.groups.sum_one(x, scratch, sums)
         _vote(sums, self.intercept, scores)
         return fault
+
+    def check_differentiable(self) -> None:
+        raise InputError("votes between pairs of classes have no gradient: fit another loss")
 
 
 def _kernel_groups(kernel: Kernel, centers: Any, labels: Integers, coef: Doubles) -> KernelGroups:

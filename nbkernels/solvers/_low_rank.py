@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError
 from nbkernels._compile.options import shared
 from nbkernels.linalg import rpcholesky
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import Monitor, observe
-from nbkernels.linalg.wrappers import KERNEL_MATRIX, NOT_POSITIVE
+from nbkernels.linalg.wrappers import KERNEL_MATRIX
 
 
 @shared
@@ -29,5 +29,5 @@ def leading_part(
         if won <= negligible * added or observe(monitor, "factoring", rank, math.nan, rank / most):
             break
     if work.rows.itemsize == 8 and rpcholesky.is_indefinite(work):
-        raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+        raise IndefiniteError(KERNEL_MATRIX)
     return work, rank

@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import InputError
+from nbkernels._compile.formula.gradient_code import NO_GRADIENT_CODE, gradient_routine
 from nbkernels._compile.options import jit
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
+from nbkernels._compile.static import Static
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.points import check_out, given_or_new
 from nbkernels._inputs.rows import as_rows, float_type
+from nbkernels.operators.gradient import gradient_at, write_gradients
 from nbkernels.operators.predictor import chosen_class, evaluate_point
 
 
@@ -20,7 +25,68 @@ class Model(Record):
 
     coef: Doubles
     _predictor: Any
-    _derived = ("_predictor",)
+    _derived = ("_predictor", "_gradient_code")
+
+    @property
+    def _gradient_code(self) -> Static:
+        """Kept apart from the predictor, whose type must not depend on the kernel."""
+        return getattr(self._predictor, "gradient_code", NO_GRADIENT_CODE)
+
+    def gradient(self, X: Any, *, parallel: bool = True) -> Floats:
+        """The gradient of the score at each row of X: n x d, or n x scores x d for several.
+
+        A classifier's scores are its `decision_function`.
+        """
+        rows, predictor = as_rows(X, "X"), self._predictor
+        predictor.check_differentiable()
+        predictor.check_width(rows)
+        size = float(rows.values.itemsize) * rows.count * predictor.outputs * rows.width
+        require_memory(size, "The gradient", "Use fewer rows at a time.")
+        out = np.empty((rows.count,) + self._gradient_shape(), float_type(rows, rows, rows))
+        flat = out.reshape(rows.count, predictor.outputs * rows.width)
+        write_gradients(predictor, gradient_routine(self._gradient_code), rows, flat, parallel)
+        return out
+
+    def gradient_one(self, x: Any, out: Floats | None = None) -> Floats:
+        """The same at one point, on one thread. Compiled, with `out`, it allocates nothing."""
+        result = given_or_new(out, self._gradient_shape(), np.float64)
+        self._gradient(x, result)
+        return result
+
+    def value_and_gradient(self, x: Any, out: Floats) -> float:
+        """Return the one score of x, and write its gradient to `out`, in one pass."""
+        if self._score_count() != 1:
+            raise InputError("the model has several targets or classes: use gradient_one")
+        return self._gradient(x, out)
+
+    def _score_count(self) -> int:
+        return self._predictor.outputs
+
+    def _compiled__score_count(self) -> int:
+        return borrowed(self)._predictor.outputs
+
+    def _gradient_shape(self) -> tuple[int, ...]:
+        return self.coef.shape[1:] + (self._predictor.width,)
+
+    def _compiled__gradient_shape(self) -> tuple[int, ...]:
+        model = borrowed(self)
+        return model.coef.shape[1:] + (model._predictor.width,)
+
+    def _gradient(self, x: Any, out: Floats) -> float:
+        predictor = self._predictor
+        predictor.check_differentiable()
+        check_out(out, self._gradient_shape())
+        found = np.empty((predictor.outputs, predictor.width))
+        routine = gradient_routine(self._gradient_code)
+        score = gradient_at(predictor, routine, predictor.as_point(x), found)
+        out[...] = found.reshape(out.shape)
+        return score
+
+    def _compiled__gradient(self, x: Floats, out: Floats) -> float:
+        model = borrowed(self)
+        score = gradient_at(model._predictor, gradient_routine(model._gradient_code), x, out)
+        keep_alive(self)
+        return score
 
     def _scores(self, X: Any, parallel: bool) -> Floats:
         rows = as_rows(X, "X")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError
 from nbkernels._compile.options import jit_sums, jitable
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
@@ -15,7 +15,7 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
 from nbkernels.linalg.vectors import dots, project_out, scale_columns
 from nbkernels.linalg.woodbury import WoodburyInverse, woodbury_inverse
-from nbkernels.linalg.wrappers import KERNEL_MATRIX, NOT_POSITIVE
+from nbkernels.linalg.wrappers import KERNEL_MATRIX
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ def direct_inverse(
         if stop != STALLED:
             return cholesky.CholeskyInverse(A.size, matrix), stop
         jitter = max(100 * jitter, 1e-15 * math.sqrt(A.size))
-    raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+    raise IndefiniteError(KERNEL_MATRIX)
 
 
 @jitable
@@ -158,6 +158,6 @@ def low_rank_inverse(
                 break
             last_rank, last_total, last_trace = rank, total, trace
     if size == 8 and rpcholesky.is_indefinite(work):
-        raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+        raise IndefiniteError(KERNEL_MATRIX)
     project_out(work.rows[:rank], A.direction)
     return woodbury_inverse(work.rows[:rank], lam)

@@ -29,7 +29,7 @@ from nbkernels.operators.feature_matrix import FeatureRows
 from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._tall_ridge import Options, solve_tall
 from nbkernels.solvers.linear_models import LinearRegressor
-from nbkernels.solvers.ridge import RidgeFit
+from nbkernels.solvers.ridge_model import RidgeFit
 
 _WORTH_STORING = 60.0  # A feature that costs less is computed as fast as it is read.
 

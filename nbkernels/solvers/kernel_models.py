@@ -11,6 +11,7 @@ from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.indefinite import Indefinite
 from nbkernels.linalg.report import Report
 from nbkernels.losses.base import Loss
 from nbkernels.losses.logistic import Logistic
@@ -91,7 +92,8 @@ def kernel_model(
     coef = fit.coef[support]
     coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
     shared = copy.deepcopy(kernel), task.loss, centers, support, coef, fit.intercept, X.count
-    parts = *shared, float(lam), float(fit.gap), fit.report
+    gap = np.nan if isinstance(kernel, Indefinite) else float(fit.gap)
+    parts = *shared, float(lam), gap, fit.report
     model: KernelClassifier | KernelRegressor
     if task.classes is None:
         model = KernelRegressor(*parts)

@@ -239,7 +239,9 @@ def solve_kernel_sgd(
     )
     whole_matrix, noise = mixed_operator(kernel, rows, parallel)
     K = whole_matrix.op_restricted(counted).op_stored(keep, budget, parallel)
-    settings = Settings(problem.fit_intercept, goal, passes, seed, noise, budget, bool(parallel))
+    settings = Settings(
+        problem.fit_intercept, goal, passes, seed, noise, budget, bool(parallel), False
+    )
     solved = _solve(K, loss, problem, passes, settings, _monitor)
     return as_fit(
         scattered(solved.coef, counted, rows.count), solved, targets, problem.lam, "kernel sgd"

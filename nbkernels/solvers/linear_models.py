@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from nbkernels._compile.faults import InputError
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles
-from nbkernels.features.base import FeatureMap, on_features
+from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.report import Report
 from nbkernels.losses.base import Loss
 from nbkernels.losses.logistic import Logistic
@@ -35,7 +36,11 @@ class _Linear(Model):
     @cached_property
     def _predictor(self) -> Predictor:
         linear = linear_map(self.coef, self.intercept)
-        return linear if self.features is None else on_features(self.features, linear)
+        if self.features is None:
+            return linear
+        if linear.width != self.features.n_features:
+            raise InputError("coef needs a row for each feature")
+        return self.features._followed_by(linear)
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,7 @@ from nbkernels.operators.encoder import kernel_columns
 from nbkernels.operators.feature_matrix import feature_rows, new_features, write_features
 from nbkernels.solvers._tall_ridge import solve_tall
 from nbkernels.solvers.feature_ridge import tall_options, unchanged_features
-from nbkernels.solvers.ridge import RidgeFit, RidgeModel, ridge_model
+from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
 
 
 @jitable

@@ -16,24 +16,21 @@ n k^2 operations and 4 n k or 8 n k bytes, for a rank k of at most 30 sqrt(n).
 Stopping: the residual of that system, freshly computed in float64, is at most tol |P S y|.
 """
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jitable, shared
-from nbkernels._compile.records import PYTHON_ONLY, is_a
-from nbkernels._inputs.arrays import Doubles, stacked, unstacked
+from nbkernels._compile.records import is_a
+from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
-from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import (
@@ -45,19 +42,18 @@ from nbkernels.linalg.report import (
     warn_unless_converged,
 )
 from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns
-from nbkernels.linalg.wrappers import KERNEL_MATRIX, NOT_POSITIVE, matrix_operator
+from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
 from nbkernels.operators._blocks import program_for
-from nbkernels.operators.expansion import expansion
 from nbkernels.operators.operator import exact_operator
-from nbkernels.operators.predictor import Predictor
 from nbkernels.solvers import _ridge_plan as plan
-from nbkernels.solvers._model import Regressor
 from nbkernels.solvers._ridge_system import (
     RidgeMatrix,
     WeightedGram,
     direct_inverse,
     low_rank_inverse,
 )
+from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
+from nbkernels.solvers.variance import fit_variance, variance_rank
 
 
 @shared
@@ -98,7 +94,7 @@ def _solve(
             low_rank = low_rank_inverse(A, lam, most, np.float64, monitor, parallel)
         outcome = cg.iterate(A, low_rank, lam, b, np.zeros(b.shape), False, *settings)
     if outcome.curvature < 0 and outcome.curvature < -1e-4 * A.weighted.op_diagonal().max():
-        raise InputError(NOT_POSITIVE, KERNEL_MATRIX)
+        raise IndefiniteError(KERNEL_MATRIX)
 
     u = outcome.x
     project_out(u, direction)
@@ -157,15 +153,6 @@ def _solve_for(kernel: Any, X: Rows, *_: Any) -> Callable[..., Any]:
     return _from_matrix
 
 
-class RidgeFit(NamedTuple):
-    """What `solve_ridge` returns. `coef` has y's shape; `intercept` is a number for each column."""
-
-    coef: Doubles
-    intercept: Any
-    converged: bool
-    report: Report
-
-
 @jitable
 def solve_ridge(
     X: Any,
@@ -201,32 +188,11 @@ def solve_ridge(
     return RidgeFit(coef, one_for_each_target(intercept, targets), report.converged, report)
 
 
-@dataclass(frozen=True, eq=False)
-class RidgeModel(Regressor):
-    """A fitted model. `centers` is a copy of the rows that `coef` belongs to, or None."""
-
-    kernel: Kernel | Precomputed
-    centers: Any = field(metadata=PYTHON_ONLY)
-    coef: Doubles
-    intercept: Any
-    lam: float
-    report: Report
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return expansion(self.kernel, self.centers, self.coef, self.intercept)
-
-
-def ridge_model(
-    kernel: Kernel | Precomputed, centers: Any, lam: float, fit: RidgeFit
-) -> RidgeModel:
-    """The model of a fit."""
-    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    model = RidgeModel(
-        copy.deepcopy(kernel), centers, fit.coef, fit.intercept, float(lam), fit.report
-    )
-    model._predictor  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
-    return model
+def _likeliest_scale(y: Floats, fit: RidgeFit, weights: Doubles, fit_intercept: bool) -> Any:
+    """y' inv(K + lam / w) y over the degrees of freedom, for each target."""
+    energy = ((y.astype(np.float64) - fit.intercept) * fit.coef).sum(axis=0)
+    scale = np.maximum(energy, 0) / max(np.count_nonzero(weights) - bool(fit_intercept), 1)
+    return scale if y.ndim > 1 else float(scale)
 
 
 def fit_ridge(
@@ -237,6 +203,7 @@ def fit_ridge(
     lam: float,
     fit_intercept: bool = True,
     sample_weight: Any = None,
+    variance: bool | int = False,
     tol: float = 1e-6,
     max_iter: int = 1000,
     method: str = "auto",
@@ -257,6 +224,8 @@ def fit_ridge(
         lam: The penalty, as in `(K + lam I) coef = y`. It is scikit-learn's `alpha`.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
+        variance: Whether to prepare for error bars: exact ones if they fit the budget, and else
+            upper bounds. A number asks for bounds of that rank.
         tol: The relative residual to reach.
         max_iter: The most iterations of conjugate gradients.
         method: "cholesky", "cg", or "auto" to choose by size, lam and memory.
@@ -271,10 +240,19 @@ def fit_ridge(
     """
     if device != "cpu":
         raise InputError(f'device must be "cpu", not {device!r}')
-    rows = as_rows(X, "X")
+    rows, rank = as_rows(X, "X"), 0
+    if variance and rows.count:
+        as_kernel(kernel, "kernel, with variance,")
+        rank = variance_rank(rows.count, variance, budget_bytes(memory_budget))
     with Monitor(progress, callback, time_limit) as monitor:
         settings = fit_intercept, sample_weight, tol, max_iter, method, store, memory_budget
         fit = solve_ridge(rows, y, kernel, lam, *settings, parallel, monitor)
     warn_unless_converged(fit.report, tol)
-    centers = None if isinstance(kernel, Precomputed) else rows.matrix().copy()
-    return ridge_model(kernel, centers, lam, fit)
+    if isinstance(kernel, Precomputed):
+        return ridge_model(kernel, None, lam, fit)
+    prepared = None
+    if rank:
+        weights = sample_weights(sample_weight, rows.count)
+        scale = _likeliest_scale(as_targets(y, rows.count), fit, weights, fit_intercept)
+        prepared = fit_variance(rows, kernel, lam, weights, fit_intercept, rank, scale, parallel)
+    return ridge_model(kernel, rows.matrix().copy(), lam, fit, prepared)

@@ -101,11 +101,14 @@ def _operator_and_settings(
     seed: int,
     memory_budget: float | None,
     parallel: bool,
+    shrinking: bool,
 ) -> tuple[Operator, Settings]:
     limit = 10_000 + 2 * X.count if max_iter is None else whole(max_iter, "max_iter", 0)
     seed, budget = whole(seed, "seed", 0), budget_bytes(memory_budget)
     K, noise = mixed_operator(kernel, X, parallel)
-    settings = Settings(bool(fit_intercept), tol, limit, seed, noise, budget, bool(parallel))
+    settings = Settings(
+        bool(fit_intercept), tol, limit, seed, noise, budget, bool(parallel), bool(shrinking)
+    )
     return K.op_restricted(counted), settings
 
 
@@ -125,6 +128,7 @@ def solve_sdca(
     start: Any = None,
     memory_budget: float | None = None,
     parallel: bool = True,
+    shrinking: bool = True,
     _monitor: Monitor | None = None,
 ) -> Fit:
     """The core of `fit_sdca`, for Python and compiled code. It does not warn: read `converged`.
@@ -151,6 +155,7 @@ def solve_sdca(
         seed,
         memory_budget,
         parallel,
+        shrinking,
     )
     if uniform:
         solved = ascend_uniform(K, loss, problem, c, settings, _monitor)
@@ -192,6 +197,7 @@ def fit_sdca(
     tol: float | None = None,
     max_iter: int | None = None,
     uniform: bool = False,
+    shrinking: bool = True,
     seed: int = 0,
     start: KernelClassifier | KernelRegressor | None = None,
     memory_budget: float | None = None,
@@ -211,6 +217,7 @@ def fit_sdca(
         tol: By default 1e-3 for the hinge and epsilon-insensitive losses, and otherwise 1e-5.
         max_iter: The most iterations for one problem. By default 10,000 + 2 n.
         uniform: Whether to step at uniformly random rows, and stop on the relative gap.
+        shrinking: Whether to set aside rows that are far from violating, until the last check.
         seed: For whatever the solver draws at random.
         start: A model to start from, fitted on the same rows or on the first of them.
         memory_budget: Bytes for cached rows, or for the low-rank model.
@@ -227,7 +234,7 @@ def fit_sdca(
             if uniform:
                 raise InputError("uniform=True with the hinge loss takes two classes only")
             counted, C = np.flatnonzero(task.weights), costs(task.weights, lam)
-            limits = goal, max_iter, seed, memory_budget, parallel
+            limits = goal, max_iter, seed, memory_budget, parallel, shrinking
             K, settings = _operator_and_settings(rows, kernel, counted, fit_intercept, *limits)
             c = np.zeros((len(task.classes) - 1, len(counted))) if coef is None else coef[counted].T
             solved = ascend_pairs(K, task.y[counted], C[counted], c, settings, monitor)
@@ -235,7 +242,16 @@ def fit_sdca(
         else:
             given = rows, task.targets(), kernel, task.loss, lam, fit_intercept, task.weights
             fit = solve_sdca(
-                *given, tol, max_iter, uniform, seed, coef, memory_budget, parallel, monitor
+                *given,
+                tol,
+                max_iter,
+                uniform,
+                seed,
+                coef,
+                memory_budget,
+                parallel,
+                shrinking,
+                monitor,
             )
     warn_unless_converged(fit.report, goal)
     return kernel_model(rows, kernel, task, lam, fit, pairwise)

@@ -22,10 +22,13 @@ _DIFFERENCES_UP_TO = 6
 _LARGEST_SAFE_NORM = {4: 1e37, 8: 1e307}
 
 
-class _Tile:
+class Tile:
+    """Some rows of features against one panel."""
+
     def __init__(self, row: TileRow, starts: list[Value], xs: list[Value], panel: Value) -> None:
         self.row, self.code, self.starts, self.xs, self.panel = row, row.code, starts, xs, panel
         self.known: list[dict[Node, Value]] = [{} for _ in xs]
+        self._visited: set[Node] = set()
 
     def load(self, r: int, k: Value | int, feature: Node) -> Value:
         position = self.starts[feature.detail] + (k if feature.is_vector else 0)
@@ -91,8 +94,9 @@ class _Tile:
 
     def reduce(self, node: Node, itemsize: int) -> None:
         """Compute every sum in the graph, innermost first."""
-        if node in self.known[0]:
+        if node in self._visited:
             return
+        self._visited.add(node)
         if node.op != "distance":
             for argument in node.args:
                 self.reduce(argument, itemsize)
@@ -148,9 +152,7 @@ def fill(
         # Past the last row, compute that row again.
         indices = [(i + r).at_most(rows - 1) for r in range(height)]
         with code.loop(0, columns, lanes) as j:
-            tile = _Tile(
-                row, offsets, [xs + index * width for index in indices], panels + j * width
-            )
+            tile = Tile(row, offsets, [xs + index * width for index in indices], panels + j * width)
             tile.reduce(pair, variant.itemsize)
             targets = [out + (index * stride + j) for index in indices]
             row.store(targets, functools.partial(tile.evaluate, pair), columns - j)

@@ -35,7 +35,9 @@ def constant_array(constants: Value, node: Node) -> tuple[Value, Value]:
     return constants + constants[node.detail].to(INT), constants[node.detail + 1].to(INT)
 
 
-class _Evaluator:
+class Evaluator:
+    """Emits the code of graphs, given where their points lie."""
+
     def __init__(
         self,
         code: Code,
@@ -84,16 +86,20 @@ class _Evaluator:
             return self.memory[node][0][k].to(DOUBLE)
         if node.op == "take":
             length = self.numbers[Node("length", node.args[0])]
-            position = self.coordinate(node.args[1], k).to(INT)
-            position = (position < 0).select(position + length, position)
-            self.code.require((position >= 0) & (position < length), Fault.COLUMN)
-            return self.coordinate(node.args[0], position)
+            return self.coordinate(node.args[0], self.position(node.args[1], k, length))
         if node not in known:
             operands = [self.coordinate(argument, k, known) for argument in node.args]
             if node.op == "centred":
                 operands[0] -= self.centres[node.detail][k]
             known[node] = self._apply(node, operands)
         return known[node]
+
+    def position(self, positions: Node, k: Value, length: Value) -> Value:
+        """Entry `k` of some positions, as a checked index into a vector of that length."""
+        position = self.coordinate(positions, k).to(INT)
+        position = (position < 0).select(position + length, position)
+        self.code.require((position >= 0) & (position < length), Fault.COLUMN)
+        return position
 
     @contextlib.contextmanager
     def each_nonzero(self, node: Node) -> Iterator[Value]:
@@ -154,20 +160,26 @@ class _Evaluator:
         fault = self.code.call_routine(self.constants[node.detail].to(INT), *arguments)
         self.code.require(fault.equals(0), fault)
 
-    def _materialise(self, node: Node) -> tuple[Value, Value]:
-        """A vector as float64 in memory, for foreign code."""
-        code, width = self.code, self.width(node)
-        if node in self.memory and self.memory[node][0].type.pointee == DOUBLE:
-            return self.memory[node]
+    def buffer(self, width: Value) -> Value:
+        """Room for so many doubles, until the routine returns."""
+        code = self.code
         place = code.variable(code.stack(DOUBLE, _STACK_ROW))
         with code.when(width > _STACK_ROW, likely=False):
             place[0] = code.call("malloc", ir.IntType(8).as_pointer(), width * 8).pointer_to(DOUBLE)
             address = Value(code, code.builder.ptrtoint(place[0].ir, INT))
             code.require(address.differs(0), Fault.MEMORY)
             code.free_on_exit(address)
-        with code.loop(0, width) as k:
-            place[0][k] = self.coordinate(node, k)
-        return place[0], width
+        return place[0]
+
+    def _materialise(self, node: Node) -> tuple[Value, Value]:
+        """A vector as float64 in memory, for foreign code."""
+        width = self.width(node)
+        if node in self.memory and self.memory[node][0].type.pointee == DOUBLE:
+            return self.memory[node]
+        place = self.buffer(width)
+        with self.code.loop(0, width) as k:
+            place[k] = self.coordinate(node, k)
+        return place, width
 
 
 class Pair(NamedTuple):
@@ -193,7 +205,7 @@ def value(
     """The kernel's value on two rows. If they are sparse, the support covers both."""
     real = FLOATS[pair.itemsize]
     rows = {POINT_X: x.pointer_to(real), POINT_Y: y.pointer_to(real)}
-    evaluator = _Evaluator(code, constants, rows, width, (support, count) if pair.sparse else None)
+    evaluator = Evaluator(code, constants, rows, width, (support, count) if pair.sparse else None)
     out.pointer_to(DOUBLE)[0] = evaluator.number(pair.root)
 
 
@@ -206,7 +218,7 @@ def measure(
     code: Code, variant: Variant, constants: Value, x: Value, width: Value, starts: Value
 ) -> None:
     """Lay the features end to end: feature f lies from `starts[f]` to `starts[f + 1]`."""
-    evaluator = _Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width)
+    evaluator = Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width)
     starts = starts.pointer_to(INT)
     starts[0] = code.integer(0)
     for f, feature in enumerate(_features(variant)):
@@ -226,7 +238,7 @@ def prepare_dense(
 ) -> None:
     """Write the features of one row, in the tile's precision."""
     real, starts = FLOATS[variant.itemsize], starts.pointer_to(INT)
-    evaluator = _Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width)
+    evaluator = Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width)
     evaluator.tile_real = real
     for f, feature in enumerate(_features(variant)):
         place = out.pointer_to(real) + starts[f]
@@ -260,9 +272,7 @@ def prepare_sparse(
     """
     real, starts, ends = FLOATS[variant.itemsize], starts.pointer_to(INT), ends.pointer_to(INT)
     positions, values = positions.pointer_to(INT), values.pointer_to(real)
-    evaluator = _Evaluator(
-        code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width, (support, count)
-    )
+    evaluator = Evaluator(code, constants, {POINT_X: x.pointer_to(DOUBLE)}, width, (support, count))
     end = code.variable(ends[0])
 
     def append(position: Value, number: Value) -> None:

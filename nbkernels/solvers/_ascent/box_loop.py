@@ -130,7 +130,8 @@ def _round(
             break
         if steps == settings.max_iter:
             return ITERATION_LIMIT, steps
-        if (len(chosen) or steps) and steps % _SHRINK_EVERY == 0 and len(rise) > 2 * WORKING_SET:
+        due = settings.shrinking and steps > 0 and steps % _SHRINK_EVERY == 0
+        if due and len(rise) > 2 * WORKING_SET:
             kept = in_play(rise, fall, most_rise, most_fall)
             if len(kept) < 0.8 * len(rise):
                 active, chosen = _restricted(active, kept), renumbered(chosen, kept)

@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     noise: float
     budget: float
     parallel: bool
+    shrinking: bool
 
 
 @jit_sums

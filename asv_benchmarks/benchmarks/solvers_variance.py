@@ -1,0 +1,18 @@
+import nbkernels as nbk
+
+from .workloads import flights
+
+
+class Variance:
+    params, param_names, timeout = [True, 256], ["variance"], 600
+
+    def setup(self, variance):
+        self.X, self.X_test, self.y, _ = flights(3000)
+        self.model = self.time_fit(variance)
+        self.model.error_bars(self.X_test[:10])
+
+    def time_fit(self, variance):
+        return nbk.fit_ridge(self.X, self.y, nbk.RBF(0.125), lam=0.1, variance=variance)
+
+    def time_error_bars(self, variance):
+        self.model.error_bars(self.X_test)

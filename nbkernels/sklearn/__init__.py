@@ -1,0 +1,28 @@
+"""scikit-learn's estimators, under their own names and parameters, on this package's solvers."""
+
+from importlib.util import find_spec
+
+if find_spec("sklearn") is None:
+    raise ModuleNotFoundError(
+        'nbkernels.sklearn needs scikit-learn: pip install "nbkernels[sklearn]"', name="sklearn"
+    )
+
+from nbkernels.sklearn._logistic import KernelLogisticRegression
+from nbkernels.sklearn._nystroem import Nystroem
+from nbkernels.sklearn._nystrom_ridge import NystromRidge
+from nbkernels.sklearn._projections import GaussianRandomProjection, SparseRandomProjection
+from nbkernels.sklearn._ridge import KernelRidge
+from nbkernels.sklearn._sampler import RBFSampler
+from nbkernels.sklearn._svm import SVC, SVR
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "GaussianRandomProjection",
+    "KernelLogisticRegression",
+    "KernelRidge",
+    "Nystroem",
+    "NystromRidge",
+    "RBFSampler",
+    "SparseRandomProjection",
+]

@@ -1,0 +1,120 @@
+"""What the estimators share: checks of parameters and data, seeds, and warnings."""
+
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import sklearn
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from nbkernels._compile.faults import InputError
+from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.targets import sample_weights
+from nbkernels.linalg import report
+
+FLOATS = [np.float64, np.float32]
+_ADVICE = {
+    "iteration limit": "Raise max_iter or the penalty, or scale the columns of X.",
+    "stalled": "Rounding allows no more: raise the penalty or tol, or scale the columns of X.",
+}
+
+
+class ConvergenceWarning(exceptions.ConvergenceWarning, report.ConvergenceWarning):
+    """A filter on either package's warning applies to this one."""
+
+
+def solved(fit: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The result of a `fit_*` function, with its warning in scikit-learn's terms."""
+    token = report.CALLER_WARNS.set(True)
+    try:
+        model = fit(*args, **options)
+    finally:
+        report.CALLER_WARNS.reset(token)
+    warn_unless_converged(model.report)
+    return model
+
+
+def warn_unless_converged(outcome: report.Report) -> None:
+    """Say that a solver stopped short, if it did."""
+    if not outcome.converged:
+        message = (
+            f"Solver terminated early ({outcome.reason}), at a residual of {outcome.residual:.2g}."
+        )
+        warnings.warn(f"{message} {_ADVICE[outcome.reason]}", ConvergenceWarning, stacklevel=4)
+
+
+def flag(value: Any, name: str) -> bool:
+    """True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def iteration_limit(max_iter: Any) -> int | None:
+    """None for -1, which asks for the solver's own limit."""
+    return None if whole(max_iter, "max_iter", -1) == -1 else int(max_iter)
+
+
+def progress(verbose: Any) -> bool:
+    """Whether to draw a bar."""
+    return bool(verbose if isinstance(verbose, bool | np.bool_) else whole(verbose, "verbose", 0))
+
+
+def seed_of(random_state: Any) -> int:
+    """A whole number is the seed itself. None draws one from NumPy's global state."""
+    if isinstance(random_state, numbers.Integral):
+        return whole(random_state, "random_state", 0)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def weights_of(sample_weight: Any, count: int) -> Doubles:
+    """A weight for each row. One number stands for them all."""
+    is_number = isinstance(sample_weight, numbers.Real)
+    return sample_weights(np.full(count, sample_weight) if is_number else sample_weight, count)
+
+
+def encoded_classes(
+    y: Any, class_weight: Any, weights: Any = None
+) -> tuple[Any, Integers, Doubles]:
+    """The sorted classes, each row's index among them, and each class's weight."""
+    y = column_or_1d(y, warn=True)
+    check_classification_targets(y)
+    classes, indices = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError("The number of classes has to be greater than one; got 1 class")
+    if class_weight is None:
+        return classes, indices, np.ones(len(classes))
+    factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
+    if not (factors >= 0).all():
+        raise InputError(f"class_weight must not be negative, and is {class_weight!r}")
+    return classes, indices, factors
+
+
+def as_sparse(*parts: Any, **options: Any) -> Any:
+    """A CSR matrix or array, as scikit-learn is configured."""
+    arrays = sklearn.get_config().get("sparse_interface") == "sparray"
+    return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(*parts, **options)
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """An estimator that keeps float32, and takes sparse rows."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _rows_of(self, X: Any, reset: bool) -> Any:
+        if not reset:
+            check_is_fitted(self)
+        return validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=reset)

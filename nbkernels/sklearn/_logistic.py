@@ -1,0 +1,130 @@
+"""`KernelLogisticRegression`."""
+
+import contextlib
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, logsumexp
+from sklearn.base import ClassifierMixin
+
+from nbkernels._compile.faults import IndefiniteError
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.parameters import positive
+from nbkernels._inputs.rows import as_rows
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.indefinite import Indefinite
+from nbkernels.sklearn import _common
+from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
+from nbkernels.solvers.sdca import fit_sdca
+
+
+def _fit_flipped(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+    """Fit on |K|, since K's objective has no minimum; then rewrite the model in terms of K."""
+    rows = np.flatnonzero(options["sample_weight"])
+    is_matrix = isinstance(kernel, Precomputed)
+    part = data[np.ix_(rows, rows)] if is_matrix else as_rows(data, "X").matrix()[rows]
+    weights = options["sample_weight"] = options["sample_weight"][rows]
+    roots = np.sqrt(weights)[:, None]  # So that a weight is the same as repeating a row.
+    values, vectors = np.linalg.eigh(roots * dense_matrix(kernel, part, 5) * roots.T)
+    half = vectors / roots * np.sqrt(np.abs(values))
+    model = fit_sdca(half @ half.T, y[rows], Precomputed(), **options)
+    coef = np.zeros((len(rows), np.size(model.intercept)))
+    coef[model.support] = model.coef.reshape(-1, coef.shape[1])
+    coef = roots * (vectors * np.sign(values)) @ (vectors.T @ (coef / roots))
+    return dataclasses.replace(
+        model,
+        kernel=kernel,
+        centers=None if is_matrix else part,
+        support=rows,
+        n_rows=len(y),
+        coef=coef.reshape(-1, *model.coef.shape[1:]),
+        gap=np.nan,
+    )
+
+
+def _fit(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+    if not isinstance(kernel, Indefinite):
+        with contextlib.suppress(IndefiniteError):
+            return fit_sdca(data, y, kernel, **options)
+    return _fit_flipped(data, y, kernel, **options)
+
+
+class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
+    """Exact kernel logistic regression, by `fit_sdca`. Several classes are each against the rest.
+
+    The parameters are `SVC`'s, but `tol` is a relative duality gap. The fitted attributes are
+    `classes_`, `support_`, `dual_coef_`, `intercept_`, `n_iter_` and `model_`.
+    """
+
+    _callable_takes_matrices = True
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float | None = None,
+        class_weight: Any = None,
+        verbose: Any = False,
+        max_iter: int = -1,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit labels of any type."""
+        X, y = self._validated(X, y)
+        weights = _common.weights_of(sample_weight, len(y))
+        classes, labels, factors = _common.encoded_classes(y, self.class_weight, weights)
+        kernel = self._resolved(X, weights)
+        self.model_ = model = _common.solved(
+            _fit,
+            self._for_fitting(X),
+            classes[labels],
+            kernel,
+            loss="logistic",
+            lam=1 / positive(self.C, "C"),
+            fit_intercept=_common.flag(self.fit_intercept, "fit_intercept"),
+            sample_weight=weights * factors[labels],
+            tol=self.tol,
+            max_iter=_common.iteration_limit(self.max_iter),
+            progress=_common.progress(self.verbose),
+        )
+        self.classes_, self.support_, self.n_iter_ = classes, model.support, model.report.iterations
+        self.dual_coef_ = np.atleast_2d(model.coef.T)
+        self.intercept_ = np.atleast_1d(model.intercept)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """For two classes, the log-odds of the second. For more, those of each against the rest."""
+        data = self._for_predicting(X)
+        return self.model_.decision_function(data)
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest class of each row."""
+        data = self._for_predicting(X)
+        return self.model_.predict(data)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """A column for each class."""
+        data = self._for_predicting(X)
+        return self.model_.predict_proba(data)
+
+    def predict_log_proba(self, X: Any) -> Doubles:
+        """The logarithms of `predict_proba`, which do not underflow."""
+        scores = self.decision_function(X)
+        logs = log_expit(scores if scores.ndim > 1 else np.column_stack([-scores, scores]))
+        return logs - logsumexp(logs, axis=1, keepdims=True)

@@ -1,0 +1,112 @@
+"""`KernelRidge`."""
+
+import contextlib
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import scipy.linalg
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from nbkernels._compile.faults import IndefiniteError, InputError
+from nbkernels._inputs.arrays import Doubles, Floats, as_finite
+from nbkernels._inputs.rows import as_rows
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.indefinite import Indefinite
+from nbkernels.linalg.report import CONVERGED, STALLED, Report, new_report
+from nbkernels.sklearn._common import warn_unless_converged, weights_of
+from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
+from nbkernels.solvers.ridge import solve_ridge
+from nbkernels.solvers.ridge_model import RidgeFit, ridge_model
+
+_TOL = 1e-6
+
+
+def _solve_symmetric(
+    K: Doubles, y: Doubles, lam: float, weights: Doubles
+) -> tuple[Doubles, Report]:
+    """By a factorisation that allows any symmetric matrix; by least squares if it is singular."""
+    roots = np.sqrt(weights)[:, None]
+    K *= roots
+    K *= roots.T
+    K.flat[:: len(K) + 1] += lam
+    b, lapack = roots * y, scipy.linalg.lapack
+    work = int(lapack.dsysv_lwork(len(K))[0])
+    factor, pivots, u, singular = lapack.dsysv(K, b, lwork=work)
+    if singular or lapack.dsycon(factor, pivots, np.linalg.norm(K, 1))[0] < 1e-15:
+        warnings.warn(
+            "The kernel matrix is singular: using a least-squares solution.", stacklevel=4
+        )
+        u, singular = scipy.linalg.lstsq(K, b, cond=1e-15 * len(K))[0], True
+    errors = np.linalg.norm(K @ u - b, axis=0) / np.maximum(np.linalg.norm(b, axis=0), 1e-300)
+    stop = CONVERGED if singular or errors.max() <= _TOL else STALLED
+    return roots * u, new_report(
+        stop, 0, float(errors.max()), "least squares" if singular else "ldl"
+    )
+
+
+def _solve(
+    data: Any, y: Doubles, kernel: Kernel | Precomputed, lam: float, weights: Doubles
+) -> tuple[Doubles, Report]:
+    if lam > 0 and not isinstance(kernel, Indefinite):
+        with contextlib.suppress(IndefiniteError):
+            fit = solve_ridge(data, y, kernel, lam, False, weights, _TOL)
+            return fit.coef, fit.report
+    return _solve_symmetric(dense_matrix(kernel, data, 3), y, lam, weights)
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
+    """scikit-learn's `KernelRidge`, by `fit_ridge` without an intercept.
+
+    `kernel` may also be a `Kernel`. `model_` is the `RidgeModel`, for compiled code and `save`.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: Any = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+
+    def _penalties(self, targets: int) -> Doubles:
+        alpha = as_finite(self.alpha, "alpha").astype(np.float64)
+        if alpha.shape not in ((), (1,), (targets,)) or alpha.min() < 0:
+            raise InputError(
+                f"alpha must be 0 or more, for all {targets} targets or each; not {self.alpha!r}"
+            )
+        return np.broadcast_to(alpha, targets)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one target, or several as the columns of y."""
+        X, y = self._validated(X, y, multi_output=True, y_numeric=True)
+        weights, columns = weights_of(sample_weight, len(y)), as_finite(y, "y").reshape(len(y), -1)
+        lams, kernel = self._penalties(columns.shape[1]), self._resolved(X, weights)
+        data, coef, reports = self._for_fitting(X), np.empty(columns.shape), []
+        for lam in np.unique(lams).tolist():
+            coef[:, lams == lam], report = _solve(
+                data, columns[:, lams == lam], kernel, lam, weights
+            )
+            reports.append(report)
+        worst = max(reports, key=lambda report: (not report.converged, report.residual))
+        warn_unless_converged(worst)
+        intercept = np.zeros(y.shape[1]) if y.ndim > 1 else 0.0
+        fit = RidgeFit(coef.reshape(y.shape), intercept, worst.converged, worst)
+        centers = None if isinstance(kernel, Precomputed) else as_rows(X, "X").matrix().copy()
+        self.model_ = ridge_model(kernel, centers, lams.mean(), fit)
+        self.dual_coef_, self.X_fit_ = self.model_.coef, X
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The prediction for each row."""
+        data = self._for_predicting(X)
+        return self.model_.predict(data)

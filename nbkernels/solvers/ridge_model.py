@@ -1,0 +1,105 @@
+"""The model that `fit_ridge` and `fit_nystrom_ridge` return."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import by_type
+from nbkernels._compile.pointers import keep_alive
+from nbkernels._compile.record_layout import borrowed
+from nbkernels._compile.records import PYTHON_ONLY, is_a
+from nbkernels._inputs.arrays import Doubles, Floats, unstacked
+from nbkernels._inputs.rows import as_rows, float_type
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.linalg.report import Report
+from nbkernels.operators.expansion import expansion
+from nbkernels.solvers._model import Regressor
+from nbkernels.solvers.variance import Variance, variance_at, variances
+
+
+class RidgeFit(NamedTuple):
+    """What the ridge cores return. `coef` and `intercept` have the columns of y."""
+
+    coef: Doubles
+    intercept: Any
+    converged: bool
+    report: Report
+
+
+@by_type
+def _fitted(variance: Any) -> Callable[..., Variance]:
+    if not is_a(variance, Variance):
+        raise InputError("this model has no variance: use fit_ridge(..., variance=True)")
+    return _unchanged
+
+
+def _unchanged(variance: Variance) -> Variance:
+    return variance
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeModel(Regressor):
+    """A fitted model. `centers` is a copy of the rows that `coef` belongs to, or None."""
+
+    kernel: Kernel | Precomputed
+    centers: Any = field(metadata=PYTHON_ONLY)
+    coef: Doubles
+    intercept: Any
+    lam: float
+    report: Report
+    variance: Variance | None = None
+
+    @cached_property
+    def _predictor(self) -> Any:
+        return expansion(self.kernel, self.centers, self.coef, self.intercept)
+
+    def predict_variance(self, X: Any, *, parallel: bool = True) -> Floats:
+        """The variance of each prediction, without noise, for a process with this very kernel.
+
+        It is an upper bound unless `variance.exact`.
+        """
+        rows = as_rows(X, "X")
+        return self._variances(rows, parallel).astype(float_type(rows, rows, rows))
+
+    def predict_variance_one(self, x: Any) -> float:
+        """The same at one point, on one thread."""
+        variance, predictor = _fitted(self.variance), self._predictor
+        return variance_at(variance, predictor.centres, predictor.as_point(x))
+
+    def _compiled_predict_variance_one(self, x: Floats) -> float:
+        model = borrowed(self)
+        result = variance_at(_fitted(model.variance), model._predictor.centres, x)
+        keep_alive(self)
+        return result
+
+    def error_bars(self, X: Any, *, parallel: bool = True) -> Floats:
+        """The standard deviation of a new y of weight 1 about each prediction, in y's units."""
+        rows = as_rows(X, "X")
+        scales = _fitted(self.variance).scale * np.ones(self._predictor.outputs)
+        deviations = np.sqrt(np.outer(scales, self._variances(rows, parallel) + self.lam))
+        return unstacked(deviations, self.coef, float_type(rows, rows, rows))
+
+    def _variances(self, rows: Any, parallel: bool) -> Doubles:
+        variance, predictor = _fitted(self.variance), self._predictor
+        predictor.check_width(rows)
+        return variances(variance, predictor.centres, rows, parallel)
+
+
+def ridge_model(
+    kernel: Kernel | Precomputed,
+    centers: Any,
+    lam: float,
+    fit: RidgeFit,
+    variance: Variance | None = None,
+) -> RidgeModel:
+    """The model of a fit."""
+    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
+    parts = centers, fit.coef, fit.intercept, float(lam), fit.report, variance
+    model = RidgeModel(copy.deepcopy(kernel), *parts)
+    model._predictor  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    return model

@@ -1,0 +1,260 @@
+"""The classes that a file may hold, and what each of their fields must be.
+
+This is the format. A change to a name or a field here needs a new version, and a migration.
+Compiled code trusts shapes, so each that it relies on is checked, here or as a model is packed.
+"""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.rows import is_sparse
+from nbkernels.features._rotations import Rotations
+from nbkernels.features.base import FeatureMap
+from nbkernels.features.exact import ExactFeatures
+from nbkernels.features.jl import Projection
+from nbkernels.features.kitchen_sinks import KitchenSinks
+from nbkernels.features.nystrom import Nystrom
+from nbkernels.kernels import base, indefinite, rules
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.chi_squared import ChiSquared
+from nbkernels.kernels.cosine import Cosine
+from nbkernels.kernels.identity import Identity
+from nbkernels.kernels.laplacian import Laplacian
+from nbkernels.kernels.linear import Linear
+from nbkernels.kernels.matern import Matern
+from nbkernels.kernels.periodic import Periodic
+from nbkernels.kernels.polynomial import Polynomial
+from nbkernels.kernels.rational_quadratic import RationalQuadratic
+from nbkernels.kernels.rbf import RBF
+from nbkernels.kernels.table import Table
+from nbkernels.kernels.tanimoto import Tanimoto
+from nbkernels.linalg.report import Report
+from nbkernels.losses.base import Loss
+from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
+from nbkernels.losses.hinge import Hinge
+from nbkernels.losses.logistic import Logistic
+from nbkernels.losses.squared import Squared
+from nbkernels.losses.squared_hinge import SquaredHinge
+from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, PairwiseClassifier
+from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor
+from nbkernels.solvers.linear_sgd import SgdState
+from nbkernels.solvers.planner import Option, Plan, PlannedClassifier, PlannedRegressor
+from nbkernels.solvers.ridge_model import RidgeModel
+from nbkernels.solvers.variance import Variance
+from nbkernels.storage._container import MOST_LENGTH
+
+# A check sees a field's value, and the sizes named so far in its object. It may name more.
+Sizes = dict[str, Any]
+Check = Callable[[Any, Sizes], bool]
+
+
+def _a(*kinds: type) -> Check:
+    return lambda value, sizes: isinstance(value, kinds)
+
+
+def _either(*checks: Check) -> Check:
+    return lambda value, sizes: any(check(value, sizes) for check in checks)
+
+
+def _agrees(sizes: Sizes, names: str, found: tuple[Any, ...]) -> bool:
+    pairs = zip(names.split(), found, strict=False)
+    return len(names.split()) == len(found) and all(sizes.setdefault(k, n) == n for k, n in pairs)
+
+
+def _size(name: str) -> Check:
+    def check(value: Any, sizes: Sizes) -> bool:
+        if type(value) is not int or not 0 < value <= MOST_LENGTH:
+            return False
+        require_memory(32.0 * value, f"A model with a size of {value}", "")
+        return _agrees(sizes, name, (value,))
+
+    return check
+
+
+def _array(axes: str, dtypes: tuple[type, ...] = (np.float64,)) -> Check:
+    return lambda value, sizes: (
+        isinstance(value, np.ndarray)
+        and value.dtype in dtypes
+        and _agrees(sizes, axes, value.shape)
+    )
+
+
+def _kernel(value: Any, sizes: Sizes) -> bool:
+    sizes["precomputed"] = isinstance(value, Precomputed)
+    return isinstance(value, Kernel | Precomputed)
+
+
+def _centers(value: Any, sizes: Sizes) -> bool:
+    if sizes.get("precomputed"):
+        return value is None
+    matrix = is_sparse(value) or _array("m d", _FLOATS)(value, sizes)
+    return matrix and _agrees(sizes, "m", value.shape[:1]) and _size("d")(value.shape[1], sizes)
+
+
+def _coef(value: Any, sizes: Sizes) -> bool:
+    if not _either(_array("m"), _array("m t"))(value, sizes):
+        return False
+    return bool(sizes.setdefault("targets", value.shape[1:]) == value.shape[1:] != (0,))
+
+
+def _for_each_target(value: Any, sizes: Sizes) -> bool:
+    return _array("t")(value, sizes) if sizes["targets"] else isinstance(value, float)
+
+
+def _classes(value: Any, sizes: Sizes) -> bool:
+    count = sizes["t"] + sizes.get("pairwise", 0) if sizes["targets"] else 2
+    return isinstance(value, np.ndarray) and value.shape == (count,) and sizes.get("t", 2) > 1
+
+
+def _support(value: Any, sizes: Sizes) -> bool:
+    return _array("m", (np.int64,))(value, sizes) and bool(
+        ((value >= 0) & (value < sizes["n"])).all()
+    )
+
+
+def _pair_intercepts(value: Any, sizes: Sizes) -> bool:
+    sizes["pairwise"] = 1
+    return "t" in sizes and _array("pairs")(value, sizes)
+
+
+def _features(value: Any, sizes: Sizes) -> bool:
+    return value is None or (isinstance(value, FeatureMap) and value.n_features == sizes["m"])
+
+
+def _variance(value: Any, sizes: Sizes) -> bool:
+    if not isinstance(value, Variance) or sizes["precomputed"]:
+        return value is None
+    value.check(sizes["m"])
+    return _for_each_target(value.scale, sizes)
+
+
+def _planned(*kinds: type) -> Check:
+    def check(value: Any, sizes: Sizes) -> bool:
+        sizes["pairwise"], coef = (
+            isinstance(value, PairwiseClassifier),
+            getattr(value, "coef", None),
+        )
+        return isinstance(value, kinds) and _coef(coef, sizes)
+
+    return check
+
+
+def _options(value: Any, sizes: Sizes) -> bool:
+    return isinstance(value, tuple) and all(isinstance(option, Option) for option in value)
+
+
+_FLOATS = np.float32, np.float64
+_FLAG, _WHOLE, _REAL, _TEXT = _a(bool, np.bool_), _a(numbers.Integral), _a(numbers.Real), _a(str)
+_FIT = {"lam": _REAL, "report": _a(Report)}
+_LABELS = {"classes": _classes, "has_probabilities": _FLAG}
+_EXPANSION = {"kernel": _kernel, "centers": _centers, "coef": _coef, "intercept": _for_each_target}
+_MACHINE = (
+    _EXPANSION | _FIT | {"loss": _a(Loss), "gap": _REAL, "n_rows": _size("n"), "support": _support}
+)
+_LINEAR = _FIT | {
+    "loss": _a(Loss),
+    "coef": _coef,
+    "intercept": _for_each_target,
+    "features": _features,
+    "gap": _REAL,
+    "sgd_state": _a(SgdState, type(None)),
+}
+_PLANNED = _FIT | {
+    "plan": _a(Plan),
+    "kernel": _a(Kernel),
+    "choice": _TEXT,
+    "exact": _FLAG,
+    "coef": _coef,
+}
+_MAP = {"width": _size("d"), "n_features": _size("m")}
+_KERNEL_MAP = _MAP | {"kernel": _a(Kernel)}
+
+_FIELDS: dict[type, dict[str, Check]] = {
+    RidgeModel: _EXPANSION | _FIT | {"variance": _variance},
+    KernelRegressor: _MACHINE,
+    KernelClassifier: _MACHINE | _LABELS,
+    PairwiseClassifier: _MACHINE
+    | _LABELS
+    | {"intercept": _pair_intercepts, "support_classes": _array("m", (np.int64,))},
+    LinearRegressor: _LINEAR,
+    LinearClassifier: _LINEAR | _LABELS,
+    PlannedRegressor: {"model": _planned(RidgeModel, KernelRegressor, LinearRegressor)} | _PLANNED,
+    PlannedClassifier: {"model": _planned(KernelClassifier, LinearClassifier)} | _PLANNED | _LABELS,
+    KitchenSinks: _KERNEL_MAP
+    | {
+        "variant": _TEXT,
+        "frequencies": _either(_a(Rotations), _array("pairs d")),
+        "amplitudes": _array("pairs"),
+        "centre": _array("d"),
+    },
+    Nystrom: _KERNEL_MAP | {"centers": _centers, "factor": _array("m m")},
+    ExactFeatures: _KERNEL_MAP | {"root": _array("r r")},
+    Projection: _MAP
+    | {
+        "kind": _TEXT,
+        "seed": _WHOLE,
+        "components": _either(_a(Rotations, int), _array("d m", _FLOATS)),
+    },
+    Rotations: {
+        "diagonals": _array("blocks rounds size"),
+        "counts": _array("blocks", (np.int64,)),
+        "lengths": _array("m"),
+    },
+    Variance: {
+        "exact": _FLAG,
+        "rank": _size("r"),
+        "scale": _either(_a(float), _array("t")),
+        "factor": _array("r n"),
+        "roots": _array("n"),
+        "ones": _array("u"),
+    },
+    Report: {
+        "converged": _FLAG,
+        "reason": _TEXT,
+        "iterations": _WHOLE,
+        "residual": _REAL,
+        "method": _TEXT,
+    },
+    SgdState: dict.fromkeys(["w", "mean_w"], _array("t m"))
+    | dict.fromkeys(["b", "mean_b"], _array("t"))
+    | dict.fromkeys(["weights", "norms", "flatness"], _REAL)
+    | {"centre": _array("m"), "rows": _WHOLE, "steps": _WHOLE},
+    Plan: {"options": _options, "choice": _a(Option)},
+    Option: dict.fromkeys(["stored", "exact", "fits"], _FLAG)
+    | {"way": _TEXT, "n_features": _WHOLE, "seconds": _REAL, "bytes": _REAL},
+}
+# These check their own fields.
+_SELF_CHECKING: tuple[type, ...] = (
+    *(RBF, ChiSquared, Cosine, Identity, Laplacian, Linear, Matern, Periodic, Polynomial),
+    *(RationalQuadratic, Table, Tanimoto, Precomputed),
+    *(base.Constant, base.Power, base.Product, base.Scaled, base.Sum),
+    *(rules.Exp, rules.LengthScaled, rules.OnColumns, rules.Warped, rules.Weighted),
+    *(indefinite.AdditiveChiSquared, indefinite.AnyMatrix, indefinite.AnyPower, indefinite.Sigmoid),
+    *(EpsilonInsensitive, Hinge, Logistic, Squared, SquaredHinge),
+)
+CLASSES = {cls.__name__: cls for cls in (*_FIELDS, *_SELF_CHECKING)}
+
+
+def field_names(cls: type) -> list[str]:
+    """The arguments that make an instance."""
+    return list(_FIELDS.get(cls) or (field.name for field in dataclasses.fields(cls) if field.init))
+
+
+def check_fields(cls: type, fields: dict[str, Any]) -> None:
+    """Refuse fields that are not those of the class, or that do not fit each other."""
+    if sorted(fields) != sorted(field_names(cls)):
+        raise InputError(f"{cls.__name__} takes {sorted(field_names(cls))}, not {sorted(fields)}")
+    sizes: Sizes = {}
+    for name, check in _FIELDS.get(cls, {}).items():
+        if not check(fields[name], sizes):
+            shape = getattr(fields[name], "shape", ())
+            found = f"an array of the shape {shape}" if shape else f"{fields[name]!r:.40}"
+            raise InputError(
+                f"{cls.__name__}.{name} is {found}, against its other fields or the format's limits"
+            )

@@ -1,0 +1,1 @@
+"""Choosing `lam` and the bandwidth."""
