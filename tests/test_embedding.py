@@ -237,6 +237,18 @@ def test_gradients_variances_and_leave_one_out(rng):
         assert_close(found, expected, slack=10)
 
 
+def test_results_are_never_rounded_into_an_integer_out(rng):
+    X, out = points(rng, 20), np.zeros(9, int)
+    model, features = nbk.fit_ridge(X, X, nbk.RBF(), lam=1), nbk.fit_jl(X, n_components=9)
+    for owner, call in [
+        (model, lambda model, x, out: model.predict_one(x, out)),
+        (model, lambda model, x, out: model.gradient_one(x, out)),
+        (features, lambda features, x, out: features.transform_one(x, out)),
+    ]:
+        with pytest.raises(numba.TypingError, match="out must be a float array"):
+            njit(call)(owner, X[0], out)
+
+
 def test_a_kernel_cannot_be_returned():
     with pytest.raises(TypeError, match="cannot return a kernel"):
         njit(lambda kernel: kernel)(nbk.RBF())

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core.errors import TypingError
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jitable
@@ -31,6 +32,14 @@ def check_out(out: Any, shape: tuple[int, ...]) -> Any:
 def given_or_new(out: Any, shape: Any, dtype: Any) -> Callable[..., Floats]:
     """`out`, or a new array if it is None."""
     return _new if out is None or isinstance(out, types.NoneType | types.Omitted) else _given
+
+
+@by_type
+def refuse_integers(out: Any) -> Callable[..., None]:
+    """Stop compiled code that would round its results into `out`."""
+    if isinstance(out, types.Array) and not isinstance(out.dtype, types.Float):
+        raise TypingError(f"out must be a float array, not {out}")
+    return lambda out: None
 
 
 def _given(out: Floats, shape: tuple[int, ...], dtype: Any) -> Floats:

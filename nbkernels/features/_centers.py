@@ -9,7 +9,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import Integers
-from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features.base import sample_of
@@ -28,7 +28,6 @@ def _by_cholesky(K: Operator, count: int, seed: int, parallel: bool) -> Integers
 
 
 def _greedy(K: Operator, count: int, seed: int, parallel: bool) -> Integers:
-    require_memory(8.0 * count * K.size, 'centers="greedy"', "Lower n_centers.")
     work, rank, previous = rpcholesky.begin(K, count, seed, np.float64), 0, -1
     while rank > previous:
         previous, rank = rank, extend_greedily(K, work, rank, parallel)
@@ -57,13 +56,21 @@ _RULES = {
 
 
 def choose_centers(
-    X: Rows, kernel: Kernel, n_centers: int | None, centers: Any, seed: int, parallel: bool
+    X: Rows,
+    kernel: Kernel,
+    n_centers: int | None,
+    centers: Any,
+    seed: int,
+    budget: float,
+    parallel: bool,
 ) -> Any:
     """A matrix of centres: a copy of the user's, or at most `n_centers` rows chosen by a rule."""
     as_kernel(kernel, "kernel")
     if not isinstance(centers, str):
         given = as_rows(centers, "centers")
-        if given.count == 0 or n_centers not in (None, given.count):
+        if given.count == 0:
+            raise InputError("centers has no rows")
+        if n_centers not in (None, given.count):
             raise InputError(f"centers has {given.count} rows, and n_centers is {n_centers}")
         if given.width != X.width:
             raise InputError(f"centers has {given.width} columns and X has {X.width}")
@@ -78,7 +85,10 @@ def choose_centers(
     if centers == "uniform" or count == 0:
         return sample_of(X, count, seed)
     rule, entries = _RULES[centers]
-    pool = sample_of(X, max(4 * count, min(entries // count, 1 << 17)), seed)
+    row_bytes = 32.0 * X.values.size / X.count + (0 if rule is _farthest else 16.0 * count) + 2048
+    size = min(max(4 * count, min(entries // count, 1 << 17, int(budget / row_bytes))), X.count)
+    require_budget(size * row_bytes, budget, "Choosing the centers")
+    pool = sample_of(X, size, seed)
     chosen = rule(
         gram_operator(kernel, pool.astype(np.float64), parallel=parallel), count, seed, parallel
     )

@@ -14,7 +14,13 @@ from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.outputs import checked_out
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.points import as_vector, check_out, check_point, given_or_new
+from nbkernels._inputs.points import (
+    as_vector,
+    check_out,
+    check_point,
+    given_or_new,
+    refuse_integers,
+)
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators.encoder import Encoder
@@ -46,6 +52,7 @@ def encoded(encoder: Encoder, X: Any, out: Any, parallel: bool) -> Floats:
 @jit
 def _encode_point(encoder: Encoder, x: Floats, out: Floats) -> None:
     check_point(x, encoder.width)
+    refuse_integers(out)
     if len(out) != encoder.count:
         raise InputError("out must have one entry for each feature")
     needed = encoder.scratch + encoder.count

@@ -7,10 +7,12 @@ at most 1% if
     k >= (4 ln n + 2 ln 100) / (eps^2 / 2 - eps^3 / 3).
 
 This is proved for Gaussian entries and for signs (Dasgupta and Gupta, 2003; Achlioptas, 2003). The
-faster kinds have the same variance or less; `distortion` measures them on the data.
+faster kinds have the same variance or less, but hashing into s stacks has a longer tail: between
+rows of one entry each, a collision errs by 1 / s. Chernoff's bound on the sum of such collisions
+keeps the 1% for those rows if s >= 1.25 ln(10 n) / eps. `distortion` measures any kind on the data.
 
-Cost for each row: d k operations by a matrix, 16 for each non-zero by hashing, or about
-3 d log2 d by Hadamard transforms.
+Cost for each row: d k operations by a matrix, s for each non-zero by hashing, or about 3 d log2 d
+by Hadamard transforms.
 """
 
 import math
@@ -39,7 +41,7 @@ from nbkernels.operators.encoder import Encoder
 from nbkernels.operators.gram import gram
 
 KINDS = "auto", "gaussian", "sign", "hashed", "hadamard"
-STACKS = 16  # With 8, a row with a few heavy entries is now and then distorted.
+STACKS = 16  # Unless eps needs more. With 8, a row of a few heavy entries is often distorted.
 LARGEST_MATRIX = 1 << 22  # Of the automatic choice.
 _DEPTH = 1024  # Rows of the matrix converted and multiplied at a time.
 
@@ -269,4 +271,7 @@ def fit_jl(
         warnings.warn(f"{message} X itself is smaller, and has no distortion.", stacklevel=2)
     if kind == "auto":
         kind = "gaussian" if rows.width * count <= LARGEST_MATRIX else "hashed"
-    return Projection(rows.width, count, kind, seed, draw_components(kind, rows.width, count, seed))
+    components = draw_components(kind, rows.width, count, seed)
+    if kind == "hashed" and eps is not None:
+        components = min(max(STACKS, math.ceil(1.25 * math.log(10 * rows.count) / eps)), count)
+    return Projection(rows.width, count, kind, seed, components)

@@ -20,7 +20,7 @@ from nbkernels._compile.faults import IndefiniteError, InputError, KernelInputEr
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.memory import budget_bytes, require_memory
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
 from nbkernels.features.base import KernelMap, encoded
@@ -108,7 +108,8 @@ class Whitened(Encoder):
 
 
 @jitable
-def _whitened(columns: KernelColumns, centers: Rows, lower: Doubles) -> Whitened:
+def whitened(columns: KernelColumns, centers: Rows, lower: Doubles) -> Whitened:
+    """The encoder for these centres and their factor L."""
     m = columns.count
     if lower.shape != (m, m):
         raise InputError("factor needs a row and a column for each of the centers")
@@ -130,9 +131,7 @@ def nystrom_features(X: Any, kernel: Kernel, centers: Any, parallel: bool = True
     if points.count == 0:
         raise InputError("centers has no rows")
     columns = kernel_columns(kernel, points, parallel)
-    return encoded(
-        _whitened(columns, points, _factor(columns, points, parallel)), X, None, parallel
-    )
+    return encoded(whitened(columns, points, _factor(columns, points, parallel)), X, None, parallel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +147,7 @@ class Nystrom(KernelMap):
     @cached_property
     def _encoder(self) -> Encoder:
         points = as_rows(self.centers, "centers")
-        return _whitened(kernel_columns(self.kernel, points, True), points, self.factor)
+        return whitened(kernel_columns(self.kernel, points, True), points, self.factor)
 
     def _followed_by(self, linear: LinearMap) -> Predictor:
         # The factor moves into the coefficients, which saves its m^2 operations for each point.
@@ -174,7 +173,8 @@ def fit_nystrom(
         centers: "uniform", "cholesky" (randomly pivoted), "greedy" (completely pivoted),
             "farthest", or a matrix of your own.
     """
-    chosen = choose_centers(as_rows(X, "X"), kernel, n_centers, centers, seed, parallel)
+    rows, budget = as_rows(X, "X"), budget_bytes(None)
+    chosen = choose_centers(rows, kernel, n_centers, centers, seed, budget, parallel)
     points = as_rows(chosen, "centers")
     factor = np.tril(_factor(kernel_columns(kernel, points, parallel), points, parallel))
     features = Nystrom(copy.deepcopy(kernel), points.width, points.count, chosen, factor)

@@ -12,7 +12,7 @@ from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.points import check_point
+from nbkernels._inputs.points import check_point, refuse_integers
 from nbkernels._inputs.rows import Rows
 from nbkernels.operators.predictor import Predictor
 
@@ -45,6 +45,7 @@ def gradient_at(predictor: Predictor, routine: int, x: Floats, out: Floats) -> f
     """Write each score's gradient at x to a row of `out`, and return the first score."""
     predictor.check_differentiable()
     check_point(x, predictor.width)
+    refuse_integers(out)
     if out.shape[-1] != len(x) or out.size != predictor.outputs * len(x):
         raise InputError("out must be as long as x, with a row for each of several scores")
     needed = _work_size(predictor)

@@ -10,7 +10,7 @@ from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.points import as_vector, check_out, check_point
+from nbkernels._inputs.points import as_vector, check_out, check_point, refuse_integers
 from nbkernels._inputs.rows import Rows
 
 
@@ -100,6 +100,7 @@ def chosen_class(scores: Doubles) -> int:
 def evaluate_point(predictor: Predictor, x: Floats, out: Floats | None) -> tuple[float, int]:
     """The first score of x, and the class that the scores choose. `out` receives them all."""
     check_point(x, predictor.width)
+    refuse_integers(out)
     needed = predictor.scratch + predictor.outputs
     work = stack_doubles(STACK_DOUBLES) if needed <= STACK_DOUBLES else np.empty(needed)
     scores = work[predictor.scratch : needed]

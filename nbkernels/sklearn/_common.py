@@ -69,11 +69,19 @@ def progress(verbose: Any) -> bool:
     return bool(verbose if isinstance(verbose, bool | np.bool_) else whole(verbose, "verbose", 0))
 
 
+def generator_of(random_state: Any) -> Any:
+    """The `RandomState` that scikit-learn makes of it."""
+    try:
+        return check_random_state(random_state)
+    except ValueError as error:
+        raise InputError(f"random_state: {error}") from None
+
+
 def seed_of(random_state: Any) -> int:
     """A whole number is the seed itself. None draws one from NumPy's global state."""
     if isinstance(random_state, numbers.Integral):
         return whole(random_state, "random_state", 0)
-    return int(check_random_state(random_state).randint(2**31 - 1))
+    return int(generator_of(random_state).randint(2**31 - 1))
 
 
 def weights_of(sample_weight: Any, count: int) -> Doubles:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -141,7 +141,10 @@ class KernelEstimator(BaseEstimator):
 
     def _resolved(self, X: Any, weights: Doubles | None = None) -> Kernel | Precomputed:
         """The kernel that the parameters describe. It warns of those that do not apply."""
-        extra = dict(getattr(self, "kernel_params", None) or {})
+        params = getattr(self, "kernel_params", None)
+        if not isinstance(params, Mapping | None):
+            raise InputError(f"kernel_params must be a dict or None, not {params!r}")
+        extra = dict(params or {})
         if isinstance(self.kernel, str) and self.kernel in _BY_NAME:
             given = {
                 name: extra.pop(name, getattr(self, name)) for name in ("gamma", "degree", "coef0")

@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_expit, logsumexp
+from scipy.special import expit, log_expit, logsumexp
 from sklearn.base import ClassifierMixin
 
 from nbkernels._compile.faults import IndefiniteError
@@ -18,6 +18,39 @@ from nbkernels.sklearn import _common
 from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
 from nbkernels.solvers.sdca import fit_sdca
 
+_MOST_POLISHED = 200  # Rows for which Newton's method costs less than the fit itself.
+_NEWTON_STEPS = 4
+
+
+def _newton_step(K: Doubles, y: Doubles, C: Doubles, c: Doubles, b: float, free: bool) -> Doubles:
+    """The step in c and then in b, towards c = C y sigmoid(-y (K c + b)); with a free b, sum 0."""
+    doubt = expit(-y * (K @ c + b))
+    curvature, system = C * doubt * (1 - doubt), np.eye(len(c) + 1)
+    system[:-1] += curvature[:, None] * np.column_stack([K, np.ones(len(c))])
+    if free:
+        system[-1] = 1 - system[-1]
+    return np.linalg.solve(system, np.append(C * y * doubt - c, -c.sum() * free))
+
+
+def _fit_definite(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+    """A gap bounds only the square of the error, so a small problem is finished by Newton."""
+    model = fit_sdca(data, y, kernel, **options)
+    if options["tol"] is not None or len(y) > _MOST_POLISHED or not model.report.converged:
+        return model
+    rows, coef = model.support, np.array(model.coef).reshape(len(model.support), -1)
+    K = dense_matrix(kernel, as_rows(data, "X").matrix(), 2)[np.ix_(rows, rows)]
+    C, positives = options["sample_weight"][rows] / model.lam, model.classes[-coef.shape[1] :]
+    for c, b, label in zip(coef.T, np.atleast_1d(model.intercept), positives, strict=True):
+        signs = np.where(y[rows] == label, 1.0, -1.0)
+        with contextlib.suppress(np.linalg.LinAlgError):
+            for _ in range(_NEWTON_STEPS):
+                step = _newton_step(K, signs, C, c, b, options["fit_intercept"])
+                c[:], b = c + step[:-1], b + step[-1]
+    start = dataclasses.replace(model, coef=coef.reshape(model.coef.shape))
+    polished = fit_sdca(data, y, kernel, start=start, **options | {"progress": False})
+    report = dataclasses.replace(polished.report, iterations=model.report.iterations)
+    return dataclasses.replace(polished, report=report) if polished.gap < model.gap else model
+
 
 def _fit_flipped(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
     """Fit on |K|, since K's objective has no minimum; then rewrite the model in terms of K."""
@@ -28,7 +61,7 @@ def _fit_flipped(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any
     roots = np.sqrt(weights)[:, None]  # So that a weight is the same as repeating a row.
     values, vectors = np.linalg.eigh(roots * dense_matrix(kernel, part, 5) * roots.T)
     half = vectors / roots * np.sqrt(np.abs(values))
-    model = fit_sdca(half @ half.T, y[rows], Precomputed(), **options)
+    model = _fit_definite(half @ half.T, y[rows], Precomputed(), **options)
     coef = np.zeros((len(rows), np.size(model.intercept)))
     coef[model.support] = model.coef.reshape(-1, coef.shape[1])
     coef = roots * (vectors * np.sign(values)) @ (vectors.T @ (coef / roots))
@@ -46,7 +79,7 @@ def _fit_flipped(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any
 def _fit(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
     if not isinstance(kernel, Indefinite):
         with contextlib.suppress(IndefiniteError):
-            return fit_sdca(data, y, kernel, **options)
+            return _fit_definite(data, y, kernel, **options)
     return _fit_flipped(data, y, kernel, **options)
 
 

@@ -1,12 +1,12 @@
 """`Nystroem`."""
 
 import contextlib
+import sys
 import warnings
 from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nbkernels._compile.faults import IndefiniteError, InputError
@@ -16,7 +16,7 @@ from nbkernels.features.nystrom import fit_nystrom
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.indefinite import Indefinite
 from nbkernels.operators.gram import gram
-from nbkernels.sklearn._common import Transformer
+from nbkernels.sklearn._common import Transformer, generator_of
 from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
 
 _LEAST_EIGENVALUE = 1e-12  # Of the largest.
@@ -87,8 +87,10 @@ class Nystroem(CentreEstimator, Transformer):
             warnings.warn(
                 f"n_components > n_samples: all {X.shape[0]} rows are used.", stacklevel=2
             )
+        if self.n_jobs is not None:
+            whole(self.n_jobs, "n_jobs", -sys.maxsize)
         self._kernel = self._resolved(X)
-        shuffled = check_random_state(self.random_state).permutation(X.shape[0])
+        shuffled = generator_of(self.random_state).permutation(X.shape[0])
         self.component_indices_ = shuffled[:count]
         self.components_ = X[self.component_indices_]
         self._n_features_out, self.model_ = len(self.component_indices_), None

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
@@ -191,6 +190,7 @@ class SVC(ClassifierMixin, _Machine):
         calibrated = self.probability != "deprecated" and _common.flag(
             self.probability, "probability"
         )
+        generator = _common.generator_of(self.random_state)
         X, y = self._validated(X, y)
         check_consistent_length(X, y)
         classes, labels, factors = _common.encoded_classes(y, self.class_weight)
@@ -207,7 +207,6 @@ class SVC(ClassifierMixin, _Machine):
         self.probA_ = self.probB_ = np.empty(0)
         if calibrated:
             scores = np.empty((len(labels), len(self.intercept_)))
-            generator = check_random_state(self.random_state)
             for held_out, kept in _platt.folds(labels, weights, generator):
                 part = self._fit(X, data, labels, weights * kept, "hinge")
                 scores[held_out] = _pair_scores(part, data[held_out])

@@ -49,6 +49,11 @@ def entry_cost(kernel: Kernel, d: int, nonzeros: float | None) -> float:
     return fixed + per_coordinate * (d if nonzeros is None else 2 * nonzeros)
 
 
+def target_bytes(n: int, count: int, dual: bool) -> float:
+    """For each further target or class: its vectors over the rows, and over the features."""
+    return 120.0 * n if dual else 40.0 * n + 320.0 * count
+
+
 def is_direct(n: int) -> bool:
     """Whether exact ridge takes Cholesky's way."""
     return n <= ALWAYS_DIRECT

@@ -65,7 +65,11 @@ def as_task(
     found, indices = encode_labels(y, count, classes)
     if len(found) == 1:
         raise InputError(f"{'y' if classes is None else 'classes'} has only one class")
-    if classes is None and found.dtype.kind == "f" and len(found) > max(count / 2, 20):
+    if (
+        classes is None
+        and isinstance(found[0], float | np.floating)
+        and len(found) > max(count / 2, 20)
+    ):
         raise InputError(
             f'y has {len(found)} values in {count} rows: to regress, use loss="squared"'
         )

@@ -5,7 +5,8 @@ Minimise sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2, where f = sum_j coe
 Symbols: K_nm holds the kernel between rows and centres, and K_mm = L L' that between the centres.
 Without weights or an intercept, (K_nm' K_nm + lam K_mm) coef = K_nm' y. `_tall_ridge` solves that
 by preconditioned CG. Each iteration computes a strip of K_nm, multiplies by it both ways, and drops
-it.
+it. Where the kernel's values span so many orders that rounding stalls this, each strip is multiplied
+by inv(L) first, at m^2 operations a row.
 
 Cost: about 15 n m kernel values, and 8 m^3 operations or more. Memory is about 50 m^2 bytes and a
 few numbers for each row, so X may be a memory map.
@@ -26,14 +27,17 @@ from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
 from nbkernels.features._centers import choose_centers
-from nbkernels.features.nystrom import DOUBLE_JITTER, centre_factor
+from nbkernels.features.nystrom import DOUBLE_JITTER, centre_factor, whitened
 from nbkernels.kernels.base import Kernel
+from nbkernels.linalg import cholesky
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
 from nbkernels.operators.encoder import kernel_columns
 from nbkernels.operators.feature_matrix import feature_rows, new_features, write_features
 from nbkernels.solvers._tall_ridge import solve_tall
 from nbkernels.solvers.feature_ridge import tall_options, unchanged_features
 from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
+
+_WORTH_WHITENING = 1e-6  # A stall below this residual is not worth the slower way.
 
 
 @jitable
@@ -64,14 +68,20 @@ def solve_nystrom_ridge(
         feature_rows(columns, rows),
         centre_factor(columns, points, DOUBLE_JITTER, parallel),
     )
-    given = lower, stacked(targets), weights, options, "nystrom cg", _monitor
+    given = weights, options, "nystrom cg", _monitor
     if store:
         require_budget(8.0 * rows.count * points.count, options.budget, "store=True")
         matrix = new_features(K_nm, np.float64)
         write_features(K_nm, matrix, parallel)
-        v, b, report = solve_tall(unchanged_features(matrix), *given)
+        v, b, report = solve_tall(unchanged_features(matrix), lower, stacked(targets), *given)
     else:
-        v, b, report = solve_tall(K_nm, *given)
+        v, b, report = solve_tall(K_nm, lower, stacked(targets), *given)
+    if report.reason == "stalled" and report.residual > _WORTH_WHITENING:
+        Z = feature_rows(whitened(columns, points, lower), rows)
+        u, levels, outcome = solve_tall(Z, np.empty((0, 0)), stacked(targets), *given)
+        if outcome.residual < report.residual:
+            cholesky.substitute(lower, u, True)
+            v, b, report = u, levels, outcome
     coef = unstacked(v, targets, np.float64)
     return RidgeFit(coef, one_for_each_target(b, targets), report.converged, report)
 
@@ -103,8 +113,10 @@ def fit_nystrom_ridge(
     """
     with Monitor(progress, callback, time_limit) as monitor:
         rows = as_rows(X, "X")
-        as_targets(y, rows.count)
-        chosen = choose_centers(rows, kernel, n_centers, centers, seed, parallel)
+        as_targets(y, rows.count)  # Checked now, since the choice of centres may be slow.
+        sample_weights(sample_weight, rows.count)
+        budget = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel).budget
+        chosen = choose_centers(rows, kernel, n_centers, centers, seed, budget, parallel)
         settings = fit_intercept, sample_weight, tol, max_iter, store, memory_budget, parallel
         fit = solve_nystrom_ridge(rows, y, kernel, chosen, lam, *settings, monitor)
     warn_unless_converged(fit.report, tol)

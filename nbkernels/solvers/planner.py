@@ -6,6 +6,7 @@ depends only on the problem and the memory budget.
 """
 
 import math
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,7 @@ from nbkernels._compile.faults import InputError, TooLargeError
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import budget_bytes
-from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.rows import Rows, as_rows, is_sparse
 from nbkernels.features.base import sample_of
 from nbkernels.features.exact import exact_size, fit_exact_features
@@ -31,7 +32,7 @@ from nbkernels.losses.base import Loss
 from nbkernels.losses.squared import Squared
 from nbkernels.solvers import _costs
 from nbkernels.solvers._model import Classifier, Model, Regressor
-from nbkernels.solvers._task import named_loss
+from nbkernels.solvers._task import as_task, named_loss
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
@@ -85,6 +86,7 @@ def plan(
     n_centers: int = 2048,
     memory_budget: float | None = None,
     nonzeros: float | None = None,
+    n_targets: int = 1,
 ) -> Plan:
     """The cost of each way to fit n rows of d columns, and the fastest that fits in memory.
 
@@ -92,10 +94,17 @@ def plan(
         exact: Whether to choose only among the exact options.
         n_centers: The size of the approximate map, which is offered if n is larger.
         nonzeros: In a typical row, if X is sparse.
+        n_targets: The columns of y, or its classes if there are more than two.
     """
     n, d, budget = whole(n, "n", 1), whole(d, "d", 1), budget_bytes(memory_budget)
     centers, size = whole(n_centers, "n_centers", 1), exact_size(as_kernel(kernel, "kernel"), d)
-    sizes = _costs.Sizes(n, _costs.entry_cost(kernel, d, nonzeros), named_loss(loss), budget)
+    entry = _costs.entry_cost(
+        kernel, d, None if nonzeros is None else nonnegative(nonzeros, "nonzeros")
+    )
+    sizes, extra_targets = (
+        _costs.Sizes(n, entry, named_loss(loss), budget),
+        whole(n_targets, "n_targets", 1) - 1,
+    )
     ways = [("kernel", n, _costs.with_kernel)]
     if size is not None:
         ways.insert(0, ("exact map", min(size, 10**18), _costs.with_exact_map))
@@ -105,6 +114,7 @@ def plan(
     for way, count, cost in ways:
         for stored in True, False:
             operations, memory = cost(sizes, count, stored)
+            memory += extra_targets * _costs.target_bytes(n, count, way == "kernel")
             facts = way, stored, way != "approximate map", count
             options.append(Option(*facts, operations / _costs.rate(), memory, memory <= budget))
     allowed = [option for option in options if option.exact or not exact]
@@ -162,6 +172,8 @@ def _default_kernel(X: Rows) -> Kernel:
 
 def _default_loss(y: Any) -> str:
     values = np.asarray(y)
+    if values.dtype.kind == "O" and all(isinstance(value, numbers.Real) for value in values.flat):
+        values = np.array(values.tolist())
     if values.ndim > 2 or values.shape[1:] not in ((), (1,)):
         return "squared"
     if values.dtype.kind not in "iuf":
@@ -169,6 +181,13 @@ def _default_loss(y: Any) -> str:
     distinct = np.unique(values)
     few = len(distinct) <= min(_MOST_CLASSES, len(values) / 3) and (distinct % 1 == 0).all()
     return "hinge" if len(distinct) == 2 or (few and len(distinct) > 1) else "squared"
+
+
+def _target_count(y: Any, n: int, loss: Loss) -> int:
+    task = as_task(y, n, loss, None, None)
+    if task.classes is None:
+        return task.y.size // n
+    return len(task.classes) if len(task.classes) > 2 else 1
 
 
 def _follow(
@@ -221,7 +240,7 @@ def fit(
     Args:
         kernel: By default RBF, on standardised columns, with gamma one over their number.
         loss: By default "hinge" if y holds text, booleans, two values, or up to 50 whole numbers
-            that repeat; otherwise "squared".
+            that occur three times each on average; otherwise "squared".
         lam: By default 0.1 for the squared loss, and otherwise 1.
         exact: Whether to rule out the approximate map.
         option: One of the plan's options, to take in place of its choice.
@@ -233,11 +252,22 @@ def fit(
     chosen = named_loss(_default_loss(y) if loss is None else loss)
     lam = (0.1 if type(chosen) is Squared else 1.0) if lam is None else lam
     nonzeros = rows.values.size / rows.count if is_sparse(rows.matrix()) else None
-    limits = {"exact": exact, "n_centers": n_centers, "memory_budget": memory_budget}
-    found = plan(rows.count, rows.width, kernel, loss=chosen, nonzeros=nonzeros, **limits)  # type: ignore[arg-type]
+    found = plan(
+        rows.count,
+        rows.width,
+        kernel,
+        loss=chosen,
+        exact=exact,
+        n_centers=n_centers,
+        memory_budget=memory_budget,
+        nonzeros=nonzeros,
+        n_targets=_target_count(y, rows.count, chosen),
+    )
     if option is not None:
         if not isinstance(option, Option) or option[:4] not in [o[:4] for o in found.options]:
-            raise InputError("option must be one of the options of `plan` for this problem")
+            raise InputError("option must come from `plan` for the same X, kernel and n_centers")
+        if exact and not option.exact:
+            raise InputError("option is approximate, and exact=True rules that out")
         found = Plan(found.options, option)
     watching = {"progress": progress, "callback": callback, "time_limit": time_limit}
     shared = {"lam": lam, "sample_weight": sample_weight, "memory_budget": memory_budget}

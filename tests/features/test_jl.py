@@ -53,3 +53,11 @@ def test_adding_dimensions_warns():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         nbk.fit_jl(np.eye(5), **options)
+
+
+@pytest.mark.parametrize("entries", [1, 2, 5])
+def test_hashing_keeps_eps_on_rows_of_very_few_entries(entries):
+    X = scipy.sparse.kron(scipy.sparse.eye_array(400, 20_000), np.ones((1, entries)), "csr")
+    projection = nbk.fit_jl(X, eps=0.08, kind="hashed")
+    ratios = pdist(projection.transform(X), "sqeuclidean") / (2 * entries)
+    assert np.abs(ratios - 1).max() < 0.08

@@ -124,7 +124,7 @@ def test_logistic_regression_with_the_linear_kernel_is_scikit_learns():
 def test_logistic_regression_takes_an_indefinite_kernel():
     X, y = blobs([40, 40, 40])
     model = ours.KernelLogisticRegression(kernel="sigmoid", gamma=0.1).fit(X, y)
-    assert model.score(X, y) > 0.8
+    assert model.score(X, y) >= LogisticRegression().fit(X, y).score(X, y) - 0.05
     assert np.isnan(model.model_.gap)
 
 

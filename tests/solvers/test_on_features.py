@@ -141,3 +141,22 @@ def test_a_memory_map_larger_than_the_budget(tmp_path):
     tracemalloc.stop()
     assert peak < 2e7 < X.nbytes
     assert np.std(model.predict(X) - y) < 0.1
+
+
+def test_nystrom_ridge_solves_a_problem_with_an_unscaled_column(rng):
+    X = rng.standard_normal((20_000, 4)) * [1, 1, 1, 500] + [0, 0, 0, 2000]
+    y = X[:, 0] + X[:, 1] * X[:, 2] + X[:, 3] / 500
+    model = nbk.fit_nystrom_ridge(X, y, nbk.Polynomial(2, 1.0, 1.0), lam=0.1, n_centers=100)
+    assert np.std(model.predict(X) - y) < 0.01
+
+
+@pytest.mark.parametrize("rule", ["cholesky", "greedy", "farthest"])
+def test_the_choice_of_centres_keeps_to_the_budget(rule, rng):
+    X = rng.standard_normal((20_000, 4))
+    options = {"lam": 0.1, "n_centers": 200, "centers": rule, "memory_budget": 2e7}
+    nbk.fit_nystrom_ridge(X, X[:, 0], nbk.RBF(0.3), **options)  # Compiling takes memory too.
+    tracemalloc.start()
+    nbk.fit_nystrom_ridge(X, X[:, 0], nbk.RBF(0.3), **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7

@@ -70,3 +70,26 @@ def test_in_compiled_code(rng):
     assert numba.njit(lambda model, x: model.predict_one(x))(model, X[0]) == pytest.approx(
         model.predict(X)[0]
     )
+
+
+def test_numbers_held_as_objects_are_read_as_numbers(rng):
+    X, y = rng.standard_normal((30, 3)), rng.standard_normal(30)
+    assert np.array_equal(nbk.fit(X, y.astype(object)).predict(X), nbk.fit(X, y).predict(X))
+    with pytest.raises(ValueError, match="to regress"):
+        nbk.fit(X, y.astype(object), loss="hinge")
+
+
+def test_several_targets_count_against_the_budget(rng):
+    X, options = rng.standard_normal((6000, 4)), {"n_centers": 50, "memory_budget": 5e6}
+    assert nbk.plan(6000, 4, nbk.RBF(), **options).choice.fits
+    with pytest.raises(MemoryError, match="The smallest way to fit"):
+        nbk.fit(X, np.ones((6000, 200)), nbk.RBF(), **options)
+
+
+def test_contradictory_or_senseless_arguments_are_refused(rng):
+    X, option = rng.standard_normal((60, 4)), nbk.plan(60, 4, nbk.RBF(), n_centers=5).options[-1]
+    with pytest.raises(ValueError, match="exact=True"):
+        nbk.fit(X, X[:, 0], nbk.RBF(), exact=True, n_centers=5, option=option)
+    for nonzeros in -500, np.nan:
+        with pytest.raises(ValueError, match="nonzeros"):
+            nbk.plan(60, 4, nbk.RBF(), nonzeros=nonzeros)
