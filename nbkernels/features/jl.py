@@ -224,6 +224,11 @@ def jl_dimension(n_rows: int, eps: float) -> int:
     return math.ceil(logs / max(eps**2 / 2 - eps**3 / 3, 1e-300))
 
 
+def stacks_for(n_rows: int, eps: float) -> int:
+    """Enough stacks for hashing to keep eps on rows of a single entry."""
+    return max(STACKS, math.ceil(1.25 * math.log(10 * n_rows) / eps))
+
+
 def draw_components(kind: str, width: int, count: int, seed: int) -> Floats | Rotations | int:
     """The `components` of a projection of this kind."""
     if kind == "hashed":
@@ -273,5 +278,5 @@ def fit_jl(
         kind = "gaussian" if rows.width * count <= LARGEST_MATRIX else "hashed"
     components = draw_components(kind, rows.width, count, seed)
     if kind == "hashed" and eps is not None:
-        components = min(max(STACKS, math.ceil(1.25 * math.log(10 * rows.count) / eps)), count)
+        components = min(stacks_for(rows.count, eps), count)
     return Projection(rows.width, count, kind, seed, components)

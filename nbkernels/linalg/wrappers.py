@@ -148,6 +148,10 @@ def _scipy_operator(values: Any, name: str) -> ScipyOperator:
     return ScipyOperator(int(matrix.shape[0]), matrix)
 
 
+def _dense_operator(values: Any, name: str) -> MatrixOperator:
+    return matrix_operator(values, name)
+
+
 def _unchanged(values: Operator, name: str) -> Operator:
     return values
 
@@ -158,4 +162,4 @@ def as_operator(values: Any, name: str) -> Callable[..., Operator]:
     if is_a(values, Operator):
         return _unchanged
     from_scipy = is_sparse(values) or hasattr(values, "matmat")
-    return _scipy_operator if from_scipy else matrix_operator
+    return _scipy_operator if from_scipy else _dense_operator

@@ -22,7 +22,7 @@ _MOST_POLISHED = 200  # Rows for which Newton's method costs less than the fit i
 _NEWTON_STEPS = 4
 
 
-def _newton_step(K: Doubles, y: Doubles, C: Doubles, c: Doubles, b: float, free: bool) -> Doubles:
+def _newton_step(K: Doubles, y: Doubles, C: Doubles, c: Doubles, b: float, free: bool) -> Floats:
     """The step in c and then in b, towards c = C y sigmoid(-y (K c + b)); with a free b, sum 0."""
     doubt = expit(-y * (K @ c + b))
     curvature, system = C * doubt * (1 - doubt), np.eye(len(c) + 1)
@@ -34,7 +34,7 @@ def _newton_step(K: Doubles, y: Doubles, C: Doubles, c: Doubles, b: float, free:
 
 def _fit_definite(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
     """A gap bounds only the square of the error, so a small problem is finished by Newton."""
-    model = fit_sdca(data, y, kernel, **options)
+    model: Any = fit_sdca(data, y, kernel, **options)
     if options["tol"] is not None or len(y) > _MOST_POLISHED or not model.report.converged:
         return model
     rows, coef = model.support, np.array(model.coef).reshape(len(model.support), -1)
@@ -47,7 +47,8 @@ def _fit_definite(data: Any, y: Any, kernel: Kernel | Precomputed, **options: An
                 step = _newton_step(K, signs, C, c, b, options["fit_intercept"])
                 c[:], b = c + step[:-1], b + step[-1]
     start = dataclasses.replace(model, coef=coef.reshape(model.coef.shape))
-    polished = fit_sdca(data, y, kernel, start=start, **options | {"progress": False})
+    options["progress"] = False
+    polished = fit_sdca(data, y, kernel, start=start, **options)
     report = dataclasses.replace(polished.report, iterations=model.report.iterations)
     return dataclasses.replace(polished, report=report) if polished.gap < model.gap else model
 

@@ -15,7 +15,7 @@ from nbkernels._compile.options import jit
 from nbkernels._inputs.arrays import Floats
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import is_sparse
-from nbkernels.features.jl import LARGEST_MATRIX, STACKS, Projection, draw_components
+from nbkernels.features.jl import LARGEST_MATRIX, STACKS, Projection, draw_components, stacks_for
 from nbkernels.sklearn._common import FLOATS, Transformer, as_sparse, flag, seed_of
 
 _CHUNK_ENTRIES = 1 << 25  # Held densely at a time, on the way to a sparse result.
@@ -131,7 +131,7 @@ class GaussianRandomProjection(_RandomProjection):
 class SparseRandomProjection(_RandomProjection):
     """scikit-learn's `SparseRandomProjection`, by hashing. `model_` is the `Projection`.
 
-    Each column has exactly `density_ * n_components_` non-zeros: 16 by default, since
+    Each column has exactly `density_ * n_components_` non-zeros: 16 or more by default, since
     scikit-learn's own default can map a sparse row to nothing.
     """
 
@@ -155,7 +155,8 @@ class SparseRandomProjection(_RandomProjection):
     def _draw(self, X: Any, count: int, seed: int) -> Projection:
         flag(self.dense_output, "dense_output")
         if isinstance(self.density, str) and self.density == "auto":
-            stacks = min(STACKS, count)
+            from_eps = isinstance(self.n_components, str)
+            stacks = min(stacks_for(X.shape[0], self.eps) if from_eps else STACKS, count)
         elif positive(self.density, "density") <= 1:
             stacks = max(round(self.density * count), 1)
         else:

@@ -5,8 +5,8 @@ Minimise sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2, where f = sum_j coe
 Symbols: K_nm holds the kernel between rows and centres, and K_mm = L L' that between the centres.
 Without weights or an intercept, (K_nm' K_nm + lam K_mm) coef = K_nm' y. `_tall_ridge` solves that
 by preconditioned CG. Each iteration computes a strip of K_nm, multiplies by it both ways, and drops
-it. Where the kernel's values span so many orders that rounding stalls this, each strip is multiplied
-by inv(L) first, at m^2 operations a row.
+it. Where the kernel's values span so many orders that rounding stalls this, each strip is
+multiplied by inv(L) first, at m^2 operations a row.
 
 Cost: about 15 n m kernel values, and 8 m^3 operations or more. Memory is about 50 m^2 bytes and a
 few numbers for each row, so X may be a memory map.

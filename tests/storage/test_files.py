@@ -53,7 +53,8 @@ def test_files_of_every_format_version_open(path):
 
 def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
     classes = [thing for thing in vars(nbk).values() if dataclasses.is_dataclass(thing)]
-    assert {cls.__name__ for cls in classes} - set(CLASSES) == {"BandwidthSearch"}
+    not_models = {"BandwidthSearch", "LowRank", "Progress", "Solution"}
+    assert {cls.__name__ for cls in classes} - set(CLASSES) == not_models
 
 
 def parts_of(kind):
