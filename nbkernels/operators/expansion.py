@@ -108,6 +108,9 @@ def _difference_steps(centres: Rows) -> Doubles:
     if isinstance(centres, SparseRows):
         high, low = high.toarray().ravel(), low.toarray().ravel()
     sizes = np.where(high > low, np.float64(high) - low, np.abs(high) + (high == 0))
+    if not isinstance(centres, SparseRows):  # An outlier must not set the step.
+        middle = np.ptp(np.percentile(matrix[:: len(matrix) // 4096 + 1], [25, 75], axis=0), axis=0)
+        sizes = np.where(middle > 0, np.minimum(sizes, 4 * middle), sizes)
     return np.exp2(np.round(np.log2(_STEP * sizes)))  # A power of two is added without rounding.
 
 

@@ -18,13 +18,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import sample_weights
 from nbkernels.linalg import report
 
 FLOATS = [np.float64, np.float32]
 _ADVICE = {
-    "iteration limit": "Raise max_iter or the penalty, or scale the columns of X.",
-    "stalled": "Rounding allows no more: raise the penalty or tol, or scale the columns of X.",
+    "iteration limit": "Raise the penalty or any max_iter, or scale the columns of X.",
+    "stalled": "Rounding allows no more: raise the penalty, or scale the columns of X.",
 }
 
 
@@ -50,6 +51,20 @@ def warn_unless_converged(outcome: report.Report) -> None:
             f"Solver terminated early ({outcome.reason}), at a residual of {outcome.residual:.2g}."
         )
         warnings.warn(f"{message} {_ADVICE[outcome.reason]}", ConvergenceWarning, stacklevel=4)
+
+
+def validated(estimator: Any, X: Any, *y: Any, **checks: Any) -> Any:
+    """`validate_data`, which here also names the row of a NaN or an infinity."""
+    try:
+        return validate_data(estimator, X, *y, **checks)
+    except ValueError as error:
+        if not str(error).startswith("Input X contains"):
+            raise
+        try:
+            as_rows(X, "X")
+        except InputError as own:
+            raise InputError(f"{own}. {error}") from None
+        raise
 
 
 def flag(value: Any, name: str) -> bool:
@@ -113,7 +128,14 @@ def as_sparse(*parts: Any, **options: Any) -> Any:
     return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(*parts, **options)
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Estimator(BaseEstimator):
+    """An estimator that is fitted once it has a `model_`, and not by a fit that failed."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """An estimator that keeps float32, and takes sparse rows."""
 
     def __sklearn_tags__(self) -> Any:
@@ -125,4 +147,4 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _rows_of(self, X: Any, reset: bool) -> Any:
         if not reset:
             check_is_fitted(self)
-        return validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=reset)
+        return validated(self, X, accept_sparse="csr", dtype=FLOATS, reset=reset)

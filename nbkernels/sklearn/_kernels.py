@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.metrics import pairwise_kernels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -27,7 +26,7 @@ from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.rbf import RBF
 from nbkernels.linalg.wrappers import matrix_operator
 from nbkernels.operators.gram import gram
-from nbkernels.sklearn._common import FLOATS
+from nbkernels.sklearn._common import FLOATS, Estimator, validated
 
 
 def _power(gamma: float, degree: float, coef0: float) -> Kernel:
@@ -50,6 +49,13 @@ _BY_NAME: dict[str, Callable[..., Kernel]] = {
     "polynomial": _power,
     "rbf": decaying(RBF),
     "sigmoid": lambda gamma, degree, coef0: Sigmoid(gamma, coef0),
+}
+_SHAPING = "gamma", "degree", "coef0"
+# What each name takes, if it is not gamma alone.
+_TAKES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["additive_chi2", "cosine", "linear"], ()),
+    **dict.fromkeys(["poly", "polynomial"], _SHAPING),
+    "sigmoid": ("gamma", "coef0"),
 }
 
 
@@ -86,7 +92,7 @@ def _replaced(kernel: Any, path: list[str], value: Any) -> Any:
     )
 
 
-class KernelEstimator(BaseEstimator):
+class KernelEstimator(Estimator):
     """An estimator with a `kernel`: a name, a `Kernel`, "precomputed" or a callable.
 
     With the last two, the solver is given `Precomputed()` and matrices in place of rows.
@@ -104,7 +110,10 @@ class KernelEstimator(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. A `Kernel` is frozen, so it is replaced by a changed copy."""
-        ours = isinstance(params.get("kernel", self.kernel), Kernel)
+        kernel = params.get("kernel", self.kernel)
+        ours = isinstance(kernel, Kernel)
+        if isinstance(kernel, str) and any(key.startswith("kernel__") for key in params):
+            raise InputError(f"kernel is the name {kernel!r}: set gamma, and not kernel__gamma")
         nested = {
             key: params.pop(key) for key in sorted(params) if ours and key.startswith("kernel__")
         }
@@ -130,10 +139,12 @@ class KernelEstimator(BaseEstimator):
     def _validated(
         self, X: Any, y: Any = "no_validation", reset: bool = True, **checks: Any
     ) -> Any:
+        if isinstance(self.kernel, type):
+            raise InputError(f"kernel is a class: pass an instance, {self.kernel.__name__}(...)")
         if callable(self.kernel) and self._callable_takes_matrices:  # X may be anything, even text.
             return validate_data(self, X, y, reset=reset, skip_check_array=True)
         sparse = False if self._is_precomputed() else "csr"
-        found = validate_data(self, X, y, reset=reset, accept_sparse=sparse, dtype=FLOATS, **checks)
+        found = validated(self, X, y, reset=reset, accept_sparse=sparse, dtype=FLOATS, **checks)
         n, d = (found[0] if isinstance(found, tuple) else found).shape
         if reset and self._is_precomputed() and n != d:
             raise InputError(f"X must be a square matrix for a precomputed kernel, not {n} x {d}")
@@ -146,13 +157,14 @@ class KernelEstimator(BaseEstimator):
             raise InputError(f"kernel_params must be a dict or None, not {params!r}")
         extra = dict(params or {})
         if isinstance(self.kernel, str) and self.kernel in _BY_NAME:
-            given = {
-                name: extra.pop(name, getattr(self, name)) for name in ("gamma", "degree", "coef0")
-            }
-            if extra:
+            given = {name: getattr(self, name) for name in _SHAPING}
+            if unused := set(extra) - set(_TAKES.get(self.kernel, ["gamma"])):
                 raise InputError(
-                    f"kernel_params has {sorted(extra)}, which {self.kernel} does not take"
+                    f"kernel_params has {sorted(unused)}, which {self.kernel} does not take"
                 )
+            if twice := set(extra) & set(self._changed()):
+                raise InputError(f"kernel_params has {sorted(twice)}, which is also given directly")
+            given |= extra
             gamma = 1.0 if given["gamma"] is None and self.kernel == "chi2" else given["gamma"]
             degree = nonnegative(3 if given["degree"] is None else given["degree"], "degree")
             coef0 = real(1 if given["coef0"] is None else given["coef0"], "coef0")
@@ -167,13 +179,15 @@ class KernelEstimator(BaseEstimator):
         self._warn_of_unused()
         return self.kernel if isinstance(self.kernel, Kernel) else Precomputed()
 
-    def _warn_of_unused(self) -> None:
+    def _changed(self) -> list[str]:
         defaults = inspect.signature(type(self)).parameters
-        for name in "gamma", "degree", "coef0":
-            if name in defaults and getattr(self, name) != defaults[name].default:
-                advice = f": set kernel__{name}" if isinstance(self.kernel, Kernel) else ""
-                message = f"{name} has no effect unless kernel is given by its name{advice}"
-                warnings.warn(message, stacklevel=4)
+        return [n for n in _SHAPING if n in defaults and getattr(self, n) != defaults[n].default]
+
+    def _warn_of_unused(self) -> None:
+        for name in self._changed():
+            advice = f": set kernel__{name}" if isinstance(self.kernel, Kernel) else ""
+            message = f"{name} has no effect unless kernel is given by its name{advice}"
+            warnings.warn(message, stacklevel=4)
 
     def _values(self, X: Any, Y: Any) -> Floats:
         """The callable's matrix."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_consistent_length
 
 from nbkernels._compile.faults import IndefiniteError
 from nbkernels._inputs.arrays import Doubles, Floats
@@ -121,6 +122,7 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit labels of any type."""
         X, y = self._validated(X, y)
+        check_consistent_length(X, y)
         weights = _common.weights_of(sample_weight, len(y))
         classes, labels, factors = _common.encoded_classes(y, self.class_weight, weights)
         kernel = self._resolved(X, weights)

@@ -87,8 +87,8 @@ class Nystroem(CentreEstimator, Transformer):
             warnings.warn(
                 f"n_components > n_samples: all {X.shape[0]} rows are used.", stacklevel=2
             )
-        if self.n_jobs is not None:
-            whole(self.n_jobs, "n_jobs", -sys.maxsize)
+        if self.n_jobs is not None and whole(self.n_jobs, "n_jobs", -sys.maxsize) == 0:
+            raise InputError("n_jobs must not be 0")
         self._kernel = self._resolved(X)
         shuffled = generator_of(self.random_state).permutation(X.shape[0])
         self.component_indices_ = shuffled[:count]

@@ -19,6 +19,8 @@ from nbkernels.solvers.feature_ridge import solve_feature_ridge
 from nbkernels.solvers.nystrom_ridge import solve_nystrom_ridge
 from nbkernels.solvers.ridge_model import RidgeFit, ridge_model
 
+_MOST_ITERATIONS = 200
+
 
 class NystromRidge(MultiOutputMixin, RegressorMixin, CentreEstimator):
     """What `Nystroem` followed by `Ridge` fits, by `fit_nystrom_ridge`, which stores no features.
@@ -39,7 +41,7 @@ class NystromRidge(MultiOutputMixin, RegressorMixin, CentreEstimator):
         n_components: int = 1000,
         fit_intercept: bool = True,
         tol: float = 1e-6,
-        max_iter: int = 200,
+        max_iter: int = -1,
         random_state: Any = None,
     ) -> None:
         self.alpha = alpha
@@ -70,11 +72,12 @@ class NystromRidge(MultiOutputMixin, RegressorMixin, CentreEstimator):
         weights, lam = _common.weights_of(sample_weight, len(y)), nonnegative(self.alpha, "alpha")
         self._kernel, rows = self._resolved(X, weights), np.flatnonzero(weights)
         count = min(whole(self.n_components, "n_components", 1), len(rows))
-        generator = np.random.default_rng(_common.seed_of(self.random_state))
-        self.component_indices_ = np.sort(generator.choice(rows, count, replace=False))
+        self.component_indices_ = _common.generator_of(self.random_state).permutation(rows)[:count]
         self.components_ = X[self.component_indices_]
         intercept = _common.flag(self.fit_intercept, "fit_intercept")
-        fit = self._solve(X, y, lam, intercept, weights, self.tol, self.max_iter)
+        limit = _common.iteration_limit(self.max_iter)
+        settings = intercept, weights, self.tol, _MOST_ITERATIONS if limit is None else limit
+        fit = self._solve(X, y, lam, *settings)
         _common.warn_unless_converged(fit.report)
         has_formula = isinstance(self._kernel, Kernel)
         centers = as_rows(self.components_, "X").matrix().copy() if has_formula else None

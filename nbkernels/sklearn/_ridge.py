@@ -20,6 +20,7 @@ from nbkernels.solvers.ridge import solve_ridge
 from nbkernels.solvers.ridge_model import RidgeFit, ridge_model
 
 _TOL = 1e-6
+_MOST_REDONE = 4000  # Rows for which least squares takes over from a solver that stalled.
 
 
 def _solve_symmetric(
@@ -51,7 +52,8 @@ def _solve(
     if lam > 0 and not isinstance(kernel, Indefinite):
         with contextlib.suppress(IndefiniteError):
             fit = solve_ridge(data, y, kernel, lam, False, weights, _TOL)
-            return fit.coef, fit.report
+            if fit.converged or len(y) > _MOST_REDONE:
+                return fit.coef, fit.report
     return _solve_symmetric(dense_matrix(kernel, data, 3), y, lam, weights)
 
 
@@ -102,7 +104,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         intercept = np.zeros(y.shape[1]) if y.ndim > 1 else 0.0
         fit = RidgeFit(coef.reshape(y.shape), intercept, worst.converged, worst)
         centers = None if isinstance(kernel, Precomputed) else as_rows(X, "X").matrix().copy()
-        self.model_ = ridge_model(kernel, centers, lams.mean(), fit)
+        self.model_ = ridge_model(kernel, centers, np.nan if np.ptp(lams) else lams[0], fit)
         self.dual_coef_, self.X_fit_ = self.model_.coef, X
         return self
 

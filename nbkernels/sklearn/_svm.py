@@ -122,6 +122,7 @@ class SVR(RegressorMixin, _Machine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target."""
         X, y = self._validated(X, y, y_numeric=True)
+        check_consistent_length(X, y)
         y, weights = column_or_1d(y, warn=True), _common.weights_of(sample_weight, count_of(X))
         model = self._fit(X, self._for_fitting(X), y, weights, EpsilonInsensitive(self.epsilon))
         self._publish(X, model, np.arange(len(model.support)), 1)

@@ -191,7 +191,8 @@ def solve_ridge(
 def _likeliest_scale(y: Floats, fit: RidgeFit, weights: Doubles, fit_intercept: bool) -> Any:
     """y' inv(K + lam / w) y over the degrees of freedom, for each target."""
     energy = ((y.astype(np.float64) - fit.intercept) * fit.coef).sum(axis=0)
-    scale = np.maximum(energy, 0) / max(np.count_nonzero(weights) - bool(fit_intercept), 1)
+    freedom = np.count_nonzero(weights) - bool(fit_intercept)
+    scale = np.maximum(energy, 0) / freedom if freedom else np.full_like(energy, np.inf)
     return scale if y.ndim > 1 else float(scale)
 
 

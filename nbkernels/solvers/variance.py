@@ -177,7 +177,7 @@ def _bound_factor(A: WeightedGram, rank: int, lam: float, parallel: bool) -> Dou
 
 def variance_rank(n: int, wanted: bool | int, budget: float) -> int:
     """n for an exact variance, else the rank of a bound. Work that cannot fit is refused."""
-    if wanted is True:
+    if isinstance(wanted, bool | np.bool_):
         affordable = int(budget / (32.0 * n))
         rank = n if 8.0 * n * n <= budget else min(max(1024, 4 * math.isqrt(n)), affordable)
         rank = min(max(rank, _LEAST_RANK), n)

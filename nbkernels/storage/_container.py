@@ -100,7 +100,9 @@ def _read_preamble(file: BinaryIO) -> tuple[int, ...]:
         )
     _check_header_length(sums[0])
     expected = _PREAMBLE.size + sums[0] + sums[2]
-    if actual != expected or version == 0:
+    if version == 0:
+        raise InputError("it is damaged: there is no version 0")
+    if actual != expected:
         problem = "truncated" if actual < expected else "damaged"
         raise InputError(f"it is {problem}: it has {actual} bytes, and should have {expected}")
     return tuple(sums)

@@ -98,13 +98,21 @@ def _centers(value: Any, sizes: Sizes) -> bool:
 
 
 def _coef(value: Any, sizes: Sizes) -> bool:
-    if not _either(_array("m"), _array("m t"))(value, sizes):
+    if not _either(_array("m"), _array("m t"))(value, sizes) or not np.isfinite(value).all():
         return False
     return bool(sizes.setdefault("targets", value.shape[1:]) == value.shape[1:] != (0,))
 
 
 def _for_each_target(value: Any, sizes: Sizes) -> bool:
     return _array("t")(value, sizes) if sizes["targets"] else isinstance(value, float)
+
+
+def _intercept(value: Any, sizes: Sizes) -> bool:
+    return _for_each_target(value, sizes) and bool(np.isfinite(value).all())
+
+
+def _lam(value: Any, sizes: Sizes) -> bool:
+    return isinstance(value, numbers.Real) and not value < 0
 
 
 def _classes(value: Any, sizes: Sizes) -> bool:
@@ -120,7 +128,7 @@ def _support(value: Any, sizes: Sizes) -> bool:
 
 def _pair_intercepts(value: Any, sizes: Sizes) -> bool:
     sizes["pairwise"] = 1
-    return "t" in sizes and _array("pairs")(value, sizes)
+    return "t" in sizes and _array("pairs")(value, sizes) and bool(np.isfinite(value).all())
 
 
 def _features(value: Any, sizes: Sizes) -> bool:
@@ -151,16 +159,16 @@ def _options(value: Any, sizes: Sizes) -> bool:
 
 _FLOATS = np.float32, np.float64
 _FLAG, _WHOLE, _REAL, _TEXT = _a(bool, np.bool_), _a(numbers.Integral), _a(numbers.Real), _a(str)
-_FIT = {"lam": _REAL, "report": _a(Report)}
+_FIT = {"lam": _lam, "report": _a(Report)}
 _LABELS = {"classes": _classes, "has_probabilities": _FLAG}
-_EXPANSION = {"kernel": _kernel, "centers": _centers, "coef": _coef, "intercept": _for_each_target}
+_EXPANSION = {"kernel": _kernel, "centers": _centers, "coef": _coef, "intercept": _intercept}
 _MACHINE = (
     _EXPANSION | _FIT | {"loss": _a(Loss), "gap": _REAL, "n_rows": _size("n"), "support": _support}
 )
 _LINEAR = _FIT | {
     "loss": _a(Loss),
     "coef": _coef,
-    "intercept": _for_each_target,
+    "intercept": _intercept,
     "features": _features,
     "gap": _REAL,
     "sgd_state": _a(SgdState, type(None)),
@@ -229,7 +237,7 @@ _FIELDS: dict[type, dict[str, Check]] = {
     Option: dict.fromkeys(["stored", "exact", "fits"], _FLAG)
     | {"way": _TEXT, "n_features": _WHOLE, "seconds": _REAL, "bytes": _REAL},
 }
-# These check their own fields.
+# These check their own fields, which are the arguments of their public constructors.
 _SELF_CHECKING: tuple[type, ...] = (
     *(RBF, ChiSquared, Cosine, Identity, Laplacian, Linear, Matern, Periodic, Polynomial),
     *(RationalQuadratic, Table, Tanimoto, Precomputed),
@@ -248,7 +256,9 @@ def field_names(cls: type) -> list[str]:
 
 def check_fields(cls: type, fields: dict[str, Any]) -> None:
     """Refuse fields that are not those of the class, or that do not fit each other."""
-    if sorted(fields) != sorted(field_names(cls)):
+    # A user's class may have gained fields since; it then says itself if they lack a default.
+    missing = set(field_names(cls)) - set(fields) if CLASSES.get(cls.__name__) is cls else ()
+    if missing or set(fields) - set(field_names(cls)):
         raise InputError(f"{cls.__name__} takes {sorted(field_names(cls))}, not {sorted(fields)}")
     sizes: Sizes = {}
     for name, check in _FIELDS.get(cls, {}).items():

@@ -5,6 +5,7 @@ caller of `load` passes.
 """
 
 import dataclasses
+import datetime
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,12 +19,11 @@ from nbkernels._compile.formula.rebinding import python_function
 from nbkernels._inputs.rows import is_sparse, sparse_matrix
 from nbkernels.kernels.base import Kernel
 from nbkernels.losses.base import Loss
-from nbkernels.operators.gram import gram
+from nbkernels.storage._probe import check_probe, probe_of
 from nbkernels.storage._schema import CLASSES, check_fields, field_names
 
 _MOST_DEPTH = 100
 _MOST_OBJECTS = 10_000
-_PROBED_ROWS = 6
 _UFUNCS = {f.__name__: f for f in vars(np).values() if isinstance(f, np.ufunc)}
 _PLAIN = type(None), bool, int, float, str
 
@@ -42,14 +42,6 @@ class _Walk:
             )
 
 
-def _probe(fields: dict[str, Any]) -> NDArray[np.float64] | None:
-    """A few values of a kernel that runs a user's code, by which to know that code again."""
-    kernel, centers = fields.get("kernel"), fields.get("centers")
-    if centers is None or not isinstance(kernel, Kernel) or not kernel._formula.has_user_code:
-        return None
-    return gram(kernel, centers[:: centers.shape[0] // _PROBED_ROWS + 1].astype(np.float64))
-
-
 class Encoder(_Walk):
     """`arrays` and `custom` collect what the values refer to."""
 
@@ -59,6 +51,10 @@ class Encoder(_Walk):
             return float(value) if math.isfinite(value) else {"float": repr(float(value))}
         if type(value) in _PLAIN:
             return value
+        if type(value) is bytes:
+            return {"bytes": value.hex()}
+        if type(value) is datetime.date:
+            return {"date": value.isoformat()}
         if type(value) in (tuple, list):
             return {type(value).__name__: [self.value(item, depth + 1) for item in value]}
         if type(value) is dict:
@@ -105,7 +101,7 @@ class Encoder(_Walk):
         fields = {field: getattr(value, field) for field in field_names(cls)}
         check_fields(cls, fields)
         encoded = {field: self.value(item, depth + 1) for field, item in fields.items()}
-        probe = _probe(fields) if tag == "object" else None
+        probe = probe_of(value) if tag == "object" else None
         return {tag: [name, encoded, self.value(probe)]}
 
 
@@ -132,6 +128,10 @@ class Decoder(_Walk):
                 return dict(self.value(item, depth) for item in content)
             case "float":
                 return float(content)
+            case "bytes":
+                return bytes.fromhex(content)
+            case "date":
+                return datetime.date.fromisoformat(content)
             case "array":
                 return self.arrays[content]
             case "scalar":
@@ -159,11 +159,7 @@ class Decoder(_Walk):
         check_fields(cls, fields)
         if not custom and "coef" in fields:
             fields["coef"].setflags(write=False)
+        model = cls(**fields)
         if probe is not None:
-            then, now = self.value(probe), _probe(fields)
-            slack = 1e-9 * np.abs(then).max(initial=0)
-            if now is None or not np.allclose(now, then, rtol=0, atol=slack):
-                raise InputError(
-                    "the code in `custom` gives other kernel values than it did when saved"
-                )
-        return cls(**fields)
+            check_probe(model, *self.value(probe))
+        return model

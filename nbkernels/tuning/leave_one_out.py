@@ -21,7 +21,7 @@ from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
 from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.vectors import project_out, scale_columns
+from nbkernels.linalg.vectors import dots, project_out, scale_columns
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
 from nbkernels.operators._blocks import program_for
 from nbkernels.operators.operator import exact_operator
@@ -107,7 +107,11 @@ def _path(
 
     scale_columns(y, roots)
     direction = roots * (intercept / np.sqrt(roots @ roots))
-    project_out(y, direction)  # The mean of y may dwarf the rest.
+    before = dots(y, y)
+    for _ in range(2):  # The mean of y may dwarf the rest.
+        project_out(y, direction)
+    # What rounding leaves of a constant target would have as much say as any other.
+    scale_columns(y.T, (dots(y, y) > _ROUNDING**2 * before).astype(np.float64))
     rotated = np.concatenate((y, roots.reshape(1, n))) @ vectors
     inverses = 1 / (tried.reshape(len(tried), 1) + values)
     diagonals, errors = inverses @ np.square(vectors, matrix).T, np.empty((len(y), len(tried)))

@@ -96,6 +96,12 @@ def test_a_users_formula(kernel, rng):
     assert_gradient(on_centres(kernel, centers, rng), X)
 
 
+def test_an_outlier_does_not_spoil_differences(rng):
+    centers, X = grid_and_between(rng)
+    centers[0] = 1e4
+    assert_gradient(on_centres(Looping(), centers, rng), X)
+
+
 MAPS = {
     "none": lambda X: None,
     "sinks": lambda X: nbk.fit_kitchen_sinks(X, nbk.RBF(0.3), n_features=41),

@@ -194,3 +194,41 @@ def test_a_senseless_value_of_any_parameter_is_refused_by_name(name):
         given = {"n_components": 2} if "n_components" in estimator().get_params() else {}
         with pytest.raises((ValueError, TypeError), match=parameter):
             estimator(**given | {parameter: "nonsense"}).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda X, y: ours.Nystroem(gamma=1, kernel_params={"gamma": 5}).fit(X), "also given"),
+        (lambda X, y: ours.Nystroem(kernel_params={"degree": 5}).fit(X), "does not take"),
+        (lambda X, y: ours.SVC(kernel=nbk.RBF).fit(X, y), "is a class"),
+        (lambda X, y: ours.SVC().set_params(kernel__gamma=1), "set gamma"),
+        (lambda X, y: ours.SVR(kernel=np.inner).fit(X, y[1:]), "inconsistent numbers"),
+        (lambda X, y: ours.SVC().fit(np.where(np.eye(*X.shape, -3), np.nan, X), y), "in row 3"),
+        (lambda X, y: ours.RBFSampler().fit(np.where(np.eye(*X.shape, -3), np.inf, X)), "in row 3"),
+    ],
+)
+def test_likely_mistakes_are_named(attempt, message):
+    with pytest.raises(ValueError, match=message):
+        attempt(blobs([10, 10])[0], np.arange(20) % 2)
+
+
+def test_a_failed_fit_leaves_the_estimator_unfitted():
+    (X, y), estimator = blobs([10, 10]), ours.SVC(C=-1)
+    with pytest.raises(ValueError, match="C must be positive"):
+        estimator.fit(X, y)
+    with pytest.raises(ValueError, match="not fitted"):
+        estimator.predict(X)
+
+
+def test_nystrom_ridge_draws_the_components_of_nystroem(rng):
+    X, options = rng.standard_normal((50, 3)), {"n_components": 9, "random_state": 4}
+    expected = kernel_approximation.Nystroem(**options).fit(X).component_indices_
+    assert np.array_equal(ours.NystromRidge(**options).fit(X, X[:, 0]).component_indices_, expected)
+
+
+def test_kernel_ridge_falls_back_on_least_squares(rng):
+    X, y = 100 * rng.standard_normal((120, 4)), rng.standard_normal(120)
+    with pytest.warns(UserWarning, match="least-squares"):
+        model = ours.KernelRidge(1e-12).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), X @ np.linalg.lstsq(X, y)[0], atol=1e-9)

@@ -95,3 +95,8 @@ def test_bad_calls_are_refused():
         nbk.fit_ridge(X, y, KERNEL, lam=1, variance=300, memory_budget=1e5)
     with pytest.raises(ValueError, match="X has 1 columns"):
         nbk.fit_ridge(X, y, KERNEL, lam=1, variance=True).error_bars(new[:, :1])
+
+
+def test_one_row_cannot_tell_the_size_of_errors():
+    model = nbk.fit_ridge([[0.0]], [1.0], nbk.RBF(), lam=0.1, variance=np.True_)
+    assert np.isposinf(model.error_bars([[0.0], [3.0]])).all()

@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import json
 import os
 import pickle
@@ -190,3 +191,50 @@ def test_a_loaded_model_goes_on_learning():
     model, labels = nbk.load(FIRST / "pairwise_classifier.nbk"), saved_models.LABELS
     again = nbk.fit_sdca(X, labels, model.kernel, lam=model.lam, start=model)
     np.testing.assert_allclose(again.coef, model.coef, atol=1e-2)
+
+
+FACTOR = 1.0
+
+
+def scaled_by_a_global(x):
+    return FACTOR * x
+
+
+@pytest.mark.parametrize("fit", [nbk.fit_ridge, nbk.fit_sdca, nbk.fit_nystrom])
+def test_code_is_known_as_it_was_at_the_fit_even_for_a_narrow_kernel(fit, tmp_path, monkeypatch):
+    rows, path = np.linspace(0, 100, 200)[:, None], tmp_path / "model"
+    kernel = nbk.Warped(nbk.RBF(), scaled_by_a_global)
+    if fit is nbk.fit_nystrom:
+        model = fit(rows, kernel, centers=rows)
+    else:
+        model = fit(rows, np.sin(rows[:, 0]) > 0, kernel, lam=1)
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "FACTOR", 1.01)
+        nbk.save(model, path)
+        with pytest.raises(ValueError, match="other kernel values"):
+            nbk.load(path, scaled_by_a_global)
+    assert nbk.load(path, scaled_by_a_global).kernel == kernel
+
+
+def test_a_users_class_may_gain_a_field_with_a_default():
+    @dataclasses.dataclass(frozen=True)
+    class Cauchy(saved_models.Cauchy):
+        note: float = 2.0
+
+    model = nbk.load(FIRST / "ridge_custom.nbk", [Cauchy, saved_models.doubled])
+    assert model.kernel.kernel.note == 2
+
+
+@pytest.mark.parametrize("labels", [[b"a\0", b"b"], [datetime.date(2001, 1, d) for d in (1, 2)]])
+def test_labels_may_be_bytes_or_dates(labels, tmp_path):
+    model = nbk.fit_sdca(X, np.array(labels * 12, object), nbk.RBF(), lam=1)
+    nbk.save(model, tmp_path / "model")
+    assert nbk.load(tmp_path / "model").classes.tolist() == labels
+
+
+@pytest.mark.parametrize(("name", "value"), [("lam", -5.0), ("intercept", {"float": "nan"})])
+def test_senseless_numbers_are_refused(load_bytes, name, value):
+    header, arrays = parts_of("ridge_bound")
+    header["root"]["object"][1][name] = value
+    with pytest.raises(ValueError, match=f"RidgeModel.{name}"):
+        load_bytes(assembled(header, arrays))

@@ -69,3 +69,11 @@ def test_a_lam_lost_in_rounding_has_no_error(rng):
 def test_bad_input_is_refused(changes, error, message):
     with pytest.raises(error, match=message):
         nbk.leave_one_out(**{"X": np.eye(2), "y": [1, 2], "kernel": KERNEL} | changes)
+
+
+@pytest.mark.parametrize("level", [0, 1, 3.3])
+def test_a_constant_target_has_no_say(level, rng):
+    X = rng.standard_normal((120, 4))
+    y = np.sin(X[:, 0]) + 0.1 * rng.standard_normal(120)
+    both = nbk.leave_one_out(X, np.column_stack([y, np.full(120, level)]), nbk.RBF(0.3))
+    assert both.lam == nbk.leave_one_out(X, y, nbk.RBF(0.3)).lam
