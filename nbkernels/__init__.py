@@ -22,6 +22,7 @@ from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import Exp, LengthScaled, OnColumns, Warped, Weighted
 from nbkernels.kernels.table import Table
 from nbkernels.kernels.tanimoto import Tanimoto
+from nbkernels.kernels.wendland import Wendland
 from nbkernels.linalg.cg import Solution, solve_cg
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import ConvergenceWarning, Progress, Report
@@ -33,10 +34,17 @@ from nbkernels.losses.hinge import Hinge
 from nbkernels.losses.logistic import Logistic
 from nbkernels.losses.squared import Squared
 from nbkernels.losses.squared_hinge import SquaredHinge
+from nbkernels.operators.banded import Banded
+from nbkernels.operators.diagonal import Diagonal
 from nbkernels.operators.distance import kernel_distances
+from nbkernels.operators.gauss import gauss_transform
 from nbkernels.operators.gram import gram, gram_diagonal
+from nbkernels.operators.kronecker import Kronecker
+from nbkernels.operators.low_rank import DiagonalPlusLowRank
 from nbkernels.operators.matvec import matvec
 from nbkernels.operators.operator import gram_operator
+from nbkernels.operators.sparse_symmetric import SparseSymmetric
+from nbkernels.operators.toeplitz import Toeplitz
 from nbkernels.solvers.coordinate_descent import fit_coordinate_descent
 from nbkernels.solvers.duality import Objectives, objectives
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
@@ -53,6 +61,7 @@ from nbkernels.solvers.sag import fit_sag
 from nbkernels.solvers.sdca import fit_sdca
 from nbkernels.solvers.variance import Variance
 from nbkernels.storage.files import load, save
+from nbkernels.structure.finding import structured_operator
 from nbkernels.tuning.bandwidth_search import BandwidthSearch, search_bandwidth
 from nbkernels.tuning.leave_one_out import LeaveOneOut, leave_one_out
 from nbkernels.tuning.sdca_path import sdca_path
@@ -61,11 +70,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "RBF",
+    "Banded",
     "BandwidthSearch",
     "ChiSquared",
     "Constant",
     "ConvergenceWarning",
     "Cosine",
+    "Diagonal",
+    "DiagonalPlusLowRank",
     "Distortion",
     "EpsilonInsensitive",
     "ExactFeatures",
@@ -77,6 +89,7 @@ __all__ = [
     "KernelClassifier",
     "KernelRegressor",
     "KitchenSinks",
+    "Kronecker",
     "Laplacian",
     "LeaveOneOut",
     "LengthScaled",
@@ -108,14 +121,17 @@ __all__ = [
     "RidgeModel",
     "Scaled",
     "Solution",
+    "SparseSymmetric",
     "Squared",
     "SquaredHinge",
     "Sum",
     "Table",
     "Tanimoto",
+    "Toeplitz",
     "Variance",
     "Warped",
     "Weighted",
+    "Wendland",
     "__version__",
     "dot",
     "fit",
@@ -132,6 +148,7 @@ __all__ = [
     "fit_ridge",
     "fit_sag",
     "fit_sdca",
+    "gauss_transform",
     "gram",
     "gram_diagonal",
     "gram_operator",
@@ -154,5 +171,6 @@ __all__ = [
     "solve_cg",
     "sparse_rows",
     "squared_distance",
+    "structured_operator",
     "where",
 ]

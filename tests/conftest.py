@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -14,6 +15,9 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+gc.set_threshold(
+    100_000
+)  # Numba makes many objects: at the default, collecting them takes a tenth.
 
 
 @pytest.fixture

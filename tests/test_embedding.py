@@ -113,6 +113,7 @@ def test_predict_and_several_targets(rng):
             predict_one(model, *arguments)
 
 
+@pytest.mark.cold
 def test_solvers(rng):
     @njit
     def solve(operator, b):
@@ -136,6 +137,7 @@ def test_solvers(rng):
             np.testing.assert_allclose(fit.coef, coef, atol=1e-6)
 
 
+@pytest.mark.cold
 def test_whole_fits_inside_prange(rng):
     @njit(parallel=True)
     def path(X, y, kernel, lams):
@@ -149,6 +151,7 @@ def test_whole_fits_inside_prange(rng):
     np.testing.assert_allclose(path(X, y, nbk.RBF(), lams), expected, atol=1e-9)
 
 
+@pytest.mark.cold
 def test_compiled_callers_get_errors_not_reads_out_of_bounds():
     X, v, kernel = np.ones((4, 9)), np.ones(4), nbk.RBF()
     spoiled = X.copy()
@@ -222,6 +225,7 @@ def test_predict_one_allocates_nothing_and_nothing_leaks(programs):
     assert programs.run("count.py", NUMBA_NRT_STATS="1").split() == ["0"] * 4
 
 
+@pytest.mark.cold
 def test_gradients_variances_and_leave_one_out(rng):
     @njit
     def everything(model, X, y):

@@ -50,3 +50,15 @@ def test_the_surrogate_conserves_energy_and_its_loop_is_cached(programs):
     first, second = (programs.run("surrogate.py", "200", NUMBA_DEBUG_CACHE="1") for _ in range(2))
     assert number_after("in energy:", second) == number_after("in energy:", first) < 1e-4
     assert re.search(r"data loaded from .*surrogate\.simulate", second)
+
+
+def test_the_forecast_of_co2_is_within_a_few_parts_in_a_million(programs):
+    lines = example(programs, "co2_forecast.py", "co2.png")
+    assert "converged=True" in lines
+    assert number_after("in ppm:", lines) < 3
+
+
+def test_holes_are_filled_to_well_below_the_noise(programs):
+    lines = example(programs, "fill_holes.py", "100", "holes.png")
+    assert "kronecker" in lines
+    assert number_after("in the holes:", lines) < 0.15

@@ -13,7 +13,13 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(
+        page, id=page.name, marks=[pytest.mark.cold] * (page.name == "embedding.md")
+    )
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if code_of(page)])
 def test_the_code_on_each_page_runs(page, programs):
     programs.write("page.py", code_of(page) + "\nprint('done')")
     assert programs.run("page.py", PYTHONWARNINGS="error").endswith("done")

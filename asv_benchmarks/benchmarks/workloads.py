@@ -106,3 +106,32 @@ class _Regression(_Fitting):
         return float(np.sqrt(np.mean((self.predictions(*params) - self.y_test) ** 2)))
 
     track_test_error.unit = "RMSE"
+
+
+def structured(name, n):
+    """A kernel, and about n rows and targets, whose Gram matrix has the named structure."""
+    rng, side = np.random.default_rng(0), round(n**0.5)
+    series = np.arange(float(n))[:, None]
+    grid = np.stack(np.divmod(np.arange(float(side**2)), side), axis=1)
+    kernel, X = {
+        "diagonal": (nbk.Identity(), np.floor(series * rng.random((n, 1)))),
+        "banded": (nbk.Wendland(10), n * rng.random((n, 1))),
+        "sparse": (nbk.Wendland(3), side * rng.random((n, 2))),
+        "low rank": (nbk.Polynomial(2, 1 / side**2), side * rng.random((n, 2))),
+        "toeplitz": (nbk.Matern(1.5, 30), series),
+        "toeplitz, 5% missing": (nbk.Matern(1.5, 30), series[rng.random(n) > 0.05]),
+        "kronecker": (nbk.RBF(1 / 800), grid),
+        "kronecker, 10% missing": (nbk.RBF(1 / 800), grid[rng.random(len(grid)) > 0.1]),
+        "gauss": (nbk.RBF(10 / side**2), side * rng.random((n, 2))),
+    }[name]
+    return (
+        kernel,
+        X,
+        np.sin(X[:, 0] / 30) * np.cos(X[:, -1] / 50) + 0.1 * rng.standard_normal(len(X)),
+    )
+
+
+STRUCTURES = [
+    *("diagonal", "banded", "sparse", "low rank", "toeplitz", "toeplitz, 5% missing"),
+    *("kronecker", "kronecker, 10% missing", "gauss"),
+]

@@ -15,7 +15,7 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 
 
 def main():
-    from . import daily, features, losses, products, ridge, startup, svm, timing
+    from . import daily, features, losses, products, ridge, startup, structure, svm, timing
 
     tables = {
         "products": lambda _: products.against_peers(),
@@ -30,6 +30,9 @@ def main():
         "projections": features.projections,
         "estimators": lambda _: daily.estimators(),
         "tuning": lambda _: daily.tuning(),
+        "toeplitz": lambda _: structure.toeplitz(),
+        "gauss": lambda _: structure.gauss(),
+        "structures": lambda _: structure.fits(),
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(

@@ -58,7 +58,7 @@ def _seconds(n, name, against_peer):
     peer = getattr(importlib.import_module(f"sklearn.{module}"), name)(**parameters)
     other = (lambda: peer.fit(X, y)) if against_peer else direct
     contenders = {"ours": lambda: _use(ours.fit(X, y), X), "other": lambda: _use(other(), X)}
-    return best_seconds(contenders).values()
+    return best_seconds(contenders, rounds=6).values()
 
 
 def estimators():

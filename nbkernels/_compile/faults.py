@@ -13,6 +13,7 @@ class Fault(IntEnum):
     MEMBER = 4
     RAISED = 5
     MEMORY = 6
+    TOO_WIDE = 7
 
 
 # A fault and the row that caused it travel together as `row * FAULT_KINDS + fault`.
@@ -26,6 +27,8 @@ _CAUSES = {
     Fault.MEMBER: "the value is not a whole number that indexes the kernel's table",
     Fault.RAISED: "the kernel's own code raised an exception or indexed out of bounds",
     Fault.MEMORY: "memory ran out",
+    Fault.TOO_WIDE: "a Wendland kernel sees more columns than it is positive definite for: raise "
+    "its dimension",
 }
 
 

@@ -23,7 +23,8 @@ Matrix = NDArray[Any]
 
 CALL_OPERATIONS = 5e10  # The most to ask of one call, so that Python can answer Ctrl-C.
 
-_LIBRARIES = {"gemm": "blas", "syrk": "blas", "trsm": "blas", "potrf": "lapack"}
+_LIBRARIES = dict.fromkeys(["gemm", "sbmv", "syrk", "trsm"], "blas")
+_LIBRARIES |= dict.fromkeys(["pbtrf", "pbtrs", "potrf"], "lapack")
 _ADDRESSES = {
     prefix + name: get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
     for name, library in _LIBRARIES.items()
@@ -35,6 +36,8 @@ for _name, _address in _ADDRESSES.items():  # At import: a cached caller is link
 # The letters spell each routine's arguments: a character, an integer, a real or an array.
 _GEMM, _SYRK = Static(("gemm", "cciiiraiairai")), Static(("syrk", "cciirairai"))
 _TRSM, _POTRF = Static(("trsm", "cccciiraiai")), Static(("potrf", "ciaia"))
+_SBMV, _PBTRF = Static(("sbmv", "ciiraiairai")), Static(("pbtrf", "ciiaia"))
+_PBTRS = Static(("pbtrs", "ciiiaiaia"))
 _N, _T, _U, _L, _R = b"NTULR"
 
 
@@ -98,6 +101,13 @@ def subtract_product(
 
 
 @jitable
+def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
+    """`c += a @ b`."""
+    sizes = _N, _N, c.shape[1], c.shape[0], a.shape[1]
+    _fortran(_GEMM, c, sizes + (1.0, b, _stride(b), a, _stride(a), 1.0, c, _stride(c)))
+
+
+@jitable
 def add_gram(c: Matrix, factor: float, a: Matrix) -> None:
     """`c += factor * a @ a.T`, on the lower triangle only."""
     _fortran(_SYRK, c, (_U, _T, len(c), a.shape[1], factor, a, _stride(a), 1.0, c, _stride(c)))
@@ -129,3 +139,25 @@ def factor_block(a: Matrix) -> bool:
     info = np.zeros(1, np.intc)
     _fortran(_POTRF, a, (_U, len(a), a, _stride(a), info))
     return bool(info[0] == 0)
+
+
+@jitable
+def multiply_band(band: Matrix, x: Matrix, out: Matrix) -> None:
+    """`out = A @ x` for one vector, where `band[j, k]` is `A[j + k, j]` and `A[j, j + k]`."""
+    n, width = band.shape
+    _fortran(_SBMV, band, (_L, n, width - 1, 1.0, band, width, x, 1, 0.0, out, 1))
+
+
+@jitable
+def factor_band(band: Matrix) -> bool:
+    """`factor_block` for such a band."""
+    (n, width), info = band.shape, np.zeros(1, np.intc)
+    _fortran(_PBTRF, band, (_L, n, width - 1, band, width, info))
+    return bool(info[0] == 0)
+
+
+@jitable
+def solve_band(factor: Matrix, b: Matrix) -> None:
+    """Multiply each row of b by the inverse of the matrix that has this factor."""
+    (n, width), info = factor.shape, np.zeros(1, np.intc)
+    _fortran(_PBTRS, factor, (_L, n, width - 1, len(b), factor, width, b, n, info))

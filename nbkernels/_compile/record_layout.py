@@ -132,7 +132,12 @@ def _unbox(record: RecordType, obj: Any, c: Any) -> Any:
 
 
 def _rebuild(class_key: str, values: tuple[Any, ...]) -> Any:
-    return CLASSES[class_key](*values)
+    cls = CLASSES[class_key]
+    if not hasattr(cls, "_fields_from"):
+        return cls(*values)
+    record = object.__new__(cls)
+    record._assign(values)
+    return record
 
 
 @box(RecordType)

@@ -3,6 +3,9 @@
 A record has three kinds of field. Compiled fields reach compiled code, where arrays are
 read-only. Fields with `PYTHON_ONLY` metadata do not. Derived fields are cached properties named
 in `_derived`: they reach compiled code, and are rebuilt after unpickling rather than stored.
+
+A class whose arguments are not its fields has `_fields_from`, a `jitable` function from the one to
+the other. Its `__init__` passes the result to `_assign`, and compiled code does the same.
 """
 
 import dataclasses
@@ -15,14 +18,16 @@ from typing import Any, ClassVar
 import numba
 import numpy as np
 from numba import types
+from numba.core.cgutils import unpack_tuple
 from numba.core.imputils import lower_builtin
 from numba.core.typing import templates
 from numba.extending import infer_getattr, typeof_impl
 
-from nbkernels._compile.options import call_template, lower_calls
+from nbkernels._compile.options import call_template, inner, lower_calls
 from nbkernels._compile.record_layout import CLASSES, RecordType, allocate
 
 PYTHON_ONLY = {"python_only": True}
+_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
 
 
 class Record:
@@ -40,7 +45,7 @@ class Record:
         if cls.__module__.startswith("nbkernels."):
             cls._class_key = f"{cls.__module__}.{cls.__qualname__}"
             CLASSES[cls._class_key] = cls
-            _register_constructor(cls)
+            (_register_builder if "_fields_from" in vars(cls) else _register_constructor)(cls)
             for name, member in vars(cls).items():
                 if inspect.isfunction(member) and not name.startswith("__"):
                     _register_method(name)
@@ -53,6 +58,9 @@ class Record:
         """Replace each named field by what `check(value, name)` makes of it."""
         for name in names:
             object.__setattr__(self, name, check(getattr(self, name), name))
+
+    def _assign(self, values: tuple[Any, ...]) -> None:
+        vars(self).update(zip(_compiled_names(self._class_key), values, strict=True))
 
     def _coerced(self, name: str) -> Any:
         """An attribute, as a float if it is declared one: `Cauchy(1)` is then `Cauchy(1.0)`."""
@@ -104,12 +112,15 @@ def _array_type(dtype: np.dtype[Any], ndim: int) -> Any:
 
 
 def _type_and_value(value: Any) -> tuple[Any, Any]:
+    if type(value) in _SCALARS:
+        return _SCALARS[type(value)], value
     if isinstance(value, Record):
         return value._snapshot()
     if isinstance(value, np.ndarray):
-        plain = np.require(value, requirements=["C", "A", "E"])
+        plain = np.asarray(value, order="C")
+        plain = plain if plain.flags.aligned else plain.copy()
         return _array_type(value.dtype, value.ndim), plain
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, np.bool_):
         return types.boolean, value
     if isinstance(value, numbers.Integral):
         return types.int64, value
@@ -158,6 +169,41 @@ def _register_method(name: str) -> None:
     lower_calls((RecordType, name), functools.partial(_method, name))
 
 
+def _type_with(cls: type[Record], fields: Any) -> RecordType:
+    layout = zip(_compiled_names(cls._class_key), map(_field_type, fields), strict=True)
+    return _record_type(cls._class_key, tuple(layout))
+
+
+def _register_builder(cls: type[Record]) -> None:
+    """Let compiled code build the record by `_fields_from`, which gets any `*args` as a tuple."""
+    variadic = cls.__init__.__code__.co_flags & inspect.CO_VARARGS
+
+    def compiled(args: Any) -> Any:
+        kinds = tuple(types.unliteral(kind) for kind in args)
+        given = (types.Tuple(kinds),) if variadic else kinds
+        return kinds, inner(vars(cls)["_fields_from"].__func__).compile(given)
+
+    class Builder(templates.AbstractTemplate):
+        key = cls
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            if kws:
+                return None
+            kinds, function = compiled(args)
+            return _type_with(cls, function.signature.return_type)(*kinds)
+
+    templates.infer_global(cls, types.Function(Builder))
+
+    @lower_builtin(cls, types.VarArg(types.Any))
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = compiled(signature.args)[1]
+        context.add_linking_libs([function.library])
+        if variadic:
+            args = [context.make_tuple(builder, function.signature.args[0], args)]
+        fields = context.call_internal(builder, function.fndesc, function.signature, args)
+        return allocate(context, builder, signature.return_type, unpack_tuple(builder, fields))
+
+
 def _register_constructor(cls: type[Record]) -> None:
     """Let compiled code build the record, from positional arguments."""
 
@@ -167,9 +213,8 @@ def _register_constructor(cls: type[Record]) -> None:
         def generic(self, args: Any, kws: Any) -> Any:
             if kws or cls._derived or len(args) != len(_compiled_names(cls._class_key)):
                 return None
-            kinds = [_field_type(argument) for argument in args]
-            layout = tuple(zip(_compiled_names(cls._class_key), kinds, strict=True))
-            return _record_type(cls._class_key, layout)(*kinds)
+            record = _type_with(cls, args)
+            return record(*record.payload)
 
     templates.infer_global(cls, types.Function(Constructor))
 

@@ -89,6 +89,15 @@ def as_vectors(values: ArrayLike, name: str, length: int) -> Floats:
 
 
 @jitable
+def copied_vector(values: ArrayLike, name: str) -> Doubles:
+    """A new float64 vector of one or more finite numbers."""
+    array = as_finite(values, name)
+    if array.ndim != 1 or array.size == 0:
+        raise InputError("{} must be a vector of one or more numbers", name)
+    return array.astype(np.float64).reshape(array.size)
+
+
+@jitable
 def stacked(vectors: Floats) -> Doubles:
     """Columns as the rows of a new float64 array, which is how solvers hold them."""
     count = 1 if vectors.ndim == 1 else vectors.shape[-1]

@@ -15,6 +15,7 @@ from nbkernels._inputs.parameters import positive
 
 _ROOT = Path("/")
 _ALWAYS_FITS = 1 << 26  # Asking the system costs more than a request this small risks.
+_UNLIMITED = 1 << 62
 # Where each version of control groups keeps its limit, its usage, and the usage it can reclaim.
 _VERSION_2 = "sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"
 _VERSION_1 = (
@@ -47,8 +48,9 @@ def _containers() -> Iterator[tuple[int, int]]:
         leaf = Path(group.lstrip("/"))
         for folder in (_ROOT / mount / part for part in (leaf, *leaf.parents)):
             with contextlib.suppress(ValueError):  # No file, or "max".
-                limit, usage = int(_read(folder / limit_file)), int(_read(folder / usage_file) or 0)
-                yield limit, usage - (_entry(_read(folder / "memory.stat"), reclaimable) or 0)
+                if (limit := int(_read(folder / limit_file))) < _UNLIMITED:
+                    usage = int(_read(folder / usage_file) or 0)
+                    yield limit, usage - (_entry(_read(folder / "memory.stat"), reclaimable) or 0)
 
 
 def _physical() -> int:

@@ -24,6 +24,7 @@ from nbkernels._inputs.arrays import (
     as_floats,
     first_not_finite,
 )
+from nbkernels._inputs.memory import require_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,6 +245,42 @@ def as_rows(X: Any, name: str) -> Callable[..., Rows]:
     if is_a(X, SparseRows) or is_a(X, DenseRows):
         return _unchanged
     return _checked_sparse if is_sparse(X) else _checked_dense
+
+
+@by_type
+def as_sparse_doubles(matrix: Any, name: str) -> Callable[..., SparseRows]:
+    """A sparse matrix as rows of float64."""
+    if not (is_a(matrix, SparseRows) or is_sparse(matrix)):
+        raise TypeError(f"{name} must be a SciPy sparse matrix, or its sparse_rows")
+    return _widened
+
+
+def _widened(matrix: Any, name: str) -> SparseRows:
+    X: Any = as_rows(matrix, name)
+    return SparseRows(np.asarray(X.values, np.float64), X.columns, X.ends, X.count, X.width)
+
+
+@by_type
+def as_dense_doubles(X: Any) -> Callable[..., DenseRows]:
+    """Rows as dense float64, copied only if need be."""
+    return _scattered if is_a(X, SparseRows) else _as_doubles
+
+
+def _as_doubles(X: DenseRows) -> DenseRows:
+    return DenseRows(np.asarray(X.values, np.float64), X.count, X.width)
+
+
+def _scattered(X: SparseRows) -> DenseRows:
+    require_memory(8.0 * X.count * X.width, "A dense copy of the sparse rows", "")
+    return DenseRows(_dense_values(X), X.count, X.width)
+
+
+@jit
+def _dense_values(X: SparseRows) -> Doubles:
+    values = np.zeros((X.count, X.width))
+    for i in range(X.count):
+        X.load(i, values[i])
+    return values
 
 
 def refuse_sparse_precomputed(X: Any) -> None:

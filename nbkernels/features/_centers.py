@@ -9,7 +9,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import Integers
-from nbkernels._inputs.memory import require_budget
+from nbkernels._inputs.memory import budget_bytes, require_budget
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features.base import sample_of
@@ -61,7 +61,7 @@ def choose_centers(
     n_centers: int | None,
     centers: Any,
     seed: int,
-    budget: float,
+    memory_budget: float | None,
     parallel: bool,
 ) -> Any:
     """A matrix of centres: a copy of the user's, or at most `n_centers` rows chosen by a rule."""
@@ -84,7 +84,7 @@ def choose_centers(
     count = min(whole(n_centers, "n_centers", 1), X.count)
     if centers == "uniform" or count == 0:
         return sample_of(X, count, seed)
-    rule, entries = _RULES[centers]
+    (rule, entries), budget = _RULES[centers], budget_bytes(memory_budget)
     row_bytes = 32.0 * X.values.size / X.count + (0 if rule is _farthest else 16.0 * count) + 2048
     size = min(max(4 * count, min(entries // count, 1 << 17, int(budget / row_bytes))), X.count)
     require_budget(size * row_bytes, budget, "Choosing the centers")

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels.kernels.base import Kernel, Scaled
 from nbkernels.kernels.rules import LengthScaled, OnColumns
 
 
@@ -38,3 +39,16 @@ def inner_columns(rule: LengthScaled | OnColumns, outer: Columns) -> Columns:
         raise InputError(f"kernel picks the columns {rule.columns}, and X has only {seen}")
     picked = list(rule.columns)
     return Columns(outer.width, outer.indices[picked], outer.factors[picked])
+
+
+def unwrapped(kernel: Kernel, columns: Columns) -> tuple[Kernel, Columns, float]:
+    """The kernel beneath any scalings and choices of columns, what it sees, and its factor."""
+    scale = 1.0
+    while type(kernel) in (Scaled, LengthScaled, OnColumns):
+        assert isinstance(kernel, Scaled | LengthScaled | OnColumns)
+        if isinstance(kernel, Scaled):
+            scale *= kernel.factor
+        else:
+            columns = inner_columns(kernel, columns)
+        kernel = kernel.kernel
+    return kernel, columns, scale

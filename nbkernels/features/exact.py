@@ -22,12 +22,11 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import nonnegative, positive, whole
 from nbkernels._inputs.rows import as_rows
-from nbkernels.features._columns import Columns, inner_columns
+from nbkernels.features._columns import Columns, unwrapped
 from nbkernels.features.base import KernelMap, encoded
-from nbkernels.kernels.base import Kernel, Scaled, as_kernel
+from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.kernels.linear import Linear
 from nbkernels.kernels.polynomial import Polynomial
-from nbkernels.kernels.rules import LengthScaled, OnColumns
 from nbkernels.kernels.table import Table
 from nbkernels.operators.encoder import Encoder, spread_out
 
@@ -164,16 +163,8 @@ class TableRows(Encoder):
 
 
 def _unwrapped(kernel: Kernel, width: int) -> tuple[Kernel, Columns, float]:
-    """The kernel beneath any scalings and choices of columns."""
-    columns, scale = Columns.every(width), 1.0
-    while type(kernel) in (Scaled, LengthScaled, OnColumns):
-        assert isinstance(kernel, Scaled | LengthScaled | OnColumns)
-        if isinstance(kernel, Scaled):
-            scale *= kernel.factor
-        else:
-            columns = inner_columns(kernel, columns)
-        kernel = kernel.kernel
-    return Polynomial(1, 1.0, 0.0) if type(kernel) is Linear else kernel, columns, scale
+    inner, columns, scale = unwrapped(kernel, Columns.every(width))
+    return Polynomial(1, 1.0, 0.0) if type(inner) is Linear else inner, columns, scale
 
 
 def exact_size(kernel: Kernel, width: int) -> int | None:

@@ -136,7 +136,7 @@ class Multiplied(Encoder):
         _multiply(X, self, start, out)
 
     def height(self) -> int:
-        return 512
+        return min(max(int(lapack.CALL_OPERATIONS / (8.0 * self.width * self.count)), 64), 4096)
 
     def uses_blas(self) -> bool:
         return True
@@ -145,9 +145,9 @@ class Multiplied(Encoder):
 def _multiply_dense(X: DenseRows, encoder: Multiplied, start: int, out: Floats) -> None:
     out.fill(0)
     for k in range(0, X.width, _DEPTH):
-        left = -X.values[start : start + len(out), k : k + _DEPTH].astype(out.dtype)
+        left = X.values[start : start + len(out), k : k + _DEPTH]
         right = np.asarray(encoder.matrix[k : k + _DEPTH], out.dtype)
-        lapack.subtract_product(out, np.ascontiguousarray(left), right, False, False)
+        lapack.add_product(out, np.asarray(left, out.dtype), right)
 
 
 def _multiply_sparse(X: Rows, encoder: Multiplied, start: int, out: Floats) -> None:

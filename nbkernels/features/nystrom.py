@@ -20,7 +20,7 @@ from nbkernels._compile.faults import IndefiniteError, InputError, KernelInputEr
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.memory import budget_bytes, require_memory
+from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
 from nbkernels.features.base import KernelMap, encoded
@@ -173,10 +173,10 @@ def fit_nystrom(
         centers: "uniform", "cholesky" (randomly pivoted), "greedy" (completely pivoted),
             "farthest", or a matrix of your own.
     """
-    rows, budget = as_rows(X, "X"), budget_bytes(None)
-    chosen = choose_centers(rows, kernel, n_centers, centers, seed, budget, parallel)
+    chosen = choose_centers(as_rows(X, "X"), kernel, n_centers, centers, seed, None, parallel)
     points = as_rows(chosen, "centers")
-    factor = np.tril(_factor(kernel_columns(kernel, points, parallel), points, parallel))
+    columns = kernel_columns(kernel, points, parallel)
+    factor = np.tril(_factor(columns, points, parallel))
     features = Nystrom(copy.deepcopy(kernel), points.width, points.count, chosen, factor)
-    features._encoder  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
+    vars(features)["_encoder"] = whitened(columns, points, factor)  # Of the kernel as it is now.
     return features

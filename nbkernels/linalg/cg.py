@@ -12,14 +12,15 @@ the solver set out to gain, it moves to exact products; if they do so again, it 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._compile.options import jit_sums, jitable, shared
-from nbkernels._compile.records import Record
+from nbkernels._compile.options import by_type, jit_sums, jitable, shared
+from nbkernels._compile.records import Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels.linalg.interface import Operator
@@ -35,42 +36,14 @@ from nbkernels.linalg.report import (
     share_done,
     warn_unless_converged,
 )
-from nbkernels.linalg.vectors import combine, scale_columns
+from nbkernels.linalg.structured import Limits, Outcome, Structured, refine
+from nbkernels.linalg.vectors import combine, rescale, scale_columns, worst_norm
 from nbkernels.linalg.wrappers import as_operator
 
 _FAST_STRIDE = 1e-3  # How far the residual may fall between checks, on float32 products,
 _EXACT_STRIDE = 1e-14  # and on exact ones.
 _STEPS = 50  # The most iterations between checks.
 _MARGIN = 0.8  # The recurrence aims below tol, so that the true residual usually passes at once.
-
-
-@jit_sums
-def _rescale(b: Doubles, x: Doubles, scales: Doubles) -> None:
-    """Make each row of b a unit vector, or leave it zero. `scales` undoes that."""
-    for row in range(len(b)):
-        largest, squares = 0.0, 0.0
-        for value in b[row]:
-            largest = max(largest, abs(value))
-        for value in b[row]:
-            squares += (value / largest) ** 2 if largest else 0.0
-        scales[row] = largest * math.sqrt(squares)
-        for i in range(b.shape[1] if largest else 0):
-            b[row, i] /= scales[row]
-        for i in range(b.shape[1]):
-            x[row, i] = x[row, i] / scales[row] if largest else 0.0
-
-
-@jit_sums
-def _norms(r: Doubles, norms: Doubles) -> float:
-    """Fill in the norm of each row, and return the largest; infinity if any is not finite."""
-    worst = 0.0
-    for row in range(len(r)):
-        squares = 0.0
-        for i in range(r.shape[1]):
-            squares += r[row, i] ** 2
-        norms[row] = math.sqrt(squares)
-        worst = max(worst, norms[row]) if math.isfinite(squares) else math.inf
-    return worst
 
 
 @jit_sums
@@ -113,16 +86,6 @@ def _residual(A: Operator, lam: float, b: Doubles, x: Doubles, parallel: bool) -
     return r
 
 
-class Outcome(NamedTuple):
-    """What `iterate` found, and the least curvature that it met on exact products."""
-
-    x: Doubles
-    stop: int
-    iterations: int
-    residual: float
-    curvature: float
-
-
 @shared
 def iterate(
     A: Operator,
@@ -138,12 +101,12 @@ def iterate(
 ) -> Outcome:
     """Solve from x, which is zero unless `warm`. Rows are right-hand sides; b and x are spent."""
     scales, norms, rho = np.empty(len(b)), np.empty(len(b)), np.zeros(len(b))
-    _rescale(b, x, scales)
+    rescale(b, x, scales)
     r, p = _residual(A, lam, b, x, parallel) if warm else b.copy(), np.zeros(b.shape)
-    residual = _norms(r, norms)
+    residual = worst_norm(r, norms)
     if residual == math.inf:  # A start that overflows is worse than none.
         x, r = np.zeros(b.shape), b.copy()
-        residual = _norms(r, norms)
+        residual = worst_norm(r, norms)
     exact, stop, iterations, least = not A.op_has_fast_product(), RUNNING, 0, math.inf
     while residual > tol and stop == RUNNING:
         goal = max(_MARGIN * tol, residual * (_EXACT_STRIDE if exact else _FAST_STRIDE))
@@ -153,12 +116,12 @@ def iterate(
             z = r if preconditioner is None else preconditioner.op_multiply(r, True, parallel)
             _turn(p, r, z, rho, norms, _MARGIN * tol)
             curvature = _advance(x, r, p, A.op_multiply(p, exact, parallel), lam, rho)
-            estimate, iterations = _norms(r, norms), iterations + 1
+            estimate, iterations = worst_norm(r, norms), iterations + 1
             stop = observe(monitor, "iterating", iterations, estimate, share_done(estimate, tol))
         least = min(least, curvature) if exact else least
         drift, r = r, _residual(A, lam, b, x, parallel)
         combine(1.0, drift, -1.0, r)
-        previous, gap, residual = residual, _norms(drift, norms), _norms(r, norms)
+        previous, gap, residual = residual, worst_norm(drift, norms), worst_norm(r, norms)
         if gap > residual / 4 or curvature <= 0:  # The directions no longer fit the residual.
             rho[:] = 0.0
         if stop == RUNNING and iterations == max_iter:
@@ -168,7 +131,7 @@ def iterate(
             if residual > previous:
                 rho[:] = 0.0
                 x, r = start, _residual(A, lam, b, start, parallel)
-                residual = _norms(r, norms)
+                residual = worst_norm(r, norms)
     if stop == STALLED and residual > 1:
         x, residual = np.zeros(b.shape), 1.0
     scale_columns(x.T, scales)
@@ -181,6 +144,24 @@ class Solution(Record):
 
     x: Floats
     report: Report
+
+
+@by_type
+def _solve(A: Any, preconditioner: Any, *_: Any) -> Callable[..., Outcome]:
+    own = is_a(A, Structured) and not is_a(preconditioner, Operator)
+    return _by_structure if own else _by_iteration
+
+
+def _by_iteration(
+    A: Operator, inverse: Any, lam: float, b: Doubles, x: Doubles, warm: bool, limits: Limits
+) -> Outcome:
+    return iterate(A, inverse, lam, b, x, warm, *limits)
+
+
+def _by_structure(
+    A: Structured, inverse: None, lam: float, b: Doubles, x: Doubles, warm: bool, limits: Limits
+) -> Outcome:
+    return refine(A, np.ones(A.size), np.zeros(A.size), lam, b, x, limits)
 
 
 @jitable
@@ -199,7 +180,8 @@ def solve_cg(
 
     The operator is symmetric and positive semi-definite: an `Operator`, an array or, from Python,
     a SciPy sparse matrix or `LinearOperator`. The preconditioner, of the same kinds, approximates
-    the inverse. `x0` is a warm start. `max_iter` is ten times the size unless given.
+    the inverse; without one, a structured operator brings its own solver. `x0` is a warm start.
+    `max_iter` is ten times the size unless given.
     """
     A = as_operator(operator, "operator")
     shift, goal = nonnegative(lam, "lam"), nonnegative(tol, "tol")
@@ -210,10 +192,16 @@ def solve_cg(
     if x.shape != rhs.shape:
         raise InputError("x0 has {} columns and b has {}", len(x), len(rhs))
     inverse = _checked_preconditioner(preconditioner, A.size)
-    outcome = iterate(A, inverse, shift, rhs, x, x0 is not None, goal, limit, None, parallel)
+    limits = Limits(goal, limit, None, bool(parallel))
+    outcome = _solve(A, inverse, shift, rhs, x, x0 is not None, limits)
     if outcome.curvature < 0 and outcome.curvature < -1e-6 * _magnitude(A, rhs, parallel):
         raise IndefiniteError("operator")
-    report = new_report(outcome.stop, outcome.iterations, outcome.residual, "cg")
+    report = new_report(
+        outcome.stop,
+        outcome.iterations,
+        outcome.residual,
+        A.op_method() if preconditioner is None else "cg",
+    )
     warn_unless_converged(report, goal)
     return Solution(unstacked(outcome.x, vectors, np.float64), report)
 
@@ -231,4 +219,4 @@ def _checked_preconditioner(preconditioner: Any, size: int) -> Operator | None:
 @jitable
 def _magnitude(A: Operator, unit_vectors: Doubles, parallel: bool) -> float:
     """A lower bound on |A|, to tell negative curvature from rounding."""
-    return _norms(A.op_multiply(unit_vectors, True, parallel), np.empty(len(unit_vectors)))
+    return worst_norm(A.op_multiply(unit_vectors, True, parallel), np.empty(len(unit_vectors)))

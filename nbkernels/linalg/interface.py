@@ -48,9 +48,17 @@ class Operator(Record):
         """A new array with the matrix times each row of `vectors`."""
         raise TypeError(f"{type(self).__name__} has no product")
 
+    def op_method(self) -> str:
+        """What a report calls the way in which this matrix is solved."""
+        return "cg"
+
     def op_has_fast_product(self) -> bool:
         """Whether `exact=False` gives up accuracy."""
         return False
+
+    def op_has_single_entries(self) -> bool:
+        """Whether `op_rows` and its kin can write float32."""
+        return self.op_has_fast_product()
 
     def op_cost(self) -> float:
         """The cost of a fast product for each entry, in float32 vector operations per lane."""

@@ -51,6 +51,12 @@ def new_report(stop: int, iterations: int, residual: float, method: str) -> Repo
     return Report(stop == CONVERGED, _REASONS[stop], iterations, residual, method)
 
 
+@jitable
+def is_interrupted(stop: int) -> bool:
+    """Whether the caller asked for this stop, through the monitor."""
+    return stop in (TIME_LIMIT, CALLBACK)
+
+
 def warn_unless_converged(report: Report, tol: float, effort: str = "max_iter") -> None:
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
     if not report.converged and not CALLER_WARNS.get():

@@ -1,5 +1,7 @@
 """Small steps on vectors held as the rows of an array. None wakes BLAS's threads."""
 
+import math
+
 import numpy as np
 
 from nbkernels._compile.options import jit, jit_sums
@@ -70,3 +72,32 @@ def put(target: Doubles, places: Integers, values: Doubles) -> None:
     """`target[places] = values`, on one vector."""
     for k in range(len(places)):
         target[places[k]] = values[k]
+
+
+@jit_sums
+def rescale(b: Doubles, x: Doubles, scales: Doubles) -> None:
+    """Make each row of b a unit vector, or leave it zero. `scales` undoes that."""
+    for row in range(len(b)):
+        largest, squares = 0.0, 0.0
+        for value in b[row]:
+            largest = max(largest, abs(value))
+        for value in b[row]:
+            squares += (value / largest) ** 2 if largest else 0.0
+        scales[row] = largest * math.sqrt(squares)
+        for i in range(b.shape[1] if largest else 0):
+            b[row, i] /= scales[row]
+        for i in range(b.shape[1]):
+            x[row, i] = x[row, i] / scales[row] if largest else 0.0
+
+
+@jit_sums
+def worst_norm(r: Doubles, norms: Doubles) -> float:
+    """Fill in the norm of each row, and return the largest; infinity if any is not finite."""
+    worst = 0.0
+    for row in range(len(r)):
+        squares = 0.0
+        for i in range(r.shape[1]):
+            squares += r[row, i] ** 2
+        norms[row] = math.sqrt(squares)
+        worst = max(worst, norms[row]) if math.isfinite(squares) else math.inf
+    return worst

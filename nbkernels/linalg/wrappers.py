@@ -34,6 +34,9 @@ class MatrixOperator(Operator):
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         return stored.multiply(self.matrix, False, vectors, parallel)
 
+    def op_has_single_entries(self) -> bool:
+        return True
+
     def op_cost(self) -> float:
         return stored.COST_PER_BYTE * self.matrix.itemsize
 

@@ -22,6 +22,7 @@ from nbkernels._inputs.rows import Rows
 
 _CENTRE_SAMPLE = 128
 _ROWS_PER_TASK = 256  # A multiple of every panel's width.
+_THREADED_BYTES = 1 << 19
 _GROUP_BYTES = 1 << 18  # The panels in use stay in the second-level cache,
 _GROUP_ROW_BYTES = 2048  # and a strip of their kernel values in the first.
 
@@ -97,7 +98,7 @@ def _prepare(
     """The features of the chosen rows: one after another, or `packed` in panels."""
     size = (len(chosen) + layout.program.lanes * packed) * layout.point_bytes
     require_memory(size, "Preparing the points", "Use fewer rows at a time.")
-    out = aligned_bytes(size)
+    out, parallel = aligned_bytes(size), parallel and size > _THREADED_BYTES
     for first, last in slices(-(-len(chosen) // _ROWS_PER_TASK), 64):
         fault = _prepare_slice(first, last, layout, rows, chosen, packed, out, parallel)
         if fault:
@@ -231,6 +232,25 @@ class DenseBlocks(Record):
         panels = address(self.panels) + j * layout.point_bytes
         block = points, rows, panels, columns, out, stride
         return call(layout.program.fill, (layout.program.constants, layout.starts) + block)
+
+    def fill_run(
+        self, i: int, rows: int, j: int, last: int, strip: Doubles
+    ) -> tuple[int, int, int]:
+        """Write a few rows, from any column j to at most `last`, into a strip `group` wide.
+
+        Returns a fault or 0, where in the strip column j lies, and how many columns there are.
+        """
+        layout, program, group = self.layout, self.layout.program, strip.shape[1]
+        skipped = j % program.lanes
+        columns = min(last - j + skipped, group)
+        points = address(self.points) + i * layout.point_bytes
+        panels = address(self.panels) + (j - skipped) * layout.point_bytes
+        block = program.constants, layout.starts, points, rows, panels, columns, strip, group
+        return (
+            call(program.fill if rows > 2 else program.fill_one, block),
+            skipped,
+            columns - skipped,
+        )
 
 
 @shared

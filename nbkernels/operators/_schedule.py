@@ -21,7 +21,8 @@ _TILE_ROWS = 12  # A multiple of every tile's height.
 _TASK_COST = 1e9  # About 20 ms of one core.
 _SLICE_TASKS = 16
 _SCALAR_CAUTION = 30  # A user's untraced code may be far slower than it looks.
-_THREADED_COST = 1e6  # Below this, waking the threads costs more than it saves.
+# Below this, threads save little, and may wait milliseconds for a core on which BLAS's still spin.
+_THREADED_COST = 2e7
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def _dense(X: DenseRows, coef: Doubles, parallel: bool) -> Doubles:
 
 
 def _sparse(X: Rows, coef: Doubles, parallel: bool) -> Doubles:
-    return _row_products(X, coef, parallel)
+    return row_products(X, coef, parallel)
 
 
 @worker
@@ -76,7 +76,8 @@ def _tasks(queue: Queue, X: Rows, coef: Doubles, out: Doubles) -> int:
 
 
 @jit
-def _row_products(X: Rows, coef: Doubles, parallel: bool) -> Doubles:
+def row_products(X: Rows, coef: Doubles, parallel: bool) -> Doubles:
+    """X times each row of `coef`."""
     out = np.empty((len(coef), X.count))
     spread(_tasks, 0, -(-X.count // _ROWS_PER_TASK), (X, coef, out), parallel)
     return out

@@ -16,9 +16,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from nbkernels._compile.faults import InputError
-from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.arrays import Doubles, Integers, as_floats
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import as_rows
+from nbkernels._inputs.rows import DenseRows, as_rows, is_sparse
 from nbkernels._inputs.targets import sample_weights
 from nbkernels.linalg import report
 
@@ -65,6 +65,11 @@ def validated(estimator: Any, X: Any, *y: Any, **checks: Any) -> Any:
         except InputError as own:
             raise InputError(f"{own}. {error}") from None
         raise
+
+
+def scanned(X: Any) -> Any:
+    """What `validated` gave, as rows that need not be searched for NaN again."""
+    return X if is_sparse(X) else DenseRows(as_floats(X, "X"), *X.shape)
 
 
 def flag(value: Any, name: str) -> bool:

@@ -16,7 +16,7 @@ from nbkernels._inputs.arrays import Floats
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import is_sparse
 from nbkernels.features.jl import LARGEST_MATRIX, STACKS, Projection, draw_components, stacks_for
-from nbkernels.sklearn._common import FLOATS, Transformer, as_sparse, flag, seed_of
+from nbkernels.sklearn._common import FLOATS, Transformer, as_sparse, flag, scanned, seed_of
 
 _CHUNK_ENTRIES = 1 << 25  # Held densely at a time, on the way to a sparse result.
 
@@ -91,7 +91,7 @@ class _RandomProjection(Transformer):
     def transform(self, X: Any) -> Any:
         """The projection of each row."""
         X = self._rows_of(X, False)
-        return self.model_.transform(X)
+        return self.model_.transform(scanned(X))
 
     def inverse_transform(self, X: Any) -> Floats:
         """The shortest rows that have these projections."""
@@ -182,4 +182,4 @@ class SparseRandomProjection(_RandomProjection):
         X = self._rows_of(X, False)
         if is_sparse(X) and not self.dense_output:
             return _sparse_transform(self.model_, X)
-        return self.model_.transform(X)
+        return self.model_.transform(scanned(X))

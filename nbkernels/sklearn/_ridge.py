@@ -16,6 +16,7 @@ from nbkernels.kernels.indefinite import Indefinite
 from nbkernels.linalg.report import CONVERGED, STALLED, Report, new_report
 from nbkernels.sklearn._common import warn_unless_converged, weights_of
 from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
+from nbkernels.solvers._ridge_structure import Request, solve_best
 from nbkernels.solvers.ridge import solve_ridge
 from nbkernels.solvers.ridge_model import RidgeFit, ridge_model
 
@@ -49,9 +50,17 @@ def _solve_symmetric(
 def _solve(
     data: Any, y: Doubles, kernel: Kernel | Precomputed, lam: float, weights: Doubles
 ) -> tuple[Doubles, Report]:
+    def solve(X: Any, of: Kernel | Precomputed, method: str) -> RidgeFit:
+        return solve_ridge(X, y, of, lam, False, weights, _TOL, method=method)
+
     if lam > 0 and not isinstance(kernel, Indefinite):
         with contextlib.suppress(IndefiniteError):
-            fit = solve_ridge(data, y, kernel, lam, False, weights, _TOL)
+            fit = solve_best(
+                Request(as_rows(data, "X"), y, kernel, weights, False, _TOL, None, True),
+                "auto",
+                None,
+                solve,
+            )
             if fit.converged or len(y) > _MOST_REDONE:
                 return fit.coef, fit.report
     return _solve_symmetric(dense_matrix(kernel, data, 3), y, lam, weights)

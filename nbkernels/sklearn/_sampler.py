@@ -14,7 +14,7 @@ from nbkernels.features._rotations import Rotations
 from nbkernels.features.jl import Projection
 from nbkernels.features.kitchen_sinks import fit_kitchen_sinks
 from nbkernels.kernels.rbf import RBF
-from nbkernels.sklearn._common import Transformer, seed_of
+from nbkernels.sklearn._common import Transformer, scanned, seed_of
 from nbkernels.sklearn._kernels import decaying, gamma_for
 
 
@@ -35,7 +35,9 @@ class RBFSampler(Transformer):
         """Draw the frequencies."""
         X, count = self._rows_of(X, True), whole(self.n_components, "n_components", 1)
         self._gamma, seed = gamma_for(self.gamma, X), seed_of(self.random_state)
-        self.model_ = fit_kitchen_sinks(X, decaying(RBF)(self._gamma), n_features=count, seed=seed)
+        self.model_ = fit_kitchen_sinks(
+            scanned(X), decaying(RBF)(self._gamma), n_features=count, seed=seed
+        )
         if count % 2:  # Every feature then has one amplitude, as scikit-learn's formula needs.
             squares = np.append(np.full(count // 2, 2.0), 1.0) / count
             self.model_ = dataclasses.replace(self.model_, amplitudes=np.sqrt(squares))
@@ -64,4 +66,4 @@ class RBFSampler(Transformer):
     def transform(self, X: Any) -> Floats:
         """The features of each row."""
         X = self._rows_of(X, False)
-        return self.model_.transform(X)
+        return self.model_.transform(scanned(X))

@@ -21,7 +21,7 @@ from nbkernels.solvers._tall_ridge import sketch_height
 FRUGAL_BYTES_A_ROW = 3072.0  # What `fit_sdca` is given when nothing is to be stored.
 _WRITE = 12.0  # Of one byte of new memory.
 _DENSE = 1.4  # Of a float32 multiplication in a factorisation.
-_CALL = 1e8  # Of any fit, for its checks and its calls from Python.
+CALL = 1e8  # Of any fit, for its checks and its calls from Python.
 _CORE = 9.0  # Of the cube of a preconditioner's rank: its rounds of pivots, and its inverse.
 _MONOMIAL = 70.0
 _STEP = 60.0  # Of a linear solver, for each feature. It waits on memory, on one thread.
@@ -71,22 +71,27 @@ def _ridge_with_kernel(n: float, entry: float, stored: bool) -> tuple[float, flo
     return total, 4 * n * n * stored + 4 * n * rank + 200 * n
 
 
+def general_ridge(n: int, entry: float) -> float:
+    """The operations of `fit_ridge` on a matrix with no structure."""
+    return CALL + min(_ridge_with_kernel(n, entry, stored)[0] for stored in (True, False))
+
+
 def with_kernel(sizes: Sizes, count: int, stored: bool) -> tuple[float, float]:
     """For `fit_ridge` or `fit_sdca`. The second stores as much as the budget allows."""
     n, entry = float(sizes.n), sizes.entry
     if type(sizes.loss) is Squared:
         operations, memory = _ridge_with_kernel(n, entry, stored)
-        return _CALL + operations, memory
+        return CALL + operations, memory
     least = FRUGAL_BYTES_A_ROW * n
     if is_piecewise_linear(sizes.loss):
         entries = _SUPPORT * n * n
         cached = entry + 4 * _WRITE + 12 * COST_PER_BYTE
         operations = entries * (cached if stored else 3 * entry) + 2e3 * n * entry
-        return _CALL + operations, least + 4 * entries * stored
+        return CALL + operations, least + 4 * entries * stored
     rank = min(n, max(1024, 4 * math.sqrt(n)) if stored else FRUGAL_BYTES_A_ROW / 12)
     products = (5 if stored else 12) * n * n * entry / 2
     modelling = n * rank * (_DENSE * rank + _FULL_EPOCHS * _STEP)
-    return _CALL + products + modelling, max(12 * n * rank, least)
+    return CALL + products + modelling, max(12 * n * rank, least)
 
 
 def _tall_ridge(n: int, m: int, entry: float, stored: bool, whitened: bool) -> tuple[float, float]:
@@ -96,12 +101,12 @@ def _tall_ridge(n: int, m: int, entry: float, stored: bool, whitened: bool) -> t
     one_pass = 8 + (8 * COST_PER_BYTE if stored else entry) * 1.3
     storing = (2 * entry + 8 * _WRITE) * stored
     memory = 8.0 * n * m * stored + 8 * height * m + 32.0 * m * m + 50.0 * n
-    return _CALL + dense + float(n) * m * (storing + passes * one_pass), memory
+    return CALL + dense + float(n) * m * (storing + passes * one_pass), memory
 
 
 def _linear_sdca(n: int, m: int, entry: float, stored: bool) -> tuple[float, float]:
     computing = entry + 8 * _WRITE if stored else _FULL_EPOCHS * 2 * entry
-    operations = _CALL + float(n) * (m + 40) * (computing + _FULL_EPOCHS * _STEP)
+    operations = CALL + float(n) * (m + 40) * (computing + _FULL_EPOCHS * _STEP)
     return operations, 8.0 * n * m * stored + 100.0 * n
 
 

@@ -42,7 +42,8 @@ def method_code(method: str) -> int:
         return CHOLESKY
     if method == "cg":
         return CG
-    raise InputError('method must be "auto", "cholesky" or "cg", not {!r}', method)
+    template = 'method must be "auto", "cholesky", "cg" or, in fit_ridge, a structure; not {!r}'
+    raise InputError(template, method)
 
 
 @jitable

@@ -8,58 +8,16 @@ import numpy as np
 
 from nbkernels._compile.faults import IndefiniteError
 from nbkernels._compile.options import jit_sums, jitable
-from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import require_memory
 from nbkernels.linalg import cholesky, rpcholesky, stored
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
-from nbkernels.linalg.vectors import dots, project_out, scale_columns
+from nbkernels.linalg.report import RUNNING, STALLED, Monitor, Report, new_report, observe
+from nbkernels.linalg.structured import Outcome
+from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns
+from nbkernels.linalg.weighted import WeightedGram
 from nbkernels.linalg.woodbury import WoodburyInverse, woodbury_inverse
 from nbkernels.linalg.wrappers import KERNEL_MATRIX
-
-
-@dataclass(frozen=True, eq=False)
-class WeightedGram(Operator):
-    """S K S."""
-
-    size: int
-    gram: Operator
-    scales: Doubles
-
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        scaled = vectors.copy()
-        scale_columns(scaled, self.scales)
-        product = self.gram.op_multiply(scaled, exact, parallel)
-        scale_columns(product, self.scales)
-        return product
-
-    def op_diagonal(self) -> Doubles:
-        diagonal = self.gram.op_diagonal()
-        for _ in range(2):
-            scale_columns(diagonal.reshape(1, self.size), self.scales)
-        return diagonal
-
-    def trace(self) -> float:
-        return dots(self.op_diagonal().reshape(1, self.size), np.ones((1, self.size)))[0]
-
-    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        self.gram.op_rows(chosen, out, parallel)
-        _scale(out, self.scales, chosen, np.arange(self.size))
-
-    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        self.gram.op_block(chosen, out, parallel)
-        _scale(out, self.scales, chosen, chosen)
-
-
-@jit_sums
-def _scale(block: Floats, scales: Doubles, rows: Integers, columns: Integers) -> None:
-    factors, uniform = np.empty(len(columns)), True
-    for j in range(len(columns)):
-        factors[j] = scales[columns[j]]
-        uniform &= factors[j] == 1
-    for i in range(len(rows)):
-        for j in range(0 if uniform and scales[rows[i]] == 1 else len(columns)):
-            block[i, j] *= scales[rows[i]] * factors[j]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +37,37 @@ class RidgeMatrix(Operator):
         product = self.weighted.op_multiply(projected, exact, parallel)
         project_out(product, self.direction)
         return product
+
+
+@jitable
+def ridge_system(
+    gram: Operator, y: Doubles, scales: Doubles, fit_intercept: bool
+) -> tuple[RidgeMatrix, Doubles]:
+    """The matrix and the right-hand sides P S y. Each row of y becomes S y."""
+    n = gram.size
+    direction = scales * (
+        fit_intercept / np.sqrt(dots(scales.reshape(1, n), scales.reshape(1, n))[0])
+    )
+    scale_columns(y, scales)
+    b = y.copy()
+    project_out(b, direction)
+    project_out(b, direction)  # Twice, since the mean of y may dwarf the rest.
+    return RidgeMatrix(n, WeightedGram(n, gram, scales), direction), b
+
+
+@jitable
+def ridge_solution(
+    A: RidgeMatrix, y: Doubles, outcome: Outcome, method: str, parallel: bool
+) -> tuple[Doubles, Doubles, Report]:
+    """The coefficients, the intercepts and the report, from S y and the solved system."""
+    u, scales, direction = outcome.x, A.weighted.scales, A.direction.reshape(1, A.size)
+    length, intercept = dots(scales.reshape(1, A.size), direction)[0], np.zeros(len(y))
+    if length:
+        project_out(u, A.direction)
+        combine(1.0, y, -1.0, A.weighted.op_multiply(u, True, parallel))
+        intercept = dots(y, direction) / length
+    scale_columns(u, scales)
+    return u, intercept, new_report(outcome.stop, outcome.iterations, outcome.residual, method)
 
 
 @jit_sums
@@ -154,7 +143,7 @@ def low_rank_inverse(
             total = 0.4 * size * rank**2 + steps * (
                 product + 2 * stored.COST_PER_BYTE * size * rank
             )
-            if total > 0.97 * last_total and rank**2 >= 16 * n:
+            if total > 0.97 * last_total and rank**2 >= min(16 * n, 8 * product):
                 break
             last_rank, last_total, last_trace = rank, total, trace
     if size == 8 and rpcholesky.is_indefinite(work):

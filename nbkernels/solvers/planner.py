@@ -1,8 +1,8 @@
 """The planner: what each way of fitting a kernel model would cost, and `fit`, which takes the best.
 
 A model can use an exact feature map, the kernel itself, or an approximate map (Nystrom's), and each
-can be stored or recomputed. `_costs` counts their operations. Counts are not timings, so a choice
-depends only on the problem and the memory budget.
+can be stored or recomputed. Ridge can also use a structure. `_costs` counts their operations.
+Counts are not timings, so a choice depends only on the problem and the memory budget.
 """
 
 import math
@@ -32,12 +32,15 @@ from nbkernels.losses.base import Loss
 from nbkernels.losses.squared import Squared
 from nbkernels.solvers import _costs
 from nbkernels.solvers._model import Classifier, Model, Regressor
+from nbkernels.solvers._ridge_structure import FEWEST_ROWS
 from nbkernels.solvers._task import as_task, named_loss
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
 from nbkernels.solvers.ridge import fit_ridge
 from nbkernels.solvers.sdca import fit_sdca
+from nbkernels.structure._found import Gram
+from nbkernels.structure.finding import FINDERS, structures
 
 _EXACT_PREFERENCE = 1.3  # An approximation must be this much faster to be chosen.
 _MOST_CLASSES = 50  # Whole numbers with more distinct values than this are taken for targets.
@@ -45,7 +48,7 @@ _SAMPLE = 10_000
 
 
 class Option(NamedTuple):
-    """`way` is "exact map", "kernel" or "approximate map". `seconds` is a rough estimate."""
+    """`way` is "exact map", "kernel", "approximate map" or a structure. `seconds` is rough."""
 
     way: str
     stored: bool
@@ -87,6 +90,7 @@ def plan(
     memory_budget: float | None = None,
     nonzeros: float | None = None,
     n_targets: int = 1,
+    X: Any = None,
 ) -> Plan:
     """The cost of each way to fit n rows of d columns, and the fastest that fits in memory.
 
@@ -95,6 +99,7 @@ def plan(
         n_centers: The size of the approximate map, which is offered if n is larger.
         nonzeros: In a typical row, if X is sparse.
         n_targets: The columns of y, or its classes if there are more than two.
+        X: The rows. With the squared loss, each structure of their Gram matrix is an option too.
     """
     n, d, budget = whole(n, "n", 1), whole(d, "d", 1), budget_bytes(memory_budget)
     centers, size = whole(n_centers, "n_centers", 1), exact_size(as_kernel(kernel, "kernel"), d)
@@ -117,11 +122,30 @@ def plan(
             memory += extra_targets * _costs.target_bytes(n, count, way == "kernel")
             facts = way, stored, way != "approximate map", count
             options.append(Option(*facts, operations / _costs.rate(), memory, memory <= budget))
+    if X is not None:
+        options += _structured(as_rows(X, "X"), (n, d), kernel, sizes, extra_targets)
     allowed = [option for option in options if option.exact or not exact]
     if not any(option.fits for option in allowed):
         template = "The smallest way to fit needs {:.3g} GB, and memory_budget is {:.3g} GB."
         raise TooLargeError(template, min(option.bytes for option in allowed) / 1e9, budget / 1e9)
     return Plan(tuple(options), min(allowed, key=_handicapped))
+
+
+def _structured(
+    X: Rows, shape: tuple[int, int], kernel: Kernel, sizes: _costs.Sizes, extra_targets: int
+) -> list[Option]:
+    if (X.count, X.width) != shape:
+        raise InputError(f"X has the shape {X.count, X.width}, and n and d are {shape}")
+    if type(sizes.loss) is not Squared or X.count < FEWEST_ROWS:
+        return []
+    options = []
+    for found in structures(Gram(kernel, X, False, sizes.budget, True)):
+        memory = found.bytes + extra_targets * _costs.target_bytes(X.count, X.count, True)
+        seconds = (_costs.CALL + found.solve) / _costs.rate()
+        options.append(
+            Option(found.name, True, True, X.count, seconds, memory, memory <= sizes.budget)
+        )
+    return options
 
 
 def _handicapped(option: Option) -> float:
@@ -195,10 +219,12 @@ def _follow(
 ) -> Any:
     """Fit in this way. `shared` holds the arguments that every solver takes."""
     ridge, stored = type(loss) is Squared, option.stored
+    if option.way.split(" + ")[-1] in FINDERS:
+        return fit_ridge(X, y, kernel, method=option.way.split(" + ")[-1], **shared)
     if option.way == "kernel" and ridge:
-        method = "auto" if stored else "cg"
-        store = None if stored and _costs.is_direct(X.count) else stored
-        return fit_ridge(X, y, kernel, method=method, store=store, **shared)
+        if stored and _costs.is_direct(X.count):
+            return fit_ridge(X, y, kernel, method="cholesky", **shared)
+        return fit_ridge(X, y, kernel, method="cg", store=stored, **shared)
     if option.way == "kernel":
         budget = shared["memory_budget"] if stored else _costs.FRUGAL_BYTES_A_ROW * X.count
         return fit_sdca(X, y, kernel, loss=loss, seed=seed, **{**shared, "memory_budget": budget})
@@ -262,6 +288,7 @@ def fit(
         memory_budget=memory_budget,
         nonzeros=nonzeros,
         n_targets=_target_count(y, rows.count, chosen),
+        X=rows,
     )
     if option is not None:
         if not isinstance(option, Option) or option[:4] not in [o[:4] for o in found.options]:

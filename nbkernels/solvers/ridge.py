@@ -9,6 +9,7 @@ zero, and P projects out the direction of sqrt(w); without one, P = I. Then coef
 
 and b is the weighted mean of y - K coef. Conjugate gradients solve this, preconditioned by a full
 Cholesky factor (then the first guess is usually the answer) or by a randomly pivoted partial one.
+A `Structured` K has its own solver, and `fit_ridge` looks for one.
 
 Cost: n^3 / 3 operations and 8 n^2 bytes by Cholesky. Otherwise n^2 / 2 kernel values an iteration,
 n k^2 operations and 4 n k or 8 n k bytes, for a rank k of at most 30 sqrt(n).
@@ -38,19 +39,20 @@ from nbkernels.linalg.report import (
     Monitor,
     Progress,
     Report,
-    new_report,
     warn_unless_converged,
 )
-from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns
+from nbkernels.linalg.structured import Limits, Outcome, Structured, refine
+from nbkernels.linalg.weighted import WeightedGram
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
 from nbkernels.operators._blocks import program_for
 from nbkernels.operators.operator import exact_operator
 from nbkernels.solvers import _ridge_plan as plan
+from nbkernels.solvers._ridge_structure import Request, solve_best
 from nbkernels.solvers._ridge_system import (
-    RidgeMatrix,
-    WeightedGram,
     direct_inverse,
     low_rank_inverse,
+    ridge_solution,
+    ridge_system,
 )
 from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
 from nbkernels.solvers.variance import fit_variance, variance_rank
@@ -69,14 +71,7 @@ def _solve(
 ) -> tuple[Doubles, Doubles, Report]:
     """The coefficients, the intercepts and the report. Targets are rows; y is overwritten."""
     n, lam, parallel = gram.size, options.lam, options.parallel
-    length = np.sqrt(dots(scales.reshape(1, n), scales.reshape(1, n))[0])
-    direction = scales * (options.fit_intercept / length)
-    A = RidgeMatrix(n, WeightedGram(n, gram, scales), direction)
-    scale_columns(y, scales)
-    b = y.copy()
-    project_out(b, direction)
-    project_out(b, direction)  # Twice, since the mean of y may dwarf the rest.
-
+    A, b = ridge_system(gram, y, scales, options.fit_intercept)
     settings = options.tol, options.max_iter, monitor, parallel
     if direct:
         inverse, stop = direct_inverse(A, lam, monitor, parallel)
@@ -85,7 +80,7 @@ def _solve(
                 A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, *settings
             )
         else:
-            outcome = cg.Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
+            outcome = Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
     else:
         most = plan.most_rank(n, len(y), 4 if single else 8, spent, options)
         if single:
@@ -95,15 +90,19 @@ def _solve(
         outcome = cg.iterate(A, low_rank, lam, b, np.zeros(b.shape), False, *settings)
     if outcome.curvature < 0 and outcome.curvature < -1e-4 * A.weighted.op_diagonal().max():
         raise IndefiniteError(KERNEL_MATRIX)
+    return ridge_solution(A, y, outcome, "cholesky" if direct else gram.op_method(), parallel)
 
-    u = outcome.x
-    project_out(u, direction)
-    if options.fit_intercept:
-        combine(1.0, y, -1.0, A.weighted.op_multiply(u, True, parallel))
-    intercept = dots(y, direction.reshape(1, n)) / length
-    scale_columns(u, scales)
-    method = "cholesky" if direct else "cg"
-    return u, intercept, new_report(outcome.stop, outcome.iterations, outcome.residual, method)
+
+@shared
+def _solve_structured(
+    gram: Structured, y: Doubles, scales: Doubles, options: plan.Options, monitor: Monitor | None
+) -> tuple[Doubles, Doubles, Report]:
+    if options.method != plan.AUTO or options.store >= 0:
+        raise InputError("X is a structured operator, with its own solver: drop method and store")
+    A, b = ridge_system(gram, y, scales, options.fit_intercept)
+    limits = Limits(options.tol, options.max_iter, monitor, options.parallel)
+    outcome = refine(gram, scales, A.direction, options.lam, b, np.zeros(b.shape), limits)
+    return ridge_solution(A, y, outcome, gram.op_method(), options.parallel)
 
 
 @shared
@@ -137,20 +136,60 @@ def _from_kernel(
 def _from_matrix(
     kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
 ) -> Any:
-    gram = matrix_operator(X.values, "X")
-    trace = WeightedGram(X.count, gram, scales).trace()
-    direct = plan.is_direct(X.count, len(y), trace, options)
-    return _solve(
-        gram, 0.0, direct, plan.allows_single(trace, options), y, scales, options, monitor
-    )
+    return _from_operator(kernel, matrix_operator(X.values, "X"), y, scales, options, monitor)
+
+
+@jitable
+def _from_operator(
+    kernel: Precomputed,
+    X: Operator,
+    y: Doubles,
+    scales: Doubles,
+    options: plan.Options,
+    monitor: Any,
+) -> Any:
+    trace = WeightedGram(X.size, X, scales).trace()
+    direct = plan.is_direct(X.size, len(y), trace, options)
+    single = plan.allows_single(trace, options) and X.op_has_single_entries()
+    return _solve(X, 0.0, direct, single, y, scales, options, monitor)
+
+
+def _from_structure(
+    kernel: Precomputed,
+    X: Structured,
+    y: Doubles,
+    scales: Doubles,
+    options: plan.Options,
+    monitor: Any,
+) -> Any:
+    return _solve_structured(X, y, scales, options, monitor)
 
 
 @by_type
-def _solve_for(kernel: Any, X: Rows, *_: Any) -> Callable[..., Any]:
+def _solve_for(kernel: Any, X: Any, *_: Any) -> Callable[..., Any]:
     if not is_a(kernel, Precomputed):
+        if is_a(X, Operator):
+            raise InputError("X is an operator, so kernel must be Precomputed()")
         return _from_kernel
+    if is_a(X, Operator):
+        return _from_structure if is_a(X, Structured) else _from_operator
     refuse_sparse_precomputed(X)
     return _from_matrix
+
+
+@by_type
+def _counted(X: Any) -> Callable[..., tuple[Any, int]]:
+    """X as an operator or as rows, and their number."""
+    return _operator_and_size if is_a(X, Operator) else _rows_and_count
+
+
+def _operator_and_size(X: Operator) -> tuple[Operator, int]:
+    return X, X.size
+
+
+def _rows_and_count(X: Any) -> tuple[Rows, int]:
+    rows = as_rows(X, "X")
+    return rows, rows.count
 
 
 @jitable
@@ -170,8 +209,8 @@ def solve_ridge(
     _monitor: Monitor | None = None,
 ) -> RidgeFit:
     """The core of `fit_ridge`, for Python and compiled code. It does not warn: read `converged`."""
-    rows = as_rows(X, "X")
-    targets = as_targets(y, rows.count)
+    rows, count = _counted(X)
+    targets = as_targets(y, count)
     options = plan.Options(
         nonnegative(lam, "lam"),
         bool(fit_intercept),
@@ -182,7 +221,7 @@ def solve_ridge(
         budget_bytes(memory_budget),
         bool(parallel),
     )
-    scales = np.sqrt(sample_weights(sample_weight, rows.count))
+    scales = np.sqrt(sample_weights(sample_weight, count))
     coef, intercept, report = _solve_for(kernel, rows, stacked(targets), scales, options, _monitor)
     coef = unstacked(coef, targets, np.float64)
     return RidgeFit(coef, one_for_each_target(intercept, targets), report.converged, report)
@@ -219,7 +258,7 @@ def fit_ridge(
     """Fit exact kernel ridge regression. It warns if the solver stops short of `tol`.
 
     Args:
-        X: Rows, dense or sparse; with `Precomputed()`, their Gram matrix.
+        X: Rows, dense or sparse; with `Precomputed()`, their Gram matrix or an operator.
         y: A target for each row, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
         lam: The penalty, as in `(K + lam I) coef = y`. It is scikit-learn's `alpha`.
@@ -229,7 +268,8 @@ def fit_ridge(
             upper bounds. A number asks for bounds of that rank.
         tol: The relative residual to reach.
         max_iter: The most iterations of conjugate gradients.
-        method: "cholesky", "cg", or "auto" to choose by size, lam and memory.
+        method: "cholesky", "cg", a structure as in `structured_operator`, or "auto" to choose by
+            structure, size, lam and memory.
         store: Whether "cg" keeps the Gram matrix in memory. By default, where that is faster.
         memory_budget: Bytes for the solver's matrices. By default, half of the machine's memory
             or of its container's limit.
@@ -241,19 +281,25 @@ def fit_ridge(
     """
     if device != "cpu":
         raise InputError(f'device must be "cpu", not {device!r}')
-    rows, rank = as_rows(X, "X"), 0
-    if variance and rows.count:
+    (rows, count), rank = _counted(X), 0
+    if variance and count:
         as_kernel(kernel, "kernel, with variance,")
-        rank = variance_rank(rows.count, variance, budget_bytes(memory_budget))
+        rank = variance_rank(count, variance, budget_bytes(memory_budget))
     with Monitor(progress, callback, time_limit) as monitor:
-        settings = fit_intercept, sample_weight, tol, max_iter, method, store, memory_budget
-        fit = solve_ridge(rows, y, kernel, lam, *settings, parallel, monitor)
+        weights = sample_weights(sample_weight, count) if count else None
+
+        def solve(data: Any, of: Kernel | Precomputed, way: str) -> RidgeFit:
+            settings = fit_intercept, weights, tol, max_iter, way, store, memory_budget, parallel
+            return solve_ridge(data, y, of, lam, *settings, monitor)
+
+        request = Request(rows, y, kernel, weights, fit_intercept, tol, memory_budget, parallel)
+        fit = solve_best(request, method, store, solve)
     warn_unless_converged(fit.report, tol)
     if isinstance(kernel, Precomputed):
         return ridge_model(kernel, None, lam, fit)
     prepared = None
     if rank:
-        weights = sample_weights(sample_weight, rows.count)
+        assert weights is not None
         scale = _likeliest_scale(as_targets(y, rows.count), fit, weights, fit_intercept)
         prepared = fit_variance(rows, kernel, lam, weights, fit_intercept, rank, scale, parallel)
     return ridge_model(kernel, rows.matrix().copy(), lam, fit, prepared)

@@ -18,8 +18,10 @@ from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.report import Report
 from nbkernels.operators.expansion import expansion
+from nbkernels.operators.predictor import add_intercepts
 from nbkernels.solvers._model import Regressor
 from nbkernels.solvers.variance import Variance, variance_at, variances
+from nbkernels.structure.prediction import FEWEST_PAIRS, structured_product
 
 
 class RidgeFit(NamedTuple):
@@ -57,6 +59,24 @@ class RidgeModel(Regressor):
     @cached_property
     def _predictor(self) -> Any:
         return expansion(self.kernel, self.centers, self.coef, self.intercept)
+
+    def _scores(self, X: Any, parallel: bool) -> Floats:
+        rows, predictor = as_rows(X, "X"), self._predictor
+        predictor.check_width(rows)
+        # A user's code may have changed since the fit, and only the packed predictor is as it was.
+        if (
+            rows.count > FEWEST_PAIRS
+            and isinstance(self.kernel, Kernel)
+            and not self.kernel._may_change
+        ):
+            centers = as_rows(self.centers, "centers")
+            product = structured_product(self.kernel, centers, predictor.coef, rows, parallel)
+            if product is not None:
+                scores = add_intercepts(product, predictor.intercept)
+                return unstacked(scores, self.coef, float_type(rows, rows, rows))
+        return super()._scores(rows, parallel)
+
+    _compiled__scores = Regressor._scores
 
     def predict_variance(self, X: Any, *, parallel: bool = True) -> Floats:
         """The variance of each prediction, without noise, for a process with this very kernel.

@@ -34,12 +34,12 @@ from nbkernels._inputs.rows import Rows
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky, rpcholesky
 from nbkernels.linalg.report import RUNNING
+from nbkernels.linalg.weighted import WeightedGram
 from nbkernels.linalg.wrappers import KERNEL_MATRIX
 from nbkernels.operators import gram
 from nbkernels.operators._blocks import Blocks, program_for
 from nbkernels.operators.one_point import kernel_values, own_value, point_scratch, prepare_point
 from nbkernels.operators.operator import exact_operator
-from nbkernels.solvers._ridge_system import WeightedGram
 
 _STRIP_ENTRIES = 1 << 22
 _LEAST_RANK = 16

@@ -34,6 +34,7 @@ from nbkernels.kernels.rational_quadratic import RationalQuadratic
 from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.table import Table
 from nbkernels.kernels.tanimoto import Tanimoto
+from nbkernels.kernels.wendland import Wendland
 from nbkernels.linalg.report import Report
 from nbkernels.losses.base import Loss
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
@@ -240,7 +241,7 @@ _FIELDS: dict[type, dict[str, Check]] = {
 # These check their own fields, which are the arguments of their public constructors.
 _SELF_CHECKING: tuple[type, ...] = (
     *(RBF, ChiSquared, Cosine, Identity, Laplacian, Linear, Matern, Periodic, Polynomial),
-    *(RationalQuadratic, Table, Tanimoto, Precomputed),
+    *(RationalQuadratic, Table, Tanimoto, Wendland, Precomputed),
     *(base.Constant, base.Power, base.Product, base.Scaled, base.Sum),
     *(rules.Exp, rules.LengthScaled, rules.OnColumns, rules.Warped, rules.Weighted),
     *(indefinite.AdditiveChiSquared, indefinite.AnyMatrix, indefinite.AnyPower, indefinite.Sigmoid),

@@ -22,10 +22,10 @@ from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.vectors import dots, project_out, scale_columns
+from nbkernels.linalg.weighted import WeightedGram
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
 from nbkernels.operators._blocks import program_for
 from nbkernels.operators.operator import exact_operator
-from nbkernels.solvers._ridge_system import WeightedGram
 
 _DEFAULT_LAMS = np.geomspace(1e-13, 1.0, 40)  # Of the largest eigenvalue.
 _ROUNDING = 2e-15  # Of the largest eigenvalue: the error of the others.

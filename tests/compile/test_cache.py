@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import nbkernels
 
 KERNELS = """
@@ -37,6 +39,7 @@ CALLER = """
 """
 
 
+@pytest.mark.cold
 def test_edits_to_a_users_kernel_are_seen(programs):
     programs.write("caller.py", CALLER)
     for constant, operator, helper, expected in [
@@ -55,6 +58,7 @@ def test_edits_to_a_users_kernel_are_seen(programs):
     assert programs.run("other.py") == "[[9.]]"
 
 
+@pytest.mark.cold
 def test_a_users_cached_code_loads_and_runs_in_a_second_process(programs):
     programs.write(
         "caller.py",
@@ -133,6 +137,7 @@ PRODUCT = """
 """
 
 
+@pytest.mark.cold
 def test_eight_processes_on_an_empty_cache_then_a_damaged_one(programs):
     programs.write("product.py", PRODUCT)
     cache = programs.folder / "cache"

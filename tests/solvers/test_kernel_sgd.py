@@ -106,6 +106,7 @@ def test_bad_input(change, error, message):
         nbk.fit_kernel_sgd(**{"X": np.eye(3), "y": [0, 1, 0], "kernel": KERNEL, "lam": 1, **change})
 
 
+@pytest.mark.cold
 def test_in_compiled_code():
     X, y = two_classes(200)
     refit = numba.njit(lambda X, y, kernel, loss: solve_kernel_sgd(X, y, kernel, loss, 1.0).coef)

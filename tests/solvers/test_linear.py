@@ -221,6 +221,7 @@ def test_primal_solvers_refuse_a_kink(fit):
 @pytest.mark.parametrize(
     "solve", [solve_linear_sdca, solve_sag, solve_coordinate_descent, solve_linear_sgd]
 )
+@pytest.mark.cold
 def test_cores_in_compiled_code(solve):
     X, y, _ = problem()
     given = nbk.sparse_rows(scipy.sparse.csr_array(X)), y, nbk.Logistic()

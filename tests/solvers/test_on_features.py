@@ -84,6 +84,7 @@ def test_stopping_short_and_refusals():
         nbk.fit_feature_ridge(X, y, KERNEL, lam=1)
 
 
+@pytest.mark.cold
 def test_nystrom_ridge_in_compiled_code():
     X, y = problem(30_000)
     fit = numba.njit(lambda X, y, kernel: solve_nystrom_ridge(X, y, kernel, X[:40], 1.0))(

@@ -91,6 +91,7 @@ def test_a_model_with_no_support_vector():
     assert model.predict([[5]])[0] == model.predict_one([5]) == pytest.approx(3.05)
 
 
+@pytest.mark.cold
 def test_in_compiled_code():
     @numba.njit
     def use(model, X, y):

@@ -83,7 +83,7 @@ def _parts(node: Node, adjoint: Node, has_choices: bool) -> list[tuple[Node, Nod
     match node.op:
         case "sum":
             return [(a, Node("where", _ONE, adjoint, a))]  # The adjoint, as long as the vector.
-        case "distance" | "nonnegative":
+        case "distance" | "nonnegative" | "narrow":
             return [(a, adjoint)]
         case "take":
             return [(a, Node("scatter", adjoint, b, a))]

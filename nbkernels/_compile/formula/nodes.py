@@ -12,6 +12,7 @@ Besides the lane-by-lane operations of `operations`, a node is one of:
     take             (vector, array of positions)
     sum              (vector)
     nonnegative      (vector), checked
+    narrow           (vector, limit), checked to have no more coordinates than that
     member           (vector, size): its one coordinate, checked to be an index
     lookup           (array, size, row, column)
     call             (vector): foreign code that returns a number; its address is in a slot
@@ -31,7 +32,7 @@ X, Y, BOTH = 1, 2, 3
 _VECTORS = frozenset({"point", "array", "map", "view"})
 _NUMBERS = frozenset({"sum", "member", "lookup", "call", "pair_call", "distance", "sparse_sum"})
 _ZERO_IF_FIRST_IS = frozenset(
-    {"div", "take", "nonnegative", "rounded", "neg", "fabs", "sqrt", "log1p", "expm1"}
+    {"div", "take", "nonnegative", "narrow", "rounded", "neg", "fabs", "sqrt", "log1p", "expm1"}
     | {"sin", "tan", "asin", "atan", "sinh", "tanh", "erf"}
 )
 

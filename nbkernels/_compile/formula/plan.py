@@ -59,7 +59,9 @@ def _distance_view(node: Node) -> Node | None:
 
 def _is_raw(node: Node) -> bool:
     """Whether these are the data's own numbers, which lose nothing in the tile's precision."""
-    return node.op == "point" or (node.op in ("take", "nonnegative") and _is_raw(node.args[0]))
+    return node.op == "point" or (
+        node.op in ("take", "nonnegative", "narrow") and _is_raw(node.args[0])
+    )
 
 
 def _squared_norm(vector: Node) -> Node:

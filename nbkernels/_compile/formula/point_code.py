@@ -73,6 +73,8 @@ class Evaluator:
         if node.op == "take":
             self.numbers[Node("length", node.args[0])] = widths[0]
             return widths[-1]
+        if node.op == "narrow":
+            self.code.require(widths[0].to(DOUBLE) <= self.number(node.args[1]), Fault.TOO_WIDE)
         for other in widths[1:]:
             self.code.require(widths[0].equals(other), Fault.WIDTHS)
         return widths[0]
@@ -153,6 +155,7 @@ class Evaluator:
             return operands[0].to(self.tile_real).to(DOUBLE)
         if node.op == "nonnegative":
             self.code.require(~(operands[0] < 0), Fault.NEGATIVE)
+        if node.op in ("nonnegative", "narrow"):
             return operands[0]
         return operations.apply(node.op, *operands)
 

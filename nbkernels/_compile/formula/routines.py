@@ -35,8 +35,8 @@ class Formula(Record):
 
     graph: Static
     constants: NDArray[np.float64]
-    has_user_code: bool = field(metadata=PYTHON_ONLY)
-    obstacles: tuple[str, ...] = field(metadata=PYTHON_ONLY)
+    has_user_code: bool = field(default=False, metadata=PYTHON_ONLY)
+    obstacles: tuple[str, ...] = field(default=(), metadata=PYTHON_ONLY)
 
 
 def formula_of(kernel: Traceable) -> Formula:

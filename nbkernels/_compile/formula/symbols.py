@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from nbkernels._compile.faults import Fault, KernelInputError
 from nbkernels._compile.formula.nodes import BOTH, Node
 from nbkernels._compile.formula.operations import ELEMENTARY
 
@@ -271,6 +272,15 @@ def nonnegative(point: Any) -> Any:
         raise ValueError(
             "a value is negative, and the kernel is defined for non-negative data only"
         )
+    return point
+
+
+def narrow(point: Any, most: int) -> Any:
+    """The point, which must have at most so many coordinates."""
+    if isinstance(point, Symbol):
+        return emit("narrow", point, most)
+    if len(point) > most:
+        raise KernelInputError("x", Fault.TOO_WIDE, False)
     return point
 
 
