@@ -16,7 +16,7 @@ record = np.load(Path(__file__).parent / "data" / "co2.npz")
 years, ppm = 1958.24 + record["week"][:, None] * (7 / 365.25), record["ppm"]
 known = years[:, 0] < 1993
 
-# The form and the scales follow Rasmussen and Williams (2006), who tuned theirs on the whole record.
+# The form and scales follow Rasmussen and Williams (2006), who tuned theirs on the whole record.
 trend = 60**2 * nbk.RBF(1 / (2 * 70**2))
 seasons = 2.5**2 * nbk.Periodic(period=1, length_scale=1.3) * nbk.RBF(1 / (2 * 90**2))
 wobbles = 0.7**2 * nbk.RationalQuadratic(alpha=0.8, length_scale=1.2)

@@ -40,7 +40,7 @@ def _every_kernel():
     smooth = nbk.Matern(1.5, 2.0) + nbk.RationalQuadratic(2.0, 1.0) + nbk.Periodic(3.0, 1.0)
     plain = nbk.Cosine() + nbk.ChiSquared(0.5) + nbk.Identity() + nbk.Polynomial(2) ** 2
     ruled = nbk.Exp(0.1 * nbk.Laplacian(0.5)) + nbk.Warped(RBF, np.sqrt) + nbk.Constant(2.0)
-    return smooth + plain + ruled + MIXED
+    return nbk.Wendland(2.0, 1, 7) + smooth + plain + ruled + MIXED
 
 
 CUSTOM = [Cauchy, doubled]

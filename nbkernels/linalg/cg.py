@@ -29,7 +29,6 @@ from nbkernels.linalg.report import (
     ITERATION_LIMIT,
     RUNNING,
     STALLED,
-    Monitor,
     Report,
     new_report,
     observe,
@@ -94,12 +93,10 @@ def iterate(
     b: Doubles,
     x: Doubles,
     warm: bool,
-    tol: float,
-    max_iter: int,
-    monitor: Monitor | None,
-    parallel: bool,
+    limits: Limits,
 ) -> Outcome:
     """Solve from x, which is zero unless `warm`. Rows are right-hand sides; b and x are spent."""
+    tol, max_iter, monitor, parallel = limits
     scales, norms, rho = np.empty(len(b)), np.empty(len(b)), np.zeros(len(b))
     rescale(b, x, scales)
     r, p = _residual(A, lam, b, x, parallel) if warm else b.copy(), np.zeros(b.shape)
@@ -155,7 +152,7 @@ def _solve(A: Any, preconditioner: Any, *_: Any) -> Callable[..., Outcome]:
 def _by_iteration(
     A: Operator, inverse: Any, lam: float, b: Doubles, x: Doubles, warm: bool, limits: Limits
 ) -> Outcome:
-    return iterate(A, inverse, lam, b, x, warm, *limits)
+    return iterate(A, inverse, lam, b, x, warm, limits)
 
 
 def _by_structure(

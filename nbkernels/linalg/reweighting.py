@@ -86,8 +86,8 @@ def solve_reweighted(
     least = shift / (shift + largest)  # An error in h grows by 1 over this, or over the root.
     size = math.sqrt((dots(rhs, rhs) / (dots(b, b) + 1e-300)).max())
     tol = max(limits.tol * max(least, relative.min()) / max(size, 1e-300), _LEAST_TOL)
-    settings = min(tol, 0.1), limits.max_iter, limits.monitor, parallel
-    outcome = cg.iterate(system, None, 0.0, rhs, np.zeros(b.shape), False, *settings)
+    finer = Limits(min(tol, 0.1), limits.max_iter, limits.monitor, parallel)
+    outcome = cg.iterate(system, None, 0.0, rhs, np.zeros(b.shape), False, finer)
     _add_scaled(outcome.x, 1.0, system.gaps, g, np.ones(len(roots)))
     x = inverse.op_multiply(outcome.x, True, parallel)
     _unweigh(x, outcome.x, b, relative, shift, least)

@@ -33,7 +33,7 @@ _MARGIN = 0.3  # A pass aims below tol, so that one usually suffices.
 
 
 class Limits(NamedTuple):
-    """The last arguments of `cg.iterate`."""
+    """When a solver is to stop, and whether it may use threads."""
 
     tol: float
     max_iter: int

@@ -167,7 +167,7 @@ class SparseSymmetric(Structured):
     def op_solve(self, roots: Doubles, lam: float, b: Doubles, limits: Limits) -> Outcome:
         inverse = _approximate_inverse(self._rows, roots, lam, limits.parallel)
         A = WeightedGram(self.size, self, roots)
-        outcome = cg.iterate(A, inverse, lam, b, np.zeros(b.shape), False, *limits)
+        outcome = cg.iterate(A, inverse, lam, b, np.zeros(b.shape), False, limits)
         values = self._rows.values
         if outcome.curvature < 0 and len(values):
             largest = max(values.max(), -values.min()) * roots.max() ** 2

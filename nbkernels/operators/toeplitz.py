@@ -139,7 +139,7 @@ def _first_column(
     """That of inv(T + shift I), from x."""
     unit = np.zeros((1, T.size))
     unit[0, 0] = 1.0
-    outcome = cg.iterate(T, preconditioner, shift, unit, x.reshape(1, T.size), x[0] > 0, *limits)
+    outcome = cg.iterate(T, preconditioner, shift, unit, x.reshape(1, T.size), x[0] > 0, limits)
     if outcome.curvature < -NEGATIVE * np.abs(T.eigenvalues).max():
         raise IndefiniteError("the Toeplitz matrix")
     return outcome

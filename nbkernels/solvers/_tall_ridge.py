@@ -25,6 +25,7 @@ from nbkernels._inputs.memory import require_budget
 from nbkernels.linalg import cg, cholesky
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, Monitor, Report, new_report, observe
+from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.vectors import dots
 from nbkernels.operators.feature_matrix import (
     FeatureRows,
@@ -185,13 +186,13 @@ def solve_tall(
         inverse = _inverse(_sketched_gram(A, height, np.float32, monitor, parallel), lam)
     else:
         inverse = _inverse(_sketched_gram(A, height, np.float64, monitor, parallel), lam)
-    limits = options.tol, options.max_iter, monitor, parallel
+    limits = Limits(options.tol, options.max_iter, monitor, parallel)
     if height == n:
         outcome = cg.iterate(
-            A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, *limits
+            A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, limits
         )
     else:
-        outcome = cg.iterate(A, inverse, lam, b, np.zeros(b.shape), False, *limits)
+        outcome = cg.iterate(A, inverse, lam, b, np.zeros(b.shape), False, limits)
     v = _whitened(lower, outcome.x, True)
     report = new_report(outcome.stop, outcome.iterations, outcome.residual, method)
     return v, levels - dots(v, mean.reshape(1, m)), report

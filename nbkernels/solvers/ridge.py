@@ -72,12 +72,12 @@ def _solve(
     """The coefficients, the intercepts and the report. Targets are rows; y is overwritten."""
     n, lam, parallel = gram.size, options.lam, options.parallel
     A, b = ridge_system(gram, y, scales, options.fit_intercept)
-    settings = options.tol, options.max_iter, monitor, parallel
+    limits = Limits(options.tol, options.max_iter, monitor, parallel)
     if direct:
         inverse, stop = direct_inverse(A, lam, monitor, parallel)
         if stop == RUNNING:
             outcome = cg.iterate(
-                A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, *settings
+                A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, limits
             )
         else:
             outcome = Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
@@ -87,7 +87,7 @@ def _solve(
             low_rank = low_rank_inverse(A, lam, most, np.float32, monitor, parallel)
         else:
             low_rank = low_rank_inverse(A, lam, most, np.float64, monitor, parallel)
-        outcome = cg.iterate(A, low_rank, lam, b, np.zeros(b.shape), False, *settings)
+        outcome = cg.iterate(A, low_rank, lam, b, np.zeros(b.shape), False, limits)
     if outcome.curvature < 0 and outcome.curvature < -1e-4 * A.weighted.op_diagonal().max():
         raise IndefiniteError(KERNEL_MATRIX)
     return ridge_solution(A, y, outcome, "cholesky" if direct else gram.op_method(), parallel)

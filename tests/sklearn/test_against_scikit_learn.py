@@ -210,7 +210,7 @@ def test_a_senseless_value_of_any_parameter_is_refused_by_name(name):
 )
 def test_likely_mistakes_are_named(attempt, message):
     with pytest.raises(ValueError, match=message):
-        attempt(blobs([10, 10])[0], np.arange(20) % 2)
+        attempt(blobs([50, 50])[0], np.arange(100) % 2)
 
 
 def test_a_failed_fit_leaves_the_estimator_unfitted():

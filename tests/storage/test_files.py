@@ -55,7 +55,9 @@ def test_files_of_every_format_version_open(path):
 def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
     classes = [thing for thing in vars(nbk).values() if dataclasses.is_dataclass(thing)]
     not_models = {"BandwidthSearch", "LowRank", "Progress", "Solution"}
-    assert {cls.__name__ for cls in classes} - set(CLASSES) == not_models
+    assert {cls.__name__ for cls in classes if not issubclass(cls, nbk.Operator)} - set(
+        CLASSES
+    ) == not_models
 
 
 def parts_of(kind):
