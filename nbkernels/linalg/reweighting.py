@@ -1,55 +1,95 @@
 """Solve (R A R + lam I) x = b for any weights R^2, given an inverse that needs equal ones.
 
-Symbols: w is each weight over the largest, s is lam over the same, B = inv(A + s I), and
-G = diag(sqrt(1 - w)). A row short of weight is made up by an unknown datum h, equal to the fit
-there. With g = R b over the largest weight,
+Symbols: w is each weight over a typical one, s is lam over the same, and B = inv(A + s I). The
+smoother P = I - s B = A B gives the fit to data of equal weights. So seek the data h whose fit P h
+is the weighted one. With g = R b over the typical weight, and E = diag(w - 1),
 
-    (diag(w) + s G B G) h = G (g - s B g),    R x = B (g + G h).
+    (I + E P) h = g,    R x = B h.
 
-Conjugate gradients solve the first. Its condition number is at most the ratio of the weights; and
-for rows with none, at most 1 plus the variance that the others leave in the holes, over s. B as a
-mere preconditioner would leave the whole of A's diagonal over s, even for scattered holes.
+That matrix is symmetric in the inner product of P, in which conjugate gradients solve it. Its
+eigenvalues are the weights as the smoother averages them, so scattered holes and a few heavy rows
+take few iterations. B as a mere preconditioner would leave the whole of A's diagonal over s.
+
+Stopping: adding the residual r to h leaves the residual -E P r, which must be small.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.options import jit, jit_sums, jitable, shared
 from nbkernels._inputs.arrays import Doubles
-from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.structured import LEAST_SHIFT, Limits, Outcome, continued, directly
+from nbkernels.linalg.report import CONVERGED, ITERATION_LIMIT, RUNNING, observe, share_done
+from nbkernels.linalg.structured import LEAST_SHIFT, Limits, Outcome, directly
 from nbkernels.linalg.vectors import combine, dots, scale_columns
 
 _LEAST_TOL = 1e-13
 
 
-@dataclass(frozen=True, eq=False)
-class Shortfall(Operator):
-    """diag(w) + s G B G."""
+@jit_sums
+def _step(h: Doubles, r: Doubles, z: Doubles, excess: Doubles, path: Doubles, rho: float) -> float:
+    """One iteration on one vector, given z = P r. `path` is the direction, and P times it.
 
-    size: int
-    inverse: Operator
-    shift: float
-    shares: Doubles
-    gaps: Doubles
+    Returns r . z, or 0 if rounding allows no step.
+    """
+    new_rho, curvature, direction, smoothed = 0.0, 0.0, path[0], path[1]
+    for j in range(len(r)):
+        new_rho += r[j] * z[j]
+    beta = new_rho / rho
+    for j in range(len(r)):
+        direction[j], smoothed[j] = r[j] + beta * direction[j], z[j] + beta * smoothed[j]
+        curvature += smoothed[j] * (direction[j] + excess[j] * smoothed[j])
+    if not (new_rho > 0 and 0 < curvature < math.inf):
+        return 0.0
+    alpha = new_rho / curvature
+    for j in range(len(r)):
+        h[j] += alpha * direction[j]
+        r[j] -= alpha * (direction[j] + excess[j] * smoothed[j])
+    return new_rho
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        part = vectors.copy()
-        scale_columns(part, self.gaps)
-        result = self.inverse.op_multiply(part, True, parallel)
-        _add_scaled(result, self.shift, self.gaps, vectors, self.shares)
-        return result
+
+@jit_sums
+def _norm(z: Doubles, excess: Doubles) -> float:
+    squares = 0.0
+    for j in range(len(z)):
+        squares += (excess[j] * z[j]) ** 2
+    return math.sqrt(squares)
 
 
-@jit
-def _add_scaled(a: Doubles, factor: float, of_a: Doubles, b: Doubles, of_b: Doubles) -> None:
-    """`a = factor * of_a * a + of_b * b`."""
-    for r in range(len(a)):
-        for j in range(a.shape[1]):
-            a[r, j] = factor * of_a[j] * a[r, j] + of_b[j] * b[r, j]
+@jitable
+def _smoothed(inverse: Operator, shift: float, vectors: Doubles, parallel: bool) -> Doubles:
+    result = inverse.op_multiply(vectors, True, parallel)
+    combine(-shift, result, 1.0, vectors)
+    return result
+
+
+@jitable
+def _equivalent_data(
+    inverse: Operator, shift: float, excess: Doubles, h: Doubles, goals: Doubles, limits: Limits
+) -> Outcome:
+    """Turn each row of h from g into the solution, until its residual is within its goal."""
+    r = _smoothed(inverse, shift, h, limits.parallel)
+    scale_columns(r, -excess)
+    starts = np.sqrt(dots(r, r)) + 1e-300
+    paths, rho = np.zeros((len(h), 2, len(excess))), np.ones(len(h))
+    stop, iterations, left = RUNNING, 0, 0.0
+    while stop == RUNNING:
+        z, left = _smoothed(inverse, shift, r, limits.parallel), 0.0
+        for t in range(len(h)):
+            norm = _norm(z[t], excess)
+            if rho[t] and norm > max(goals[t], _LEAST_TOL * starts[t]):
+                left = max(left, norm / starts[t])
+                if iterations < limits.max_iter:
+                    rho[t] = _step(h[t], r[t], z[t], excess, paths[t], rho[t])
+        if left == 0 or iterations >= limits.max_iter:
+            stop = ITERATION_LIMIT if left else CONVERGED
+        else:
+            iterations += 1
+            done = share_done(left, (goals / starts).min())
+            stop = observe(limits.monitor, "iterating", iterations, left, done)
+    combine(1.0, h, 1.0, r)
+    return Outcome(h, stop, iterations, left, math.inf)
 
 
 @jit
@@ -61,10 +101,21 @@ def _unweigh(c: Doubles, data: Doubles, b: Doubles, roots: Doubles, s: float, le
             c[r, j] = c[r, j] / root if root > least else (b[r, j] - root * fit) / s
 
 
+@jit
+def _typical(roots: Doubles) -> float:
+    """A geometric mean that heeds neither a few huge roots nor many tiny ones."""
+    top, total, votes = roots.max(), 0.0, 0.0
+    for root in roots:
+        vote = math.sqrt(math.sqrt(root / top))
+        total += vote * math.log(root / top) if 0 < vote < 1 else 0.0
+        votes += vote
+    return top * math.exp(total / votes)
+
+
 @jitable
 def shift_for(roots: Doubles, lam: float, largest: float) -> float:
     """s, for a matrix whose eigenvalues are at most `largest`."""
-    return float(max(lam / roots.max() ** 2, LEAST_SHIFT * largest) or 1.0)
+    return float(max(lam / _typical(roots) ** 2, LEAST_SHIFT * largest) or 1.0)
 
 
 @shared
@@ -72,23 +123,15 @@ def solve_reweighted(
     inverse: Operator, shift: float, largest: float, roots: Doubles, b: Doubles, limits: Limits
 ) -> Outcome:
     """x, where `inverse` is B for this shift. b is spent."""
-    top, parallel = roots.max(), limits.parallel
-    combine(1 / top**2, b, 0.0, b)
-    if roots.min() == top:
-        return directly(inverse.op_multiply(b, True, parallel))
-    relative, g = roots / top, b.copy()
-    shares = relative * relative
-    system = Shortfall(len(roots), inverse, shift, shares, np.sqrt(1 - shares))
-    scale_columns(g, relative)
-    rhs = inverse.op_multiply(g, True, parallel)
-    _add_scaled(rhs, -shift, system.gaps, g, system.gaps)
-
+    typical = _typical(roots)
+    combine(1 / typical**2, b, 0.0, b)
+    if roots.min() == roots.max():
+        return directly(inverse.op_multiply(b, True, limits.parallel))
+    relative, h = roots / typical, b.copy()
+    scale_columns(h, relative)
     least = shift / (shift + largest)  # An error in h grows by 1 over this, or over the root.
-    size = math.sqrt((dots(rhs, rhs) / (dots(b, b) + 1e-300)).max())
-    tol = max(limits.tol * max(least, relative.min()) / max(size, 1e-300), _LEAST_TOL)
-    finer = Limits(min(tol, 0.1), limits.max_iter, limits.monitor, parallel)
-    outcome = cg.iterate(system, None, 0.0, rhs, np.zeros(b.shape), False, finer)
-    _add_scaled(outcome.x, 1.0, system.gaps, g, np.ones(len(roots)))
-    x = inverse.op_multiply(outcome.x, True, parallel)
-    _unweigh(x, outcome.x, b, relative, shift, least)
-    return continued(outcome, x, 0)
+    goals = min(limits.tol, 0.1) * max(least, relative.min()) * np.sqrt(dots(b, b))
+    outcome = _equivalent_data(inverse, shift, relative * relative - 1, h, goals, limits)
+    x = inverse.op_multiply(h, True, limits.parallel)
+    _unweigh(x, h, b, relative, shift, least)
+    return Outcome(x, outcome.stop, outcome.iterations, outcome.residual, math.inf)

@@ -40,7 +40,8 @@ def _weigh(band: Doubles, roots: Doubles, lam: float, jitter: float, out: Double
 class Banded(Structured):
     """The matrix whose entries [j + k, j] and [j, j + k] are `bands[k, j]`.
 
-    That is the lower form of `scipy.linalg.solveh_banded`. The last k entries of row k are unused.
+    That is the lower form of `scipy.linalg.solveh_banded`. The last k entries of row k are unused,
+    but must be finite.
     """
 
     size: int

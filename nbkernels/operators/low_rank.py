@@ -15,7 +15,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles, as_vectors, stacked
+from nbkernels._inputs.arrays import Doubles, as_vectors, copied_vector, stacked
 from nbkernels._inputs.memory import require_memory
 from nbkernels.linalg import stored
 from nbkernels.linalg.structured import LEAST_SHIFT, Limits, Outcome, Structured, continued
@@ -61,7 +61,7 @@ class PlusLowRank(Structured):
 
 @dataclass(frozen=True, eq=False, init=False)
 class DiagonalPlusLowRank(PlusLowRank):
-    """The matrix `np.diag(diagonal) + factor @ factor.T`, for an n x k `factor`."""
+    """The matrix `np.diag(diagonal) + factor @ factor.T`, with no negative `diagonal`."""
 
     def __init__(self, diagonal: Any, factor: Any) -> None:
         self._assign(self._fields_from(diagonal, factor))
@@ -69,7 +69,7 @@ class DiagonalPlusLowRank(PlusLowRank):
     @staticmethod
     @jitable
     def _fields_from(diagonal: Any, factor: Any) -> tuple[int, Diagonal, Doubles]:
-        base = Diagonal(diagonal)
+        base = Diagonal(copied_vector(diagonal, "diagonal"))
         columns = stacked(as_vectors(factor, "factor", base.size))
         if len(columns) == 0:
             raise InputError("factor has no columns")

@@ -42,7 +42,7 @@ def method_code(method: str) -> int:
         return CHOLESKY
     if method == "cg":
         return CG
-    template = 'method must be "auto", "cholesky", "cg" or, in fit_ridge, a structure; not {!r}'
+    template = 'method must be "auto", "cholesky" or "cg", not {!r}'
     raise InputError(template, method)
 
 

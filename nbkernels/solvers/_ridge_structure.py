@@ -17,7 +17,7 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.solvers import _costs
 from nbkernels.solvers.ridge_model import RidgeFit
 from nbkernels.structure._found import Found, Gram
-from nbkernels.structure.finding import FINDERS, fastest, required, sampled_error
+from nbkernels.structure.finding import FINDERS, checked_product, fastest, required
 
 FEWEST_ROWS = 1000  # Below this, Cholesky takes milliseconds.
 _MOST_REDONE = 50_000  # Rows for which the general solver takes over from one that fell short.
@@ -49,30 +49,33 @@ def _worthwhile(K: Gram) -> Found | None:
     return found if found and found.solve < general else None
 
 
-def _checked(fit: RidgeFit, A: Operator, K: Gram, request: Request) -> RidgeFit:
+def _checked(fit: RidgeFit, found: Found, A: Operator, K: Gram, request: Request) -> RidgeFit:
     """The fit, unless the kernel itself shows that its residual is above tol."""
     y, w = stacked(as_targets(request.y, A.size)), request.weights
     coef: Doubles = stacked(fit.coef)
-    errors = sampled_error(K.kernel, K.X, coef, K.X, A.op_multiply(coef, True, K.parallel))
+    _, typical, suspect = checked_product(K, found, A, coef)
+    errors = np.hypot(math.sqrt(w.sum()) * typical, math.sqrt(w.mean()) * suspect)
     y -= np.average(y, 1, w, keepdims=True) * bool(request.fit_intercept)
     sizes = np.hypot.reduce(y * np.sqrt(w), axis=1, initial=0)
-    found = math.sqrt(w.sum()) * float((errors / np.where(sizes > 0, sizes, np.inf)).max())
-    if not fit.converged or found <= request.tol:
+    residual = float((errors / np.where(sizes > 0, sizes, np.inf)).max())
+    if not fit.converged or residual <= request.tol:
         return fit
-    report = dataclasses.replace(fit.report, converged=False, reason="stalled", residual=found)
+    report = dataclasses.replace(fit.report, converged=False, reason="stalled", residual=residual)
     return fit._replace(converged=False, report=report)
 
 
 def _through(found: Found, K: Gram, request: Request, solve: Solve) -> RidgeFit:
     A = found.build()
-    return _checked(
-        solve(A, Precomputed(), "cg" if found.name == "gauss" else "auto"), A, K, request
-    )
+    fit = solve(A, Precomputed(), "cg" if found.name == "gauss" else "auto")
+    return _checked(fit, found, A, K, request)
 
 
 def solve_best(request: Request, method: str, store: bool | None, solve: Solve) -> RidgeFit:
     """Solve by the method asked for; with "auto", through a structure if that is faster."""
     X, kernel, named = request.X, request.kernel, isinstance(method, str) and method in FINDERS
+    if not named and not (isinstance(method, str) and method in ("auto", "cholesky", "cg")):
+        known = ", ".join(f'"{name}"' for name in FINDERS)
+        raise InputError(f'method must be "auto", "cholesky", "cg", {known}; not {method!r}')
     searchable = isinstance(kernel, Kernel) and not isinstance(X, Operator) and store is None
     if named and not searchable:
         raise InputError(f'method="{method}" needs rows as X, a Kernel, and no store')

@@ -16,7 +16,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError, TooLargeError
 from nbkernels._compile.records import PYTHON_ONLY
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.rows import Rows, as_rows, is_sparse
@@ -174,6 +174,11 @@ class _Planned(Model):
 class PlannedRegressor(_Planned, Regressor):
     """What `fit` returns for targets."""
 
+    def _scores(self, X: Any, parallel: bool) -> Floats:
+        return self.model._scores(X, parallel)  # It may know a structure.
+
+    _compiled__scores = Regressor._scores
+
 
 @dataclass(frozen=True, eq=False)
 class PlannedClassifier(_Planned, Classifier):
@@ -215,12 +220,20 @@ def _target_count(y: Any, n: int, loss: Loss) -> int:
 
 
 def _follow(
-    option: Option, X: Rows, y: Any, kernel: Kernel, loss: Loss, seed: int, **shared: Any
+    option: Option,
+    insist: bool,
+    X: Rows,
+    y: Any,
+    kernel: Kernel,
+    loss: Loss,
+    seed: int,
+    **shared: Any,
 ) -> Any:
     """Fit in this way. `shared` holds the arguments that every solver takes."""
     ridge, stored = type(loss) is Squared, option.stored
-    if option.way.split(" + ")[-1] in FINDERS:
-        return fit_ridge(X, y, kernel, method=option.way.split(" + ")[-1], **shared)
+    structure = option.way.split(" + ")[-1]
+    if structure in FINDERS:  # "auto" finds it again, and can fall back on the general solver.
+        return fit_ridge(X, y, kernel, method=structure if insist else "auto", **shared)
     if option.way == "kernel" and ridge:
         if stored and _costs.is_direct(X.count):
             return fit_ridge(X, y, kernel, method="cholesky", **shared)
@@ -299,7 +312,16 @@ def fit(
     watching = {"progress": progress, "callback": callback, "time_limit": time_limit}
     shared = {"lam": lam, "sample_weight": sample_weight, "memory_budget": memory_budget}
     model = _follow(
-        found.choice, rows, y, kernel, chosen, seed, parallel=parallel, **shared, **watching
+        found.choice,
+        option is not None,
+        rows,
+        y,
+        kernel,
+        chosen,
+        seed,
+        parallel=parallel,
+        **shared,
+        **watching,
     )
     outcome = float(lam), str(found.choice), found.choice.exact, model.report, model.coef
     if isinstance(model, Classifier):

@@ -26,7 +26,8 @@ class MissingError(Exception):
 class Found(NamedTuple):
     """A structure. Costs are rough, in the operations of `Operator.op_cost`.
 
-    `product` and `solve` both include building the operator.
+    `product` and `solve` both include building the operator. `suspects` are the rows that were
+    moved much farther than the rest, to give the structure.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Found(NamedTuple):
     solve: float
     bytes: float
     build: Callable[[], Operator]
+    suspects: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from nbkernels.structure._found import MOST_COLUMNS, Found, Gram, MissingError, 
 
 _OFF_GRID = 1e-6  # Of a step.
 _MOST_CELLS_A_ROW = 100
+_SUSPECTS = 16
 _FOURIER = 80.0  # Operations, for each of length log2(length).
 
 
@@ -29,8 +30,8 @@ def _reweighting_steps(K: Gram, cells: Integers, size: int) -> float:
     return 2.0 * (20 if counts.min() else min(5 + (counts == 0).sum(), 30 * size / len(cells)))
 
 
-def _evenly(values: Doubles, column: int) -> tuple[Integers, float]:
-    """Each value's place on an even grid, and the grid's step."""
+def _evenly(values: Doubles, column: int) -> tuple[Integers, float, Doubles]:
+    """Each value's place on an even grid, the grid's step, and how far off each value is."""
     levels, numbers = np.unique(values, return_inverse=True)
     gaps, span = np.diff(levels / 2), levels[-1] / 2 - levels[0] / 2
     if not span < min(_MOST_CELLS_A_ROW * len(values) * float(gaps.min()), 1e307):
@@ -40,14 +41,14 @@ def _evenly(values: Doubles, column: int) -> tuple[Integers, float]:
         )
     places = np.concatenate([[0], np.cumsum(np.rint(gaps / gaps.min()))])
     step = 2 * span / places[-1]
-    errors = np.abs((levels - levels[0]) / step - places)
+    errors = np.abs((levels - levels[0]) / step - places)[numbers]
     if errors.max() > _OFF_GRID:
-        row = int(np.argmax(numbers == errors.argmax()))
         raise MissingError(
-            f"column {column} is not evenly spaced: row {row} is {errors.max():.2g} of a step "
-            f"off a grid of the step {step:.6g}. If that is rounding, use float64 or whole numbers"
+            f"column {column} is not evenly spaced: row {errors.argmax()} is {errors.max():.2g} of "
+            f"a step off a grid of the step {step:.6g}, which is about its least gap. If that is "
+            f"rounding, count in whole steps"
         )
-    return places.astype(np.int64)[numbers], float(step)
+    return places.astype(np.int64)[numbers], float(step), errors
 
 
 def find_toeplitz(K: Gram) -> Found:
@@ -59,7 +60,7 @@ def find_toeplitz(K: Gram) -> Found:
             f"the rows must vary in one of the kernel's columns, not {len(K.varying)}"
         )
     (column,) = K.varying
-    cells, step = _evenly(K.points[:, column], column)
+    cells, step, errors = _evenly(K.points[:, column], column)
     size = int(cells.max()) + 1
 
     def build() -> Operator:
@@ -70,7 +71,9 @@ def find_toeplitz(K: Gram) -> Found:
 
     transform = _FOURIER * 2 * size * math.log2(2 * size) + 3e6
     solve = (80 + 6 * _reweighting_steps(K, cells, size)) * transform
-    return Found("toeplitz", 6 * transform, solve, (500.0 + 16 * K.X.width) * size, build)
+    odd = np.flatnonzero(errors > 4 * errors.mean())
+    suspects = tuple(odd[np.argsort(-errors[odd])[:_SUSPECTS]].tolist())
+    return Found("toeplitz", 6 * transform, solve, (500.0 + 16 * K.X.width) * size, build, suspects)
 
 
 class _Axis(NamedTuple):
@@ -109,6 +112,8 @@ def find_kronecker(K: Gram) -> Found:
     n, axes = K.X.count, list[_Axis]()
     if K.X.width > MOST_COLUMNS:
         raise MissingError(f"X has more than {MOST_COLUMNS} columns")
+    if len(K.varying) < 2:
+        raise MissingError(f"the rows must vary in two or more columns, not {len(K.varying)}")
     groups = _grouped(K)
     if sum(bool(columns) for _, columns in groups) < 2:
         raise MissingError("the kernel is not a product of kernels on separate columns that vary")

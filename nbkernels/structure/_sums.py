@@ -83,4 +83,4 @@ def find_low_rank(K: Gram, finders: Sequence[Callable[[Gram], Found]]) -> Found:
     )
     size = base.bytes + entries * (32 if simple else 150) + 32.0 * rank**2
     name = "low rank" if simple else f"{base.name} + low rank"
-    return Found(name, base.product + 1500 * entries, solve, size, build)
+    return Found(name, base.product + 1500 * entries, solve, size, build, base.suspects)

@@ -61,17 +61,28 @@ def required(K: Gram, name: str, argument: str) -> Found:
     return found
 
 
-def sampled_error(
-    kernel: Kernel, centers: Rows, coef: Doubles, X: Rows, product: Doubles
-) -> Doubles:
-    """The root mean square error of a fast product, against the kernel itself at a few rows of X.
+def checked_product(
+    K: Gram, found: Found, A: Operator, coef: Doubles
+) -> tuple[Doubles, Doubles, Doubles]:
+    """A times each row of `coef`; its typical error; and the norm of what the suspects add to that.
 
     Rounded coordinates are not quite on a grid, and large coefficients can make that matter.
     """
-    chosen = np.random.default_rng(0).choice(X.count, min(_CHECKED_ROWS, X.count), replace=False)
-    blocks = column_blocks(program_for(kernel, centers, np.float64), centers, "X", False)
-    errors = multiply_rows(blocks, X.take(chosen), coef, False) - product[:, chosen]
-    return np.hypot.reduce(errors, axis=1, initial=0) / np.sqrt(len(chosen))
+    X, product = K.X, A.op_multiply(coef, True, K.parallel)
+
+    def error(columns: Rows, vectors: Doubles, rows: Rows, fast: Doubles) -> Doubles:
+        blocks = column_blocks(program_for(K.kernel, X, np.float64), columns, "X", False)
+        return np.hypot.reduce(multiply_rows(blocks, rows, vectors, False) - fast, 1, initial=0)
+
+    sample = np.random.default_rng(0).choice(X.count, min(_CHECKED_ROWS, X.count), replace=False)
+    typical = error(X, coef, X.take(sample), product[:, sample]) / np.sqrt(len(sample))
+    if not found.suspects:
+        return product, typical, np.zeros(len(coef))
+    odd, alone = np.array(found.suspects), np.zeros(coef.shape)
+    alone[:, odd] = theirs = coef[:, odd].copy()
+    as_points = error(X, coef, X.take(odd), product[:, odd])
+    as_centres = error(X.take(odd), theirs, X, A.op_multiply(alone, True, K.parallel))
+    return product, typical, np.hypot(as_points, as_centres)
 
 
 def structured_operator(
@@ -86,6 +97,7 @@ def structured_operator(
 
     `structure` is "diagonal", "banded", "sparse", "low rank", "toeplitz", "kronecker" or "gauss";
     by default, the fastest to solve. If the matrix lacks it, the error says what is missing.
+    "toeplitz" moves each point onto its grid, by at most 1e-6 of a step.
     """
     rows = as_rows(X, "X")
     if rows.count == 0:

@@ -8,7 +8,7 @@ from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.rows import DenseRows, Rows
 from nbkernels.kernels.base import Kernel
 from nbkernels.structure._found import Gram
-from nbkernels.structure.finding import fastest, sampled_error
+from nbkernels.structure.finding import checked_product, fastest
 
 FEWEST_PAIRS = 5000  # For each point. With fewer, the search itself would slow the prediction.
 _ERROR = 1e-9  # Of the spread of the predictions,
@@ -25,13 +25,15 @@ def structured_product(
     ):
         return None
     both = DenseRows(np.concatenate([centers.values, X.values], dtype=np.float64), count, X.width)
-    found = fastest(Gram(kernel, both, False, budget_bytes(None), parallel), lambda f: f.product)
+    K = Gram(kernel, both, False, budget_bytes(None), parallel)
+    found = fastest(K, lambda found: found.product)
     fixed, each = entry_costs(kernel._formula)
     if found is None or found.product * len(coef) ** 0.5 > pairs * (fixed + each * X.width):
         return None
     padded = np.zeros((len(coef), count))
     padded[:, : centers.count] = coef
-    product = found.build().op_multiply(padded, True, parallel)[:, centers.count :].copy()
+    whole, typical, suspect = checked_product(K, found, found.build(), padded)
+    product = whole[:, centers.count :].copy()
     size = abs(kernel.value(centers.values[0], centers.values[0]))
     allowed = _ERROR * product.std(axis=1) + _ROUNDING * size * np.abs(coef).sum(axis=1)
-    return product if (sampled_error(kernel, centers, coef, X, product) <= allowed).all() else None
+    return product if (np.maximum(typical, suspect) <= allowed).all() else None

@@ -173,3 +173,43 @@ def test_many_predictions_go_through_the_structure_too(shift, rng):
     found = nbk.RidgeModel(kernel, known, coef, 2.0, 1.0, report).predict(wanted)
     expected = reference.rbf(wanted[::200], known, 0.7) @ coef + 2
     np.testing.assert_allclose(found[::200], expected, atol=1e-9)
+
+
+def test_one_row_off_the_grid_is_noticed(rng):
+    X, y, kernel = np.arange(6000.0)[:, None], rng.standard_normal(6000), nbk.RBF(0.3)
+    X[777] += 9e-7
+    with pytest.warns(nbk.ConvergenceWarning, match="stalled"):
+        nbk.fit_ridge(X, y, kernel, lam=0.01, tol=1e-10, method="toeplitz")
+
+
+@pytest.mark.parametrize("moved", ["centre", "point"])
+def test_prediction_notices_one_row_off_the_grid(rng, moved):
+    centres, coef = np.arange(30_000.0)[:, None], rng.standard_normal((1, 30_000))
+    points = centres + 0.5
+    arguments = nbk.RBF(), as_rows(centres, "centers"), coef, as_rows(points, "X"), True
+    assert prediction.structured_product(*arguments) is not None
+    (centres if moved == "centre" else points)[777] += 4e-7
+    product = prediction.structured_product(*arguments)
+    direct = reference.rbf(points[770:785], centres, 1) @ coef[0]
+    assert product is None or np.abs(product[0, 770:785] - direct).max() < 2e-9
+
+
+@pytest.mark.parametrize("odd", [1e-30, 1e4, 1e8])
+@pytest.mark.parametrize(("method", "shape"), [("toeplitz", (300,)), ("kronecker", (15, 20))])
+def test_a_few_odd_weights_take_few_iterations(rng, method, shape, odd):
+    X = np.indices(shape, float).reshape(len(shape), -1).T
+    y, weights = rng.standard_normal(300), np.where(np.arange(300) % 100 == 5, odd, 1.0)
+    settings = {"lam": 0.1, "fit_intercept": False, "tol": 1e-9, "max_iter": 100}
+    model = nbk.fit_ridge(X, y, nbk.RBF(0.02), sample_weight=weights, method=method, **settings)
+    expected = np.linalg.solve(reference.rbf(X, X, 0.02) + np.diag(0.1 / weights), y)
+    assert np.abs(model.coef - expected).max() < 1e-4 * np.abs(expected).max()
+
+
+def test_fit_falls_back_from_a_structure_unless_it_was_asked_for(rng):
+    X, y, kernel = np.arange(3000.0)[:, None], rng.standard_normal(3000), nbk.RBF(0.05)
+    X[777] += 9e-7
+    model = nbk.fit(X, y, kernel, lam=1e-4)
+    assert model.plan.choice.way == "toeplitz"
+    assert model.report.converged
+    with pytest.warns(nbk.ConvergenceWarning):
+        nbk.fit(X, y, kernel, lam=1e-4, option=model.plan.choice)
