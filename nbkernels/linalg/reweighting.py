@@ -21,7 +21,7 @@ from nbkernels._compile.options import jit, jit_sums, jitable, shared
 from nbkernels._inputs.arrays import Doubles
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import CONVERGED, ITERATION_LIMIT, RUNNING, observe, share_done
-from nbkernels.linalg.structured import LEAST_SHIFT, Limits, Outcome, directly
+from nbkernels.linalg.structured import LEAST_SHIFT, Limits, Outcome, continued, directly
 from nbkernels.linalg.vectors import combine, dots, scale_columns
 
 _LEAST_TOL = 1e-13
@@ -134,4 +134,4 @@ def solve_reweighted(
     outcome = _equivalent_data(inverse, shift, relative * relative - 1, h, goals, limits)
     x = inverse.op_multiply(h, True, limits.parallel)
     _unweigh(x, h, b, relative, shift, least)
-    return Outcome(x, outcome.stop, outcome.iterations, outcome.residual, math.inf)
+    return continued(outcome, x, 0)

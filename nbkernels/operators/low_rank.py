@@ -61,7 +61,10 @@ class PlusLowRank(Structured):
 
 @dataclass(frozen=True, eq=False, init=False)
 class DiagonalPlusLowRank(PlusLowRank):
-    """The matrix `np.diag(diagonal) + factor @ factor.T`, with no negative `diagonal`."""
+    """The matrix `np.diag(diagonal) + factor @ factor.T`, for an n x k `factor`.
+
+    No entry of `diagonal` may be negative.
+    """
 
     def __init__(self, diagonal: Any, factor: Any) -> None:
         self._assign(self._fields_from(diagonal, factor))

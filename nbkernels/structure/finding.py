@@ -15,7 +15,7 @@ from nbkernels._inputs.memory import budget_bytes, require_budget
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.linalg.interface import Operator
-from nbkernels.operators._blocks import column_blocks, program_for
+from nbkernels.operators._blocks import Blocks, column_blocks, program_for
 from nbkernels.operators.matvec import multiply_rows
 from nbkernels.structure._found import Found, Gram, MissingError
 from nbkernels.structure._grids import find_kronecker, find_toeplitz
@@ -69,19 +69,21 @@ def checked_product(
     Rounded coordinates are not quite on a grid, and large coefficients can make that matter.
     """
     X, product = K.X, A.op_multiply(coef, True, K.parallel)
+    program = program_for(K.kernel, X, np.float64)
+    every = column_blocks(program, X, "X", False)
 
-    def error(columns: Rows, vectors: Doubles, rows: Rows, fast: Doubles) -> Doubles:
-        blocks = column_blocks(program_for(K.kernel, X, np.float64), columns, "X", False)
-        return np.hypot.reduce(multiply_rows(blocks, rows, vectors, False) - fast, 1, initial=0)
+    def error(columns: Blocks, vectors: Doubles, rows: Rows, fast: Doubles) -> Doubles:
+        return np.hypot.reduce(multiply_rows(columns, rows, vectors, False) - fast, 1, initial=0)
 
     sample = np.random.default_rng(0).choice(X.count, min(_CHECKED_ROWS, X.count), replace=False)
-    typical = error(X, coef, X.take(sample), product[:, sample]) / np.sqrt(len(sample))
+    typical = error(every, coef, X.take(sample), product[:, sample]) / np.sqrt(len(sample))
     if not found.suspects:
         return product, typical, np.zeros(len(coef))
     odd, alone = np.array(found.suspects), np.zeros(coef.shape)
     alone[:, odd] = theirs = coef[:, odd].copy()
-    as_points = error(X, coef, X.take(odd), product[:, odd])
-    as_centres = error(X.take(odd), theirs, X, A.op_multiply(alone, True, K.parallel))
+    as_points = error(every, coef, X.take(odd), product[:, odd])
+    few = column_blocks(program, X.take(odd), "X", False)
+    as_centres = error(few, theirs, X, A.op_multiply(alone, True, K.parallel))
     return product, typical, np.hypot(as_points, as_centres)
 
 
