@@ -43,6 +43,28 @@ def keep_alive(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def writable(_: Any, array: Any) -> Any:
+    """A record's array, which compiled code sees as read-only, for the record to write to."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        context.nrt.incref(builder, array, args[0])
+        return args[0]
+
+    return array.copy(readonly=False)(array), codegen
+
+
+@intrinsic
+def replace_if(_: Any, array: Any, i: Any, expected: Any, new: Any) -> Any:
+    """Atomically, write `new` to `array[i]` if that holds `expected`. Returns whether it did."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        return builder.extract_value(builder.cmpxchg(place, *args[2:], "seq_cst"), 1)
+
+    return types.boolean(array, *[types.int64] * 3), codegen
+
+
+@intrinsic
 def call(_: Any, routine: Any, arguments: Any) -> Any:
     """Call the generated routine at an address with a tuple of integers and arrays."""
 

@@ -34,8 +34,7 @@ from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import DenseRows, Rows, as_rows, column_at
 from nbkernels.features._rotations import Rotations, block_size, draw_rotations, rotated
 from nbkernels.features.base import FeatureMap, encoded, sample_of
-from nbkernels.kernels.base import Kernel
-from nbkernels.kernels.points import Point, squared_distance
+from nbkernels.kernels.isotropic import PlainDistance
 from nbkernels.linalg.random import mixed
 from nbkernels.operators.encoder import Encoder
 from nbkernels.operators.gram import gram
@@ -162,14 +161,6 @@ def _multiply(X: Any, *_: Any) -> Callable[..., None]:
     return _multiply_dense if is_a(X, DenseRows) else _multiply_sparse
 
 
-@dataclass(frozen=True)
-class _SquaredDistance(Kernel):
-    """Not a kernel, but its matrix is computed as safely as one."""
-
-    def value(self, x: Point, y: Point) -> Any:
-        return squared_distance(x, y)
-
-
 class Distortion(NamedTuple):
     """The extreme ratios of a squared distance after to before, and the eps that covers both."""
 
@@ -210,7 +201,7 @@ class Projection(FeatureMap):
         """Measured over all pairs of unequal rows in a sample of X. Python only."""
         sample = sample_of(as_rows(X, "X"), whole(n_samples, "n_samples", 2), seed).astype(float)
         before, after = (
-            gram(_SquaredDistance(), rows) for rows in (sample, self.transform(sample))
+            gram(PlainDistance(2), rows) for rows in (sample, self.transform(sample))
         )
         ratios = after[before > 0] / before[before > 0] if before.any() else np.ones(1)
         return Distortion(float(ratios.min()), float(ratios.max()), float(abs(ratios - 1).max()))

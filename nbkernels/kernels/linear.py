@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.isotropic import Isotropic
 from nbkernels.kernels.points import Point, dot
 
 
 @dataclass(frozen=True)
-class Linear(Kernel):
+class Linear(Isotropic):
     """Definition: k(x, y) = x . y"""
 
     def value(self, x: Point, y: Point) -> Any:
         return dot(x, y)
+
+    def _squared_gap(self, t: Any) -> Any:
+        return t

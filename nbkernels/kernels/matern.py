@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from nbkernels._inputs.parameters import positive
-from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, squared_distance
 
 
 @dataclass(frozen=True)
-class Matern(Kernel):
+class Matern(Radial):
     """Definition: with r = sqrt(2 nu) |x - y| / length_scale, k(x, y) is
 
     exp(-r)                      for nu = 0.5,
@@ -34,3 +34,7 @@ class Matern(Kernel):
             return np.exp(-r)
         r = np.minimum(r, 1000.0)  # The value is 0 long before; this keeps out infinity times 0.
         return (1 + r if self.nu == 1.5 else 1 + r * (1 + r / 3)) * np.exp(-r)
+
+    def _log_value(self, t: Any) -> Any:
+        r = np.minimum(math.sqrt(2 * self.nu) / self.length_scale * np.sqrt(t), 1e150)
+        return np.log1p(r * ((self.nu > 1) + r * (self.nu > 2) / 3)) - r

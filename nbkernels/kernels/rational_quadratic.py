@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbkernels._inputs.parameters import positive
-from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, squared_distance
 
 
 @dataclass(frozen=True)
-class RationalQuadratic(Kernel):
+class RationalQuadratic(Radial):
     """Definition: k(x, y) = (1 + |x - y|^2 / (2 alpha length_scale^2)) ** -alpha."""
 
     alpha: float = 1.0
@@ -23,3 +23,6 @@ class RationalQuadratic(Kernel):
     def value(self, x: Point, y: Point) -> Any:
         spread = 2 * self.alpha * self.length_scale**2
         return np.exp(-self.alpha * np.log1p(squared_distance(x, y) / spread))
+
+    def _log_value(self, t: Any) -> Any:
+        return -self.alpha * np.log1p(t / (2 * self.alpha * self.length_scale**2))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbkernels._inputs.parameters import positive
-from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, squared_distance
 
 
 @dataclass(frozen=True)
-class RBF(Kernel):
+class RBF(Radial):
     """Definition: k(x, y) = exp(-gamma |x - y|^2). For a width sigma, gamma is 1 / (2 sigma^2)."""
 
     gamma: float = 1.0
@@ -21,3 +21,6 @@ class RBF(Kernel):
 
     def value(self, x: Point, y: Point) -> Any:
         return np.exp(-self.gamma * squared_distance(x, y))
+
+    def _log_value(self, t: Any) -> Any:
+        return -self.gamma * t

@@ -48,6 +48,10 @@ class Operator(Record):
         """A new array with the matrix times each row of `vectors`."""
         raise TypeError(f"{type(self).__name__} has no product")
 
+    def op_dense(self, parallel: bool) -> Doubles:
+        """A new array with the whole matrix."""
+        return self.op_multiply(np.eye(self.size), True, parallel)
+
     def op_method(self) -> str:
         """What a report calls the way in which this matrix is solved."""
         return "cg"

@@ -16,10 +16,10 @@ from nbkernels._inputs.parameters import positive
 RUNNING, CONVERGED, ITERATION_LIMIT, TIME_LIMIT, CALLBACK, STALLED = range(6)
 _REASONS = "running", "converged", "iteration limit", "time limit", "callback", "stalled"
 _ADVICE = {
-    "iteration limit": "Raise {} or lam, or scale the columns of X.",
+    "iteration limit": "Raise {} or {}, or scale the columns of X.",
     "time limit": "Raise time_limit.",
     "callback": "The callback asked to stop.",
-    "stalled": "Rounding errors allow no more: raise lam or tol, or scale the columns of X.",
+    "stalled": "Rounding errors allow no more: raise {2}, or scale the columns of X.",
 }
 _BAR_DELAY = 2.0
 # Set by a caller that warns in its own terms. `catch_warnings` would affect other threads too.
@@ -57,16 +57,18 @@ def is_interrupted(stop: int) -> bool:
     return stop in (TIME_LIMIT, CALLBACK)
 
 
-def warn_unless_converged(report: Report, tol: float, effort: str = "max_iter") -> None:
+def warn_unless_converged(
+    report: Report, tol: float, effort: str = "max_iter", has_lam: bool = True
+) -> None:
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
     if not report.converged and not CALLER_WARNS.get():
         outcome = f"residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
-        advice = _ADVICE[report.reason].format(effort)
+        advice = _ADVICE[report.reason].format(effort, *(("lam", "lam or tol") if has_lam else ("tol", "tol")))
         message = f"The solver did not converge ({report.reason}): {outcome}. {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-compiled_as(warn_unless_converged)(lambda *_: lambda report, tol, effort="": None)
+compiled_as(warn_unless_converged)(lambda *_: lambda report, tol, effort="", has_lam=True: None)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ class MatrixOperator(Operator):
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         return stored.multiply(self.matrix, False, vectors, parallel)
 
+    def op_dense(self, parallel: bool) -> Doubles:
+        matrix = np.empty((self.size, self.size))
+        self.op_block(np.arange(self.size), matrix, parallel)
+        return matrix
+
     def op_has_single_entries(self) -> bool:
         return True
 
@@ -166,3 +171,15 @@ def as_operator(values: Any, name: str) -> Callable[..., Operator]:
         return _unchanged
     from_scipy = is_sparse(values) or hasattr(values, "matmat")
     return _scipy_operator if from_scipy else _dense_operator
+
+
+def _any_dense(values: Any, name: str) -> MatrixOperator:
+    return matrix_operator(values, name, False)
+
+
+@by_type
+def as_symmetric(values: Any, name: str) -> Callable[..., Operator]:
+    """`as_operator`, for a matrix that need not be definite."""
+    if is_a(values, Operator):
+        return _unchanged
+    return _scipy_operator if is_sparse(values) or hasattr(values, "matmat") else _any_dense

@@ -193,8 +193,11 @@ class DenseBlocks(Record):
 
     def with_rows(self, X: Rows, start: int, stop: int, name: str, parallel: bool) -> "DenseBlocks":
         """The same columns, against these rows of X."""
-        points = _prepare(self.layout, X, np.arange(start, stop), name, False, parallel)
-        return DenseBlocks(self.layout, points, self.panels, stop - start, self.n_columns)
+        return self.with_chosen(X, np.arange(start, stop), name, parallel)
+
+    def with_chosen(self, X: Rows, chosen: Integers, name: str, parallel: bool) -> "DenseBlocks":
+        points = _prepare(self.layout, X, chosen, name, False, parallel)
+        return DenseBlocks(self.layout, points, self.panels, len(chosen), self.n_columns)
 
     def take(self, chosen: Integers, square: bool) -> "DenseBlocks":
         """The chosen rows: against the same columns, or, if `square`, against themselves."""
@@ -231,7 +234,8 @@ class DenseBlocks(Record):
         points = address(self.points) + i * layout.point_bytes
         panels = address(self.panels) + j * layout.point_bytes
         block = points, rows, panels, columns, out, stride
-        return call(layout.program.fill, (layout.program.constants, layout.starts) + block)
+        routine = layout.program.fill_one if self.n_rows == 1 else layout.program.fill
+        return call(routine, (layout.program.constants, layout.starts) + block)
 
     def fill_run(
         self, i: int, rows: int, j: int, last: int, strip: Doubles

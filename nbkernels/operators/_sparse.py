@@ -143,8 +143,11 @@ class SparseBlocks(Record):
     def with_rows(
         self, X: Rows, start: int, stop: int, name: str, parallel: bool
     ) -> "SparseBlocks":
-        left = _prepare(self.code, self.starts, X, np.arange(start, stop), name)
-        return SparseBlocks(self.code, self.starts, left, self.right, stop - start, self.n_columns)
+        return self.with_chosen(X, np.arange(start, stop), name, parallel)
+
+    def with_chosen(self, X: Rows, chosen: Integers, name: str, parallel: bool) -> "SparseBlocks":
+        left = _prepare(self.code, self.starts, X, chosen, name)
+        return SparseBlocks(self.code, self.starts, left, self.right, len(chosen), self.n_columns)
 
     def take(self, chosen: Integers, square: bool) -> "SparseBlocks":
         left = _prepare(self.code, self.starts, self.left.source, self.left.chosen[chosen], "X")

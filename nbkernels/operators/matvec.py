@@ -45,6 +45,7 @@ def _multiply_tasks(
     queue: Queue,
     counted: Blocks,
     plan: Schedule,
+    hollow: bool,
     vectors: Bytes,
     forward: Doubles,
     backward: Doubles,
@@ -69,6 +70,9 @@ def _multiply_tasks(
                 fault = blocks.fill(workspace, i, rows, j, columns, address(strip), group)
                 if fault:
                     return fault
+                if hollow and not mirrored:
+                    for own in range(max(i, j), min(i + rows, j + columns)):
+                        write_real(address(strip) + ((own - i) * group + own - j) * size, size, 0.0)
                 for r in range(len(vectors)):
                     v = address(vectors) + r * vectors.shape[1]
                     sums = address(forward) + (r * plan.n_rows + i) * 8
@@ -88,6 +92,7 @@ def _multiply_tasks(
 def _multiply_slice(
     blocks: Blocks,
     plan: Schedule,
+    hollow: bool,
     first: int,
     last: int,
     vectors: Bytes,
@@ -97,7 +102,7 @@ def _multiply_slice(
     fault = 0
     while first < last and not fault:
         stop = min((first // plan.wave + 1) * plan.wave, last)
-        job = blocks, plan, vectors, forward, backward
+        job = blocks, plan, hollow, vectors, forward, backward
         fault, first = spread(_multiply_tasks, first, stop, job, plan.threaded), stop
     return fault
 
@@ -119,20 +124,33 @@ def _convert(vectors: Doubles, itemsize: int, out: Bytes) -> None:
 
 
 @shared
-def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
-    """The blocks times each row of `vectors`, as the rows of the result."""
+def _multiply(
+    blocks: Blocks, symmetric: bool, hollow: bool, vectors: Doubles, parallel: bool
+) -> Doubles:
     size = blocks.program().itemsize
     plan = schedule(blocks, symmetric, len(vectors) * size / 2, parallel)
     converted = _in_precision(vectors, size)
     forward = np.zeros((len(vectors), blocks.n_rows))
     backward = np.zeros((len(vectors), blocks.n_rows if symmetric else 0))
     for first, last in slices(plan.tasks, plan.slice):
-        fault = _multiply_slice(blocks, plan, first, last, converted, forward, backward)
+        fault = _multiply_slice(blocks, plan, hollow, first, last, converted, forward, backward)
         if fault:
             raise KernelInputError("X or Y", fault, False)
     if symmetric:
         add_into(forward, 0, backward)
     return forward
+
+
+@jitable
+def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
+    """The blocks times each row of `vectors`, as the rows of the result."""
+    return _multiply(blocks, symmetric, False, vectors, parallel)
+
+
+@jitable
+def multiply_hollow(blocks: Blocks, vectors: Doubles, parallel: bool) -> Doubles:
+    """The same for symmetric blocks without their diagonal, which could swamp the rest."""
+    return _multiply(blocks, True, True, vectors, parallel)
 
 
 @shared

@@ -54,6 +54,11 @@ class GramOperator(Operator):
             return stored.multiply(self.matrix, False, vectors, parallel)
         return matvec.multiply(self.exact if exact else self.fast, True, vectors, parallel)
 
+    def op_dense(self, parallel: bool) -> Doubles:
+        matrix = np.empty((self.size, self.size))
+        gram.fill(self.exact, True, matrix, parallel)
+        return matrix
+
     def op_cost(self) -> float:
         if self.matrix.n_rows:
             return stored.COST_PER_BYTE * self.matrix.itemsize
