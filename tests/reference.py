@@ -125,3 +125,30 @@ def kernel_primal(model, K, y, loss, weights=1):
 def linear_primal(model, X, y, loss, weights=1):
     losses = weights * LOSS_VALUES[loss](y, X @ model.coef + model.intercept)
     return losses.sum() + model.lam * model.coef @ model.coef / 2
+
+
+def distances(K):
+    """A kernel's distances, from its matrix."""
+    return np.sqrt(np.maximum(np.diag(K)[:, None] + np.diag(K) - 2 * K, 0))
+
+
+def centered(K):
+    return K - K.mean(0) - K.mean(1)[:, None] + K.mean()
+
+
+def rings(n, seed=0):
+    """Two noisy circles, and which each row is on."""
+    rng = np.random.default_rng(seed)
+    angles, ring = rng.uniform(0, 2 * np.pi, n), np.arange(n) % 2
+    circles = np.c_[np.cos(angles), np.sin(angles)] * (1 + 3 * ring[:, None])
+    return circles + 0.1 * rng.standard_normal((n, 2)), ring
+
+
+def same_partition(a, b):
+    return len(set(zip(a, b, strict=True))) == len(set(a)) == len(set(b))
+
+
+def assert_same_columns(actual, expected, atol):
+    """Up to the sign of each."""
+    signs = np.sign((actual * expected).sum(0))
+    np.testing.assert_allclose(actual * signs, expected, rtol=0, atol=atol)

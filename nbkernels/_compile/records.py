@@ -13,7 +13,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numba
 import numpy as np
@@ -58,6 +58,12 @@ class Record:
         """Replace each named field by what `check(value, name)` makes of it."""
         for name in names:
             object.__setattr__(self, name, check(getattr(self, name), name))
+
+    def _packed(self) -> Self:
+        """This record with its derived fields built now, before a user's code can change."""
+        for name in self._derived:
+            getattr(self, name)
+        return self
 
     def _assign(self, values: tuple[Any, ...]) -> None:
         vars(self).update(zip(_compiled_names(self._class_key), values, strict=True))

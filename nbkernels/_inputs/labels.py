@@ -6,8 +6,21 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jitable
 from nbkernels._inputs.arrays import NOT_FINITE, Doubles, Integers
 from nbkernels._inputs.parameters import nonnegative
+from nbkernels._inputs.targets import as_column
+
+
+@jitable
+def as_indices(y: Any, count: int, least: int) -> Integers:
+    """The classes that a core takes: for each row, a whole number from `least` to below `count`."""
+    numbers = as_column(y, "y", count)
+    wrong = np.flatnonzero((numbers < least) | (numbers >= count) | (numbers != np.floor(numbers)))
+    if len(wrong):
+        template = "y must number its classes from 0, and has {} in row {}"
+        raise InputError(template, numbers[wrong[0]], wrong[0])
+    return numbers.astype(np.int64)
 
 
 def encode_labels(y: Any, count: int, classes: Any = None) -> tuple[Any, Integers]:
@@ -22,7 +35,8 @@ def encode_labels(y: Any, count: int, classes: Any = None) -> tuple[Any, Integer
     return known, np.array([places[label] for label in found.tolist()])[indices]
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
+    """Whether this is None, NaN, an infinity or pandas' NA."""
     try:
         return label is None or bool(label != label or label in (np.inf, -np.inf))
     except TypeError:  # pandas' NA has no truth value.
@@ -41,7 +55,7 @@ def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
     if labels.dtype.kind == "O" or (labels.dtype.kind == "U" and not isinstance(y, np.ndarray)):
         # Among strings, NumPy would spell a NaN out as one more label.
         for row, label in enumerate(np.asarray(y, object).reshape(count)):
-            if not isinstance(label, str) and _is_missing(label):
+            if not isinstance(label, str) and is_missing(label):
                 raise InputError(f"{name} must have none missing, and is {label!r} in row {row}")
     try:
         return np.unique(labels, return_inverse=True)

@@ -60,3 +60,22 @@ def check_point(x: Floats, width: int) -> None:
         finite &= np.isfinite(x[k])
     if not finite:
         raise InputError("x has a NaN or an infinity")
+
+
+@by_type
+def one_result(results: Any, out: Any) -> Callable[..., Any]:
+    """The only row of `results`: a number or a vector; or `out`, with the same in it."""
+    if out is None or isinstance(out, types.NoneType | types.Omitted):
+        return lambda results, out: results[0]
+    if not isinstance(out, types.Type):
+        check_out(out, (results.size,))
+    return _into
+
+
+def _into(results: Floats, out: Floats) -> Floats:
+    refuse_integers(out)
+    if len(out) != results.size:
+        raise InputError("out must have one entry for each target")
+    for t, value in enumerate(results.ravel()):
+        out[t] = value
+    return out

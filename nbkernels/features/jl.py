@@ -200,9 +200,7 @@ class Projection(FeatureMap):
     def distortion(self, X: Any, *, n_samples: int = 1000, seed: int = 0) -> Distortion:
         """Measured over all pairs of unequal rows in a sample of X. Python only."""
         sample = sample_of(as_rows(X, "X"), whole(n_samples, "n_samples", 2), seed).astype(float)
-        before, after = (
-            gram(PlainDistance(2), rows) for rows in (sample, self.transform(sample))
-        )
+        before, after = (gram(PlainDistance(2), rows) for rows in (sample, self.transform(sample)))
         ratios = after[before > 0] / before[before > 0] if before.any() else np.ones(1)
         return Distortion(float(ratios.min()), float(ratios.max()), float(abs(ratios - 1).max()))
 

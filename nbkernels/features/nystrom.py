@@ -125,6 +125,15 @@ def _factor(columns: KernelColumns, centers: Rows, parallel: bool) -> Doubles:
 
 
 @jitable
+def precise_encoder(kernel: Kernel, centers: Rows, parallel: bool) -> Whitened:
+    """The encoder with the least jitter, for float64 features only."""
+    if centers.count == 0:
+        raise InputError("centers has no rows")
+    columns = kernel_columns(kernel, centers, parallel)
+    return whitened(columns, centers, centre_factor(columns, centers, DOUBLE_JITTER, parallel))
+
+
+@jitable
 def nystrom_features(X: Any, kernel: Kernel, centers: Any, parallel: bool = True) -> Floats:
     """The core: the features of the rows of X, for these centres."""
     points = as_rows(centers, "centers")

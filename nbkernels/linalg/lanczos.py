@@ -39,7 +39,7 @@ from nbkernels.linalg.report import (
     warn_unless_converged,
 )
 from nbkernels.linalg.structured import Limits
-from nbkernels.linalg.vectors import combine, dots, scale_columns
+from nbkernels.linalg.vectors import combine, scale_columns
 from nbkernels.linalg.wrappers import as_symmetric
 
 ROUNDING = 3e-14  # Of the largest eigenvalue.

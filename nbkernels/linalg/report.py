@@ -63,7 +63,9 @@ def warn_unless_converged(
     """Warn the caller's caller. Compiled code cannot warn: it must read the report."""
     if not report.converged and not CALLER_WARNS.get():
         outcome = f"residual {report.residual:.2g}, for a tolerance of {tol:.2g}"
-        advice = _ADVICE[report.reason].format(effort, *(("lam", "lam or tol") if has_lam else ("tol", "tol")))
+        advice = _ADVICE[report.reason].format(
+            effort, *(("lam", "lam or tol") if has_lam else ("tol", "tol"))
+        )
         message = f"The solver did not converge ({report.reason}): {outcome}. {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
@@ -76,7 +78,7 @@ class Progress:
     """What a callback receives.
 
     `stage` is "iterating"; or one in which `residual` is NaN: "factoring", where `step` counts
-    rows, "pairs", where it counts the pairs of classes solved, or "epochs".
+    rows, "pairs", where it counts the pairs of classes solved, "epochs" or "permuting".
     """
 
     stage: str

@@ -86,7 +86,10 @@ def grown(points: Doubles) -> Tree:
 @jit
 def by_leaf(tree: Tree, points: Doubles) -> Integers:
     """The rows in the order of the leaves that they fall in, so that near ones come together."""
-    leaves, starts = np.empty(len(points), np.int64), np.zeros(len(tree.order) // LEAF + 2, np.int64)
+    leaves, starts = (
+        np.empty(len(points), np.int64),
+        np.zeros(len(tree.order) // LEAF + 2, np.int64),
+    )
     for i, point in enumerate(points):
         node, left, right = 1, 0, len(tree.order)
         while right - left > LEAF:
@@ -98,7 +101,7 @@ def by_leaf(tree: Tree, points: Doubles) -> Integers:
     for leaf in range(1, len(starts)):
         starts[leaf] += starts[leaf - 1]
     order = np.empty(len(points), np.int64)
-    for i, leaf in enumerate(leaves):
-        order[starts[leaf]] = i
-        starts[leaf] += 1
+    for i, own in enumerate(leaves):
+        order[starts[own]] = i
+        starts[own] += 1
     return order

@@ -31,7 +31,7 @@ class LinearMap(Predictor):
     intercept: Doubles
 
     def sum_rows(self, X: Rows, parallel: bool) -> Doubles:
-        return add_intercepts(_products(X, self.coef, parallel), self.intercept)
+        return add_intercepts(products(X, self.coef, parallel), self.intercept)
 
     def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
         coef = self.coef
@@ -53,7 +53,8 @@ class LinearMap(Predictor):
 
 
 @by_type
-def _products(X: Any, coef: Doubles, parallel: bool) -> Callable[..., Doubles]:
+def products(X: Any, coef: Doubles, parallel: bool) -> Callable[..., Doubles]:
+    """X times each row of `coef`, by the fastest way for its format."""
     return _dense if is_a(X, DenseRows) else _sparse
 
 

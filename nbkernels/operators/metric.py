@@ -109,9 +109,7 @@ def to_distances(kernel: Any, gaps: Any) -> Callable[..., Any]:
 @jitable
 def to_gap(kernel: Kernel, distance: float) -> float:
     """The largest gap within a distance, by bisection of its exponent and then of its digits."""
-    low, high = 1e-300, 1e300
-    if to_distances(kernel, 1e100) < distance and to_distances(kernel, 1e100) < 1e10:
-        return math.inf
+    low, high = 1e-300, 1e250
     for _ in range(80):
         middle = math.sqrt(low) * math.sqrt(high)
         with_middle = to_distances(kernel, middle) <= distance
@@ -130,7 +128,7 @@ class _Entries(Kernel):
 
 
 def kernel_and_rows(kernel: Kernel | Precomputed, X: Any) -> tuple[Kernel, Rows]:
-    """For a method that meets no new points: both, checked; a matrix becomes a kernel of its own."""
+    """For a method that meets no new points: both, checked. A matrix becomes a kernel."""
     rows = as_rows(X, "X")
     if rows.count == 0:
         raise InputError("X has no rows")

@@ -19,9 +19,7 @@ from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import Rows
 from nbkernels.operators._blocks import Blocks
 from nbkernels.operators.search import Searchable, Sink, search
-
-_STRIP = 12
-_THREADED_COST = 1e6
+from nbkernels.operators.sweep import STRIP, THREADED_COST
 
 
 @jitable
@@ -56,13 +54,20 @@ def offer(keys: Doubles, indices: Integers, i: int, key: float, j: int) -> None:
 
 
 @jit
-def sort_heaps(keys: Doubles, indices: Integers, rows: Integers, shifts: Doubles) -> None:
-    """Put each of these heaps in order, and turn its keys into gaps."""
+def sort_heaps(keys: Doubles, indices: Integers, rows: Integers) -> None:
+    """Put each of these heaps in rising order."""
     for i in rows:
         for last in range(keys.shape[1] - 1, -1, -1):
             key, j = keys[i, 0], indices[i, 0]
             _sink_into(keys, indices, i, last, keys[i, last], indices[i, last])
-            keys[i, last], indices[i, last] = max(key + shifts[i], 0.0), j
+            keys[i, last], indices[i, last] = key, j
+
+
+@jit
+def _to_gaps(keys: Doubles, rows: Integers, shifts: Doubles) -> None:
+    for i in rows:
+        for place in range(keys.shape[1]):
+            keys[i, place] = max(keys[i, place] + shifts[i], 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +128,8 @@ def top_k(
     shifts, order = index.shifts(X, "X"), index.tree.order
     sink = Nearest(out.gaps, out.indices, groups, order, _run_ends(groups, order))
     search(index, X, rows, np.full(X.count, math.inf), sink, parallel)
-    sort_heaps(out.gaps, out.indices, rows, shifts)
+    sort_heaps(out.gaps, out.indices, rows)
+    _to_gaps(out.gaps, rows, shifts)
 
 
 @jitable
@@ -186,7 +192,8 @@ def _sort_lists(ends: Integers, keys: Doubles, indices: Integers, shifts: Double
         heap, members = np.full((1, count), math.inf), np.full((1, count), -1)
         for place in range(count):
             offer(heap, members, 0, own[place], whose[place])
-        sort_heaps(heap, members, only, shifts[i : i + 1])
+        sort_heaps(heap, members, only)
+        _to_gaps(heap, only, shifts[i : i + 1])
         for place in range(count):
             own[place], whose[place] = heap[0, place], members[0, place]
 
@@ -212,13 +219,13 @@ def within_gap(
 def _arg_min_tasks(queue: Queue, counted: Blocks, least: Doubles, places: Integers) -> int:
     blocks = borrowed(counted)
     workspace, group = blocks.workspace(), blocks.group()
-    strip = np.empty((_STRIP, group))
+    strip = np.empty((STRIP, group))
     for task in queue:
         j = task * group
         columns, best, winners = min(group, len(least) - j), least[j:], places[j:]
         blocks.select(workspace, j, columns)
-        for i in range(0, blocks.n_rows, _STRIP):
-            rows = min(_STRIP, blocks.n_rows - i)
+        for i in range(0, blocks.n_rows, STRIP):
+            rows = min(STRIP, blocks.n_rows - i)
             fault = blocks.fill(workspace, i, rows, j, columns, address(strip), group)
             if fault:
                 return fault
@@ -236,7 +243,7 @@ def arg_min(blocks: Blocks, parallel: bool) -> tuple[Doubles, Integers]:
     """The least entry of each column of float64 blocks, and its row. It suits few rows."""
     n = blocks.n_columns
     least, places = np.full(n, math.inf), np.zeros(n, np.int64)
-    threaded = parallel and blocks.cost() * blocks.n_rows * n > _THREADED_COST
+    threaded = parallel and blocks.cost() * blocks.n_rows * n > THREADED_COST
     fault = spread(_arg_min_tasks, 0, -(-n // blocks.group()), (blocks, least, places), threaded)
     if fault:
         raise KernelInputError("X", fault, False)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import InputError, KernelInputError
-from nbkernels._compile.options import by_type, inlined, jit, jit_sums, jitable, shared
+from nbkernels._compile.options import by_type, inlined, jit, jit_sums, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, read_real
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record, is_a
@@ -29,16 +29,15 @@ from nbkernels._inputs.rows import DenseRows, Rows
 from nbkernels.operators._blocks import Blocks, chunk_height, column_blocks
 from nbkernels.operators._tree import DEPTH, LEAF, Tree, by_leaf, grown, middle
 from nbkernels.operators.metric import OVERFLOW, Metric
+from nbkernels.operators.sweep import STRIP, THREADED_COST
 
-_STRIP = 12  # A multiple of the rows of every tile.
 _MOST_AXES = 16
 _BOX_SLACK = 1 - 1e-5  # A box's gap is exact, and a tile's is rounded.
-_THREADED_COST = 1e6
 _NOT_FINITE = 2**40  # In place of a fault.
 
 
 class Sink(Record):
-    """What a search reports to. One thread has all of a row. Rows and columns keep their numbers."""
+    """What a search reports to. One thread has all of a row. Points keep their numbers."""
 
     def take(self, i: int, j: int, key: float, bound: float) -> float:
         """Note a pair within the bound, and return row i's new bound: -inf, if it wants no more."""
@@ -82,14 +81,14 @@ class Searchable(Record):
         return self.metric.offsets(X, name) + self.top
 
     def bounds(self, shifts: Doubles, gap: float) -> Doubles:
-        """The keys for one gap, with room for rounding: a point right on the radius is within it."""
+        """The keys for one gap, with room for rounding: a point on the radius is within it."""
         slack = 2e-6 if self.metric.program.itemsize == 4 else 1e-14
         return gap * (1 + slack) - shifts + slack * np.abs(shifts)
 
     def arranged(self, X: Rows) -> Integers:
         """The rows of X in a good order for `search`."""
         order = np.arange(X.count)
-        if self.axes() and X.count > _STRIP:
+        if self.axes() and X.count > STRIP:
             return by_leaf(self.tree, _coordinates(X, order, X.width))
         return order
 
@@ -137,8 +136,8 @@ def _tasks(
     index, blocks, sink = borrowed(counted[0]), borrowed(counted[1]), borrowed(counted[2])
     tree, offsets, factor = index.tree, index.offsets, index.metric.factor()
     size, leaf = index.metric.program.itemsize, LEAF if index.axes() else blocks.group()
-    workspace, sift, strip = blocks.workspace(), sieve(size), aligned_bytes(_STRIP * leaf * size)
-    hits, stack = np.empty(_STRIP * leaf, np.int64), np.empty((DEPTH, 3), np.int64)
+    workspace, sift, strip = blocks.workspace(), sieve(size), aligned_bytes(STRIP * leaf * size)
+    hits, stack = np.empty(STRIP * leaf, np.int64), np.empty((DEPTH, 3), np.int64)
     for task in queue:
         top, bottom = task * height, min((task + 1) * height, len(rows))
         band, near, limits = rows[top:bottom], points[top:bottom], bounds[top:bottom]
@@ -159,8 +158,8 @@ def _tasks(
                 depth += 2
                 continue
             blocks.select(workspace, left, right - left)
-            for i in range(top, bottom, _STRIP):
-                count, own = min(_STRIP, bottom - i), address(offsets) + left * size
+            for i in range(top, bottom, STRIP):
+                count, own = min(STRIP, bottom - i), address(offsets) + left * size
                 fault = blocks.fill(workspace, i, count, left, right - left, address(strip), leaf)
                 if fault:
                     return fault
@@ -189,13 +188,13 @@ def search(
 ) -> None:
     """Search for these rows of X, in this order. `bounds` has a first key for every row of X."""
     columns, step = index.blocks, chunk_height(index.blocks)
-    height = _STRIP if index.axes() else max(columns.least_height(), min(columns.width(), 384))
+    height = STRIP if index.axes() else max(columns.least_height(), min(columns.width(), 384))
     for top in range(0, len(rows) if columns.n_columns else 0, step):
         chosen = rows[top : top + step].copy()
         blocks = columns.with_chosen(X, chosen, "X", parallel)
-        points, tall = _coordinates(X, chosen, index.axes()), -(-height // _STRIP) * _STRIP
+        points, tall = _coordinates(X, chosen, index.axes()), -(-height // STRIP) * STRIP
         job = (index, blocks, sink), chosen, points, bounds[chosen], tall
-        threaded = parallel and blocks.cost() * len(chosen) * blocks.n_columns > _THREADED_COST
+        threaded = parallel and blocks.cost() * len(chosen) * blocks.n_columns > THREADED_COST
         for first, last in slices(-(-len(chosen) // tall), 256 if index.axes() else 4):
             fault = _slice(first, last, job, threaded)
             if fault == _NOT_FINITE:

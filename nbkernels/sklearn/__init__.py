@@ -7,6 +7,7 @@ if find_spec("sklearn") is None:
         'nbkernels.sklearn needs scikit-learn: pip install "nbkernels[sklearn]"', name="sklearn"
     )
 
+from nbkernels.sklearn._kernel_pca import KernelPCA
 from nbkernels.sklearn._logistic import KernelLogisticRegression
 from nbkernels.sklearn._nystroem import Nystroem
 from nbkernels.sklearn._nystrom_ridge import NystromRidge
@@ -20,6 +21,7 @@ __all__ = [
     "SVR",
     "GaussianRandomProjection",
     "KernelLogisticRegression",
+    "KernelPCA",
     "KernelRidge",
     "Nystroem",
     "NystromRidge",

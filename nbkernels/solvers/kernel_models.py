@@ -101,5 +101,4 @@ def kernel_model(
         model = PairwiseClassifier(*parts, task.classes, False, task.y[support])
     else:
         model = KernelClassifier(*parts, task.classes, type(task.loss) is Logistic)
-    model._predictor  # noqa: B018  Built now, while a user's kernel is as it was for the fit.
-    return model
+    return model._packed()

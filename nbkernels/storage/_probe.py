@@ -12,6 +12,8 @@ from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.rows import as_rows
 from nbkernels.features.base import FeatureMap
 from nbkernels.kernels.base import Kernel
+from nbkernels.neighbors.index import NeighborIndex
+from nbkernels.neighbors.nadaraya_watson import Smoother
 from nbkernels.operators.gram import gram_diagonal
 
 _POINTS = 32
@@ -22,17 +24,22 @@ _OF_TERMS = 1e-13  # and this share of the terms that cancel in them.
 def _outputs(model: Any, points: Any) -> Doubles:
     if isinstance(model, FeatureMap):
         return model.transform(points)
+    if isinstance(model, NeighborIndex):
+        return model.query(points, min(_POINTS, model.points.shape[0])).distances ** 2
+    if isinstance(model, Smoother):
+        return np.nan_to_num(model.predict(points))
     return model._predictor.evaluate(as_rows(points, "the probe"), True).T
 
 
 def probe_of(model: Any) -> tuple[Any, Doubles, float] | None:
     """Some centres, the outputs there, and the change to allow; None if there is no need."""
-    kernel, centers = getattr(model, "kernel", None), getattr(model, "centers", None)
+    kernel = getattr(model, "kernel", None)
+    centers = getattr(model, "centers", getattr(model, "points", None))
     if centers is None or not isinstance(kernel, Kernel) or not kernel._formula.has_user_code:
         return None
     points = centers[:: centers.shape[0] // _POINTS + 1].astype(np.float64)
     outputs = _outputs(model, points)
-    terms = np.abs(getattr(model, "coef", 0)).sum() * gram_diagonal(kernel, points).max(initial=0)
+    terms = np.abs(getattr(model, "coef", 4)).sum() * gram_diagonal(kernel, points).max(initial=0)
     return points, outputs, float(_OF_OUTPUTS * np.abs(outputs).max(initial=0) + _OF_TERMS * terms)
 
 

@@ -6,14 +6,11 @@ Compiled code trusts shapes, so each that it relies on is checked, here or as a 
 
 import dataclasses
 import numbers
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nbkernels._compile.faults import InputError
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.rows import is_sparse
 from nbkernels.features._rotations import Rotations
 from nbkernels.features.base import FeatureMap
 from nbkernels.features.exact import ExactFeatures
@@ -48,64 +45,33 @@ from nbkernels.solvers.linear_sgd import SgdState
 from nbkernels.solvers.planner import Option, Plan, PlannedClassifier, PlannedRegressor
 from nbkernels.solvers.ridge_model import RidgeModel
 from nbkernels.solvers.variance import Variance
-from nbkernels.storage._container import MOST_LENGTH
-
-# A check sees a field's value, and the sizes named so far in its object. It may name more.
-Sizes = dict[str, Any]
-Check = Callable[[Any, Sizes], bool]
-
-
-def _a(*kinds: type) -> Check:
-    return lambda value, sizes: isinstance(value, kinds)
-
-
-def _either(*checks: Check) -> Check:
-    return lambda value, sizes: any(check(value, sizes) for check in checks)
-
-
-def _agrees(sizes: Sizes, names: str, found: tuple[Any, ...]) -> bool:
-    pairs = zip(names.split(), found, strict=False)
-    return len(names.split()) == len(found) and all(sizes.setdefault(k, n) == n for k, n in pairs)
-
-
-def _size(name: str) -> Check:
-    def check(value: Any, sizes: Sizes) -> bool:
-        if type(value) is not int or not 0 < value <= MOST_LENGTH:
-            return False
-        require_memory(32.0 * value, f"A model with a size of {value}", "")
-        return _agrees(sizes, name, (value,))
-
-    return check
-
-
-def _array(axes: str, dtypes: tuple[type, ...] = (np.float64,)) -> Check:
-    return lambda value, sizes: (
-        isinstance(value, np.ndarray)
-        and value.dtype in dtypes
-        and _agrees(sizes, axes, value.shape)
-    )
-
-
-def _kernel(value: Any, sizes: Sizes) -> bool:
-    sizes["precomputed"] = isinstance(value, Precomputed)
-    return isinstance(value, Kernel | Precomputed)
-
-
-def _centers(value: Any, sizes: Sizes) -> bool:
-    if sizes.get("precomputed"):
-        return value is None
-    matrix = is_sparse(value) or _array("m d", _FLOATS)(value, sizes)
-    return matrix and _agrees(sizes, "m", value.shape[:1]) and _size("d")(value.shape[1], sizes)
+from nbkernels.storage._checks import (
+    FLAG,
+    FLOATS,
+    REAL,
+    TEXT,
+    WHOLE,
+    Check,
+    Sizes,
+    any_kernel,
+    array,
+    centers,
+    either,
+    indices,
+    one_of,
+    size,
+)
+from nbkernels.storage._results import RESULTS
 
 
 def _coef(value: Any, sizes: Sizes) -> bool:
-    if not _either(_array("m"), _array("m t"))(value, sizes) or not np.isfinite(value).all():
+    if not either(array("m"), array("m t"))(value, sizes) or not np.isfinite(value).all():
         return False
     return bool(sizes.setdefault("targets", value.shape[1:]) == value.shape[1:] != (0,))
 
 
 def _for_each_target(value: Any, sizes: Sizes) -> bool:
-    return _array("t")(value, sizes) if sizes["targets"] else isinstance(value, float)
+    return array("t")(value, sizes) if sizes["targets"] else isinstance(value, float)
 
 
 def _intercept(value: Any, sizes: Sizes) -> bool:
@@ -121,15 +87,9 @@ def _classes(value: Any, sizes: Sizes) -> bool:
     return isinstance(value, np.ndarray) and value.shape == (count,) and sizes.get("t", 2) > 1
 
 
-def _support(value: Any, sizes: Sizes) -> bool:
-    return _array("m", (np.int64,))(value, sizes) and bool(
-        ((value >= 0) & (value < sizes["n"])).all()
-    )
-
-
 def _pair_intercepts(value: Any, sizes: Sizes) -> bool:
     sizes["pairwise"] = 1
-    return "t" in sizes and _array("pairs")(value, sizes) and bool(np.isfinite(value).all())
+    return "t" in sizes and array("pairs")(value, sizes) and bool(np.isfinite(value).all())
 
 
 def _features(value: Any, sizes: Sizes) -> bool:
@@ -158,85 +118,86 @@ def _options(value: Any, sizes: Sizes) -> bool:
     return isinstance(value, tuple) and all(isinstance(option, Option) for option in value)
 
 
-_FLOATS = np.float32, np.float64
-_FLAG, _WHOLE, _REAL, _TEXT = _a(bool, np.bool_), _a(numbers.Integral), _a(numbers.Real), _a(str)
-_FIT = {"lam": _lam, "report": _a(Report)}
-_LABELS = {"classes": _classes, "has_probabilities": _FLAG}
-_EXPANSION = {"kernel": _kernel, "centers": _centers, "coef": _coef, "intercept": _intercept}
+_FIT = {"lam": _lam, "report": one_of(Report)}
+_LABELS = {"classes": _classes, "has_probabilities": FLAG}
+_EXPANSION = {"kernel": any_kernel, "centers": centers, "coef": _coef, "intercept": _intercept}
 _MACHINE = (
-    _EXPANSION | _FIT | {"loss": _a(Loss), "gap": _REAL, "n_rows": _size("n"), "support": _support}
+    _EXPANSION
+    | _FIT
+    | {"loss": one_of(Loss), "gap": REAL, "n_rows": size("n"), "support": indices("m", 0, "n")}
 )
 _LINEAR = _FIT | {
-    "loss": _a(Loss),
+    "loss": one_of(Loss),
     "coef": _coef,
     "intercept": _intercept,
     "features": _features,
-    "gap": _REAL,
-    "sgd_state": _a(SgdState, type(None)),
+    "gap": REAL,
+    "sgd_state": one_of(SgdState, type(None)),
 }
 _PLANNED = _FIT | {
-    "plan": _a(Plan),
-    "kernel": _a(Kernel),
-    "choice": _TEXT,
-    "exact": _FLAG,
+    "plan": one_of(Plan),
+    "kernel": one_of(Kernel),
+    "choice": TEXT,
+    "exact": FLAG,
     "coef": _coef,
 }
-_MAP = {"width": _size("d"), "n_features": _size("m")}
-_KERNEL_MAP = _MAP | {"kernel": _a(Kernel)}
+_MAP = {"width": size("d"), "n_features": size("m")}
+_KERNEL_MAP = _MAP | {"kernel": one_of(Kernel)}
 
 _FIELDS: dict[type, dict[str, Check]] = {
+    **RESULTS,
     RidgeModel: _EXPANSION | _FIT | {"variance": _variance},
     KernelRegressor: _MACHINE,
     KernelClassifier: _MACHINE | _LABELS,
     PairwiseClassifier: _MACHINE
     | _LABELS
-    | {"intercept": _pair_intercepts, "support_classes": _array("m", (np.int64,))},
+    | {"intercept": _pair_intercepts, "support_classes": array("m", (np.int64,))},
     LinearRegressor: _LINEAR,
     LinearClassifier: _LINEAR | _LABELS,
     PlannedRegressor: {"model": _planned(RidgeModel, KernelRegressor, LinearRegressor)} | _PLANNED,
     PlannedClassifier: {"model": _planned(KernelClassifier, LinearClassifier)} | _PLANNED | _LABELS,
     KitchenSinks: _KERNEL_MAP
     | {
-        "variant": _TEXT,
-        "frequencies": _either(_a(Rotations), _array("pairs d")),
-        "amplitudes": _array("pairs"),
-        "centre": _array("d"),
+        "variant": TEXT,
+        "frequencies": either(one_of(Rotations), array("pairs d")),
+        "amplitudes": array("pairs"),
+        "centre": array("d"),
     },
-    Nystrom: _KERNEL_MAP | {"centers": _centers, "factor": _array("m m")},
-    ExactFeatures: _KERNEL_MAP | {"root": _array("r r")},
+    Nystrom: _KERNEL_MAP | {"centers": centers, "factor": array("m m")},
+    ExactFeatures: _KERNEL_MAP | {"root": array("r r")},
     Projection: _MAP
     | {
-        "kind": _TEXT,
-        "seed": _WHOLE,
-        "components": _either(_a(Rotations, int), _array("d m", _FLOATS)),
+        "kind": TEXT,
+        "seed": WHOLE,
+        "components": either(one_of(Rotations, int), array("d m", FLOATS)),
     },
     Rotations: {
-        "diagonals": _array("blocks rounds size"),
-        "counts": _array("blocks", (np.int64,)),
-        "lengths": _array("m"),
+        "diagonals": array("blocks rounds size"),
+        "counts": array("blocks", (np.int64,)),
+        "lengths": array("m"),
     },
     Variance: {
-        "exact": _FLAG,
-        "rank": _size("r"),
-        "scale": _either(_a(float), _array("t")),
-        "factor": _array("r n"),
-        "roots": _array("n"),
-        "ones": _array("u"),
+        "exact": FLAG,
+        "rank": size("r"),
+        "scale": either(one_of(float), array("t")),
+        "factor": array("r n"),
+        "roots": array("n"),
+        "ones": array("u"),
     },
     Report: {
-        "converged": _FLAG,
-        "reason": _TEXT,
-        "iterations": _WHOLE,
-        "residual": _REAL,
-        "method": _TEXT,
+        "converged": FLAG,
+        "reason": TEXT,
+        "iterations": WHOLE,
+        "residual": REAL,
+        "method": TEXT,
     },
-    SgdState: dict.fromkeys(["w", "mean_w"], _array("t m"))
-    | dict.fromkeys(["b", "mean_b"], _array("t"))
-    | dict.fromkeys(["weights", "norms", "flatness"], _REAL)
-    | {"centre": _array("m"), "rows": _WHOLE, "steps": _WHOLE},
-    Plan: {"options": _options, "choice": _a(Option)},
-    Option: dict.fromkeys(["stored", "exact", "fits"], _FLAG)
-    | {"way": _TEXT, "n_features": _WHOLE, "seconds": _REAL, "bytes": _REAL},
+    SgdState: dict.fromkeys(["w", "mean_w"], array("t m"))
+    | dict.fromkeys(["b", "mean_b"], array("t"))
+    | dict.fromkeys(["weights", "norms", "flatness"], REAL)
+    | {"centre": array("m"), "rows": WHOLE, "steps": WHOLE},
+    Plan: {"options": _options, "choice": one_of(Option)},
+    Option: dict.fromkeys(["stored", "exact", "fits"], FLAG)
+    | {"way": TEXT, "n_features": WHOLE, "seconds": REAL, "bytes": REAL},
 }
 # These check their own fields, which are the arguments of their public constructors.
 _SELF_CHECKING: tuple[type, ...] = (

@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from nbkernels._compile.faults import InputError
+from nbkernels._compile.records import Record
 from nbkernels.features.base import FeatureMap
 from nbkernels.kernels.base import Kernel
 from nbkernels.solvers._model import Model
 from nbkernels.storage import _container
+from nbkernels.storage._results import RESULTS
 from nbkernels.storage._values import Decoder, Encoder
 
 # How a header that passes its checksum, but is not of the documented form, shows itself.
 _MALFORMED = AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError
+_PACKED = Model, FeatureMap, *RESULTS
 
 
-def save(model: Model | FeatureMap | Kernel, path: str | os.PathLike[str]) -> None:
-    """Write a model, a feature map or a kernel to one file. A failure leaves an old one whole."""
-    if not isinstance(model, Model | FeatureMap | Kernel):
+def save(model: Record, path: str | os.PathLike[str]) -> None:
+    """Write a fit's result, or a kernel, to one file. A failure leaves an old one whole."""
+    if not isinstance(model, (*_PACKED, Kernel)):
         advice = ": save its model_, or pickle it" if hasattr(model, "get_params") else ""
         raise TypeError(
             f"model must be a model, a map or a kernel, not {type(model).__name__}{advice}"
@@ -41,10 +44,10 @@ def load(path: str | os.PathLike[str], custom: Any = ()) -> Any:
     try:
         root, arrays = _container.read(source)
         model = Decoder(arrays, {thing.__name__: thing for thing in things}).value(root)
-        if not isinstance(model, Model | FeatureMap | Kernel):
+        if not isinstance(model, (*_PACKED, Kernel)):
             raise InputError("it holds no model")
         for part in model, getattr(model, "features", None):
-            if isinstance(part, Model | FeatureMap):
+            if isinstance(part, Record) and isinstance(part, _PACKED):
                 part._snapshot()  # Packing it checks the rest of its shapes.
     except InputError as error:
         raise InputError(f"cannot load {path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Clustering with a kernel."""

@@ -1,0 +1,117 @@
+"""Spectral clustering (Ng, Jordan and Weiss, 2001), on the graph of `neighbors/graph.py`.
+
+The top k eigenvectors of S give each row k coordinates, which are scaled to unit length and
+clustered by k-means. A graph in exactly k pieces gives those pieces.
+
+Cost: some tens of products with the weights; memory for about 150 n numbers, or 12 k n.
+
+Stopping: as in `top_eigenpairs`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.records import Record
+from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.rows import DenseRows, as_rows
+from nbkernels.cluster._lloyd import best_partition
+from nbkernels.cluster.kernel_kmeans import cluster_count
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.linalg.lanczos import iteration_limits, top_spectrum
+from nbkernels.linalg.report import Monitor, Report, warn_unless_converged
+from nbkernels.linalg.structured import Limits
+from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
+from nbkernels.operators.metric import kernel_and_rows
+
+_SCALE = 0.01  # Smaller eigenvalues are held to the residual of this one.
+_APART = 1e-10  # An eigenvalue this near to 1 is that of a piece.
+_PIECES = (
+    "The graph falls into more pieces than n_clusters, which is {}, and nothing says which belong "
+    "together. Raise n_clusters or n_neighbors, widen the kernel, or drop the outliers."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralClusters(Record):
+    """`embedding` has a unit row for each of `labels`. `eigenvalues` are S's, with one to spare.
+
+    A wide gap before the last of them shows that the number of clusters suits the data.
+    """
+
+    labels: Integers = field(repr=False)
+    embedding: Doubles = field(repr=False)
+    eigenvalues: Doubles
+    report: Report
+
+
+@jit
+def _unit_rows(vectors: Doubles) -> Doubles:
+    out = vectors.T.copy()
+    for row in out:
+        row /= max(np.abs(row).max(), 1e-300)
+        row /= max(np.sqrt((row**2).sum()), 1.0)
+    return out
+
+
+@shared
+def _clusters(graph: Graph, k: int, n_init: int, seed: int, limits: Limits) -> SpectralClusters:
+    if k > 1 and (graph.loops.sum() > k or (graph.pieces >= k).any()):
+        raise InputError(_PIECES, k)
+    inverse = coarse_preconditioner(graph)
+    found = top_spectrum(graph, inverse, min(k + 1, graph.size), _SCALE * limits.tol, seed, limits)
+    if 1 < k < graph.size and found.values[k] > 1 - _APART:
+        raise InputError(_PIECES, k)
+    # A step of the walk multiplies each vector by its eigenvalue. It is for rows of low degree.
+    values, vectors = found.values[:k].reshape(k, 1), found.vectors[:k] * graph.scales
+    walked = graph.walk(vectors, limits.parallel) / np.maximum(values, 0.5)
+    embedding = _unit_rows(np.where(values > 0.5, walked, vectors))
+    rows, steps = DenseRows(embedding, graph.size, k), Limits(1e-6, 300, None, limits.parallel)
+    labels = best_partition(rows, k, n_init, seed, steps).labels
+    return SpectralClusters(labels, embedding, found.values, found.report)
+
+
+@jitable
+def solve_spectral(
+    X: Any,
+    kernel: Kernel,
+    n_clusters: int,
+    n_neighbors: int | None = None,
+    n_init: int = 10,
+    tol: float = 1e-5,
+    max_iter: int = 1000,
+    seed: int = 0,
+    parallel: bool = True,
+    monitor: Monitor | None = None,
+) -> SpectralClusters:
+    """The core."""
+    rows, limits = as_rows(X, "X"), iteration_limits(tol, max_iter, monitor, parallel)
+    k, runs = cluster_count(n_clusters, rows.count), whole(n_init, "n_init", 1)
+    graph = graph_of(kernel, rows, n_neighbors, np.zeros(rows.count, np.bool_), parallel)
+    return _clusters(graph, k, runs, whole(seed, "seed", 0), limits)
+
+
+def fit_spectral(
+    X: Any,
+    kernel: Kernel | Precomputed,
+    *,
+    n_clusters: int,
+    n_neighbors: int | None = None,
+    n_init: int = 10,
+    tol: float = 1e-5,
+    max_iter: int = 1000,
+    seed: int = 0,
+    parallel: bool = True,
+    progress: bool | None = None,
+) -> SpectralClusters:
+    """Cut the graph of the kernel's values; or, with `n_neighbors`, that of each row's nearest."""
+    formula, rows = kernel_and_rows(kernel, X)
+    with Monitor(progress, None, None) as monitor:
+        settings = n_neighbors, n_init, tol, max_iter, seed, parallel, monitor
+        result = solve_spectral(rows, formula, n_clusters, *settings)
+    warn_unless_converged(result.report, tol, has_lam=False)
+    return result

@@ -1,0 +1,175 @@
+"""Label propagation (Zhu and Ghahramani, 2002), on the graph of `graph.py`.
+
+F has, for each row and class, the chance that a random walk from that row meets that class first.
+It is the harmonic function: given on the labelled rows l, and on the others u the solution of
+
+    (I - S_uu) D^1/2 F_u = S_ul D^1/2 F_l.
+
+Conjugate gradients solve that, where repeated averaging would take the square of their steps.
+
+Cost: one product with the weights for each iteration.
+
+Stopping: as in `solve_cg`. A row whose chances do not sum to 1 has not been reached.
+"""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.labels import as_indices, encode_labels, is_missing
+from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.rows import as_rows
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.linalg import cg
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.lanczos import iteration_limits
+from nbkernels.linalg.report import Monitor, Report, new_report, warn_unless_converged
+from nbkernels.linalg.structured import Limits
+from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
+from nbkernels.operators.metric import kernel_and_rows
+
+_MOST_MISSING = 0.01  # Of a row's total chance.
+
+
+@dataclass(frozen=True, eq=False)
+class _Laplacian(Operator):
+    """I - S on the rows where `free` is 1."""
+
+    size: int
+    graph: Graph
+    free: Doubles
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        return vectors - self.graph.op_multiply(vectors, exact, parallel) * self.free
+
+    def op_has_fast_product(self) -> bool:
+        return self.graph.op_has_fast_product()
+
+
+class Harmonic(NamedTuple):
+    """`probabilities` has a column for each class. A row not reached has NaN, and the index -1."""
+
+    indices: Integers
+    probabilities: Doubles
+    report: Report
+
+
+@jit
+def _indicators(y: Integers) -> Doubles:
+    out = np.zeros((y.max() + 1, len(y)))
+    for i, label in enumerate(y):
+        out[label, i] = label >= 0
+    return out
+
+
+@jit
+def _decided(chances: Doubles, y: Integers) -> tuple[Integers, Doubles]:
+    indices, out = y.copy(), np.zeros((len(y), len(chances)))
+    for i, row in enumerate(out):
+        for c in range(len(row)):
+            row[c] = max(chances[c, i], 0.0) if y[i] < 0 else c == y[i]
+        total = row.sum()
+        reached = abs(total - 1) <= _MOST_MISSING
+        indices[i] = row.argmax() if reached else -1
+        for c in range(len(row)):
+            row[c] = row[c] / total if reached else np.nan
+    return indices, out
+
+
+@shared
+def _harmonic(graph: Graph, y: Integers, limits: Limits) -> Harmonic:
+    known, free = _indicators(y), np.where(y < 0, 1.0, 0.0)
+    b = graph.spread(known, True, limits.parallel) * (graph.scales * free)
+    A, inverse = _Laplacian(graph.size, graph, free), coarse_preconditioner(graph)
+    outcome = cg.iterate(A, inverse, 0.0, b, np.zeros(b.shape), False, limits)
+    indices, chances = _decided(graph.walk(known + outcome.x * graph.scales, limits.parallel), y)
+    report = new_report(outcome.stop, outcome.iterations, outcome.residual, "cg")
+    return Harmonic(indices, chances, report)
+
+
+@jitable
+def solve_label_propagation(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    n_neighbors: int | None = None,
+    tol: float = 1e-8,
+    max_iter: int = 1000,
+    parallel: bool = True,
+    monitor: Monitor | None = None,
+) -> Harmonic:
+    """The core. y numbers the classes from 0, and is -1 where there is no label."""
+    rows, limits = as_rows(X, "X"), iteration_limits(tol, max_iter, monitor, parallel)
+    labels = as_indices(y, rows.count, -1)
+    if not (labels >= 0).any():
+        raise InputError("y has no labelled row")
+    require_memory(96.0 * rows.count * (labels.max() + 1), "A chance for each row and class", "")
+    return _harmonic(graph_of(kernel, rows, n_neighbors, labels >= 0, parallel), labels, limits)
+
+
+@dataclass(frozen=True, eq=False)
+class Propagation(Record):
+    """`labels` has a label for each row, and `indices` its place among the sorted `classes`.
+
+    `probabilities` has a column for each class. A row that no label reaches has NaN there and the
+    index -1, and stays unlabelled.
+    """
+
+    indices: Integers = field(repr=False)
+    probabilities: Doubles = field(repr=False)
+    report: Report
+    classes: Any = field(metadata=PYTHON_ONLY)
+    labels: Any = field(metadata=PYTHON_ONLY, repr=False)
+
+
+def fit_label_propagation(
+    X: Any,
+    y: Any,
+    kernel: Kernel | Precomputed,
+    *,
+    unlabeled: Any = -1,
+    n_neighbors: int | None = None,
+    tol: float = 1e-8,
+    max_iter: int = 1000,
+    parallel: bool = True,
+    progress: bool | None = None,
+) -> Propagation:
+    """Label the rows where y is `unlabeled`, which may be None or NaN, from the others.
+
+    The kernel's values weigh the edges. With `n_neighbors`, each row is joined to its nearest only.
+    """
+    formula, rows = kernel_and_rows(kernel, X)
+    given = np.asarray(y, None if hasattr(y, "dtype") or unlabeled == -1 else object)
+    if given.shape not in ((rows.count,), (rows.count, 1)):
+        raise InputError(f"y must have one label for each of {rows.count} rows, not {given.shape}")
+    labels, indices = given.flatten(), np.full(rows.count, -1)
+    known = np.array([not _is_marker(label, unlabeled) for label in labels.tolist()])
+    if not known.any():
+        raise InputError(f"y has no labelled row: each is {unlabeled!r}")
+    classes, places = encode_labels(np.where(known, labels, labels[known.argmax()]), rows.count)
+    if len(classes) == 1:
+        raise InputError(f"y has only one class: {unlabeled!r} marks a row as `unlabeled`")
+    indices[known] = places[known]
+    with Monitor(progress, None, None) as monitor:
+        settings = n_neighbors, tol, max_iter, parallel, monitor
+        fit = solve_label_propagation(rows, indices, formula, *settings)
+    warn_unless_converged(fit.report, tol, has_lam=False)
+    reached = fit.indices >= 0
+    if not reached.all():
+        message = f"No label reaches {(~reached).sum()} rows of X, first row {reached.argmin()}"
+        advice = "widen the kernel" if n_neighbors is None else "raise n_neighbors"
+        warnings.warn(f"{message}. They stay unlabelled: {advice}.", RuntimeWarning, stacklevel=2)
+    labels[reached] = classes[fit.indices[reached]]
+    return Propagation(*fit, classes, labels)
+
+
+def _is_marker(label: Any, marker: Any) -> bool:
+    if is_missing(marker):
+        return is_missing(label)
+    return not is_missing(label) and (label == marker or label == str(marker))

@@ -1,0 +1,1 @@
+"""Fewer columns: principal and canonical components, scaling, hashing and an autoencoder."""

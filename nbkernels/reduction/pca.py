@@ -1,0 +1,201 @@
+"""Principal components: the directions along which the rows of X vary most.
+
+They are the top eigenvectors of the scatter matrix S = (X - mean)' (X - mean).
+
+Cost: n d^2 operations to form S, if X is dense and narrow. Otherwise S is only multiplied, in two
+passes over X, and X is neither copied nor made dense.
+
+Stopping: as in `top_eigenpairs`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import by_type, jit, jitable
+from nbkernels._compile.record_layout import borrowed
+from nbkernels._compile.records import is_a
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.rows import DenseRows, Rows, add_row, as_rows, column_at
+from nbkernels.linalg import stored
+from nbkernels.linalg.centering import center_rows
+from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.lanczos import iteration_limits, top_spectrum
+from nbkernels.linalg.moments import BLOCK, absorb, completed, new_moments
+from nbkernels.linalg.report import Report, warn_unless_converged
+from nbkernels.linalg.structured import Limits
+from nbkernels.linalg.wrappers import MatrixOperator
+from nbkernels.operators.linear_map import LinearMap, linear_map, products
+from nbkernels.reduction.base import Reducer, mapped
+
+_NARROW = 1024
+
+
+class Directions(NamedTuple):
+    """`components` has a unit row for each of `variances`. `total` is the variance of all."""
+
+    components: Doubles
+    variances: Doubles
+    mean: Doubles
+    total: float
+    report: Report
+
+
+@jit
+def _combined_rows(X: Rows, weights: Doubles) -> Doubles:
+    rows, out = borrowed(X), np.zeros((len(weights), X.width))
+    for t, total in enumerate(out):
+        for i in range(X.count):
+            add_row(rows, i, weights[t, i], total)
+    return out
+
+
+@by_type
+def _times_matrix(X: Any, weights: Doubles, parallel: bool) -> Callable[..., Doubles]:
+    """`weights @ X`."""
+    if is_a(X, DenseRows):
+        return lambda X, weights, parallel: stored.multiply(
+            stored.stored(X.values), True, weights, parallel
+        )
+    return lambda X, weights, parallel: _combined_rows(X, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class _Scatter(Operator):
+    size: int
+    rows: Rows
+
+    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+        # A second pass takes off what rounding has left of a large mean.
+        scores = center_rows(center_rows(products(self.rows, vectors, parallel)))
+        return _times_matrix(self.rows, scores, parallel)
+
+
+@jit
+def _squared_deviations(X: Rows, mean: Doubles) -> float:
+    rows, squares, absent = borrowed(X), np.zeros(X.width), np.full(X.width, float(X.count))
+    for i in range(X.count):
+        columns, values = rows.entries(i)
+        for k in range(len(values)):
+            j = column_at(columns, k)
+            squares[j] += (values[k] - mean[j]) ** 2
+            absent[j] -= 1
+    return float((squares + absent * mean**2).sum())
+
+
+@jitable
+def _directions(
+    S: Operator, n: int, mean: Doubles, trace: float, noise: float, job: tuple[int, int, Limits]
+) -> Directions:
+    found = top_spectrum(S, None, job[0], noise, job[1], job[2])
+    variances = found.values * (found.values > found.rounding) / (n - 1)
+    return Directions(found.vectors, variances, mean, trace / (n - 1), found.report)
+
+
+@jitable
+def mean_and_scatter(X: Rows, parallel: bool) -> tuple[Doubles, float]:
+    """The mean row, and the sum of the squared distances from it."""
+    mean = _times_matrix(X, np.full((1, X.count), 1 / X.count), parallel)[0]
+    return mean, _squared_deviations(X, mean)
+
+
+@jitable
+def _by_products(X: Rows, job: tuple[int, int, Limits]) -> Directions:
+    mean, trace = mean_and_scatter(X, job[2].parallel)
+    noise = 1e-15 * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
+    return _directions(_Scatter(X.width, X), X.count, mean, trace, noise, job)
+
+
+def _from_dense(X: DenseRows, job: tuple[int, int, Limits]) -> Directions:
+    if X.width > min(max(_NARROW, 64 * job[0]), 2 * X.count + 200):
+        return _by_products(X, job)
+    moments = new_moments(X.width)
+    for top in range(0, X.count, BLOCK):
+        absorb(moments, top, X.values[top : top + BLOCK])
+    mean, S = completed(moments)
+    trace = np.trace(S)
+    if X.values.itemsize == 4 and not 1e-25 < trace < 1e37:  # Float32 may have lost the squares.
+        return _by_products(X, job)
+    return _directions(MatrixOperator(X.width, stored.stored(S)), X.count, mean, trace, 0.0, job)
+
+
+@by_type
+def _solve(X: Any, job: Any) -> Callable[..., Directions]:
+    return _from_dense if is_a(X, DenseRows) else _by_products
+
+
+@jitable
+def solve_pca(
+    X: Any,
+    n_components: int,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    seed: int = 0,
+    parallel: bool = True,
+) -> Directions:
+    """The core. Past the rank of X, variances are 0."""
+    rows, k = as_rows(X, "X"), whole(n_components, "n_components", 1)
+    if rows.count < 2:
+        raise InputError("X needs at least 2 rows, and has {}", rows.count)
+    if k > min(rows.count, rows.width):
+        raise InputError("n_components is {}, and X is only {} x {}", k, rows.count, rows.width)
+    return _solve(
+        rows, (k, whole(seed, "seed", 0), iteration_limits(tol, max_iter, None, parallel))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class PCA(Reducer):
+    """`components` has a unit row for each of `variances`. `total_variance` is that of all of X.
+
+    Component c of x is `components[c] @ (x - mean) / scales[c]`; or 0, if that scale is 0.
+    """
+
+    components: Doubles = field(repr=False)
+    variances: Doubles
+    mean: Doubles = field(repr=False)
+    total_variance: float
+    scales: Doubles = field(repr=False)
+    report: Report
+
+    _derived = ("_predictor", "_inverse")
+
+    @cached_property
+    def _predictor(self) -> LinearMap:
+        coef = self.components.T / np.where(self.scales > 0, self.scales, np.inf)
+        return linear_map(coef, -self.mean @ coef)
+
+    @cached_property
+    def _inverse(self) -> LinearMap:
+        return linear_map(self.scales[:, None] * self.components, self.mean)
+
+    def inverse_transform(self, X: Any, *, parallel: bool = True) -> Floats:
+        """The points that have the rows of X as their components."""
+        return mapped(self._inverse, X, parallel)
+
+
+def fit_pca(
+    X: Any,
+    *,
+    n_components: int,
+    whiten: bool = False,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    seed: int = 0,
+    parallel: bool = True,
+) -> PCA:
+    """The principal components of dense or sparse rows. `whiten` gives each a variance of 1."""
+    rows = as_rows(X, "X")
+    if whiten and rows.values.itemsize == 4:  # Small variances would be only float32's rounding.
+        rows = as_rows(rows.matrix().astype(np.float64), "X")
+    components, variances, mean, total, report = solve_pca(
+        rows, n_components, tol, max_iter, seed, parallel
+    )
+    warn_unless_converged(report, tol, has_lam=False)
+    scales = np.sqrt(variances) if whiten else np.ones(len(variances))
+    return PCA(components, variances, mean, float(total), scales, report)
