@@ -1,4 +1,4 @@
-"""One small model of each kind. `python -m tests.saved_models` saves those of a new format version.
+"""One small model of each kind. `python -m tests.saved_models` saves those that have no file yet.
 
 The files in `storage/format_N` are never written again: every later release must open them.
 """
@@ -69,6 +69,36 @@ MAKERS = {
     "projection_hashed": lambda: nbk.fit_jl(X, n_components=4, kind="hashed", seed=3),
     "projection_hadamard": lambda: nbk.fit_jl(X, n_components=4, kind="hadamard"),
     "kernel": _every_kernel,
+    "eigenpairs": lambda: nbk.top_eigenpairs(X @ X.T, 2),
+    "pca": lambda: nbk.fit_pca(X, n_components=2, whiten=True),
+    "kernel_pca": lambda: nbk.fit_kernel_pca(X, Cauchy(2.0), n_components=2),
+    "kernel_cca": lambda: nbk.fit_kernel_cca(X, X**2, RBF, n_components=2, lam=0.1, n_centers=5),
+    "mds": lambda: nbk.fit_mds(X),
+    "autoencoder": lambda: nbk.fit_autoencoder(X, n_components=2, hidden=[3], epochs=2),
+    "lsh": lambda: nbk.fit_lsh(np.sin(np.arange(900 * 6).reshape(-1, 6) ** 1.5), k=1, recall=0.5),
+    "neighbors": lambda: nbk.fit_neighbors(X, Cauchy(2.0)),
+    "knn_regressor": lambda: nbk.fit_knn_regressor(X, y, RBF),
+    "knn_classifier": lambda: nbk.fit_knn_classifier(X, LABELS, RBF),
+    "outlier_ratio": lambda: nbk.fit_outlier_ratio(X, RBF, k=3),
+    "smoother": lambda: nbk.fit_nadaraya_watson(X, y, Cauchy(2.0)),
+    "recommender": lambda: nbk.fit_recommender(X * (X > 0.5), k=2),
+    "propagation": lambda: nbk.fit_label_propagation(X, LABELS, RBF, unlabeled="low"),
+    "kernel_kmeans": lambda: nbk.fit_kernel_kmeans(X, RBF, n_clusters=3),
+    "spectral": lambda: nbk.fit_spectral(X, RBF, n_clusters=3),
+    "dbscan": lambda: nbk.fit_dbscan(X, eps=0.6, min_samples=3),
+    "hierarchy": lambda: nbk.fit_hierarchical(X),
+    "permutation_test": lambda: nbk.mmd_test(X[:9], X[9:], RBF, permutations=9),
+}
+READERS = {
+    "NeighborIndex": lambda model: model.query(X[:5], 2).distances,
+    "HashIndex": lambda model: model.query(X[:5], 2).indices,
+    "KernelCCA": lambda model: model.x.transform(X[:5]) * model.y.transform(X[:5]),
+    "Recommender": lambda model: model.recommend(np.eye(5, 6), 2).scores,
+    "Hierarchy": lambda model: model.cut(3)[:5],
+    "Eigenpairs": lambda model: model.vectors[:5],
+    "MDS": lambda model: model.embedding[:5],
+    "PermutationTest": lambda model: model.null[:5],
+    **dict.fromkeys(["Propagation", "SpectralClusters", "DensityClusters"], lambda m: m.labels[:5]),
 }
 
 
@@ -76,6 +106,8 @@ def outputs(model):
     """All that a model says about the first rows, by name."""
     if isinstance(model, nbk.Kernel):
         return {"value": np.array([model.value(X[0], row) for row in X[:5]])}
+    if reader := READERS.get(type(model).__name__):
+        return {"read": reader(model)}
     methods = ["predict", "decision_function", "transform"]
     methods += ["error_bars"] * bool(getattr(model, "variance", None))
     methods += ["predict_proba"] * getattr(model, "has_probabilities", False)
@@ -83,10 +115,12 @@ def outputs(model):
 
 
 if __name__ == "__main__":
-    folder, expected = FOLDER / f"format_{VERSION}", {}
-    folder.mkdir()
+    folder = FOLDER / f"format_{VERSION}"
+    folder.mkdir(exist_ok=True)
+    expected = dict(np.load(path)) if (path := folder / "outputs.npz").exists() else {}
     for kind, make in MAKERS.items():
-        nbk.save(model := make(), folder / f"{kind}.nbk")
-        for method, values in outputs(model).items():
-            expected[f"{kind}.{method}"] = np.array(values.tolist())
-    np.savez(folder / "outputs.npz", **expected)
+        if not (folder / f"{kind}.nbk").exists():
+            nbk.save(model := make(), folder / f"{kind}.nbk")
+            for method, values in outputs(model).items():
+                expected[f"{kind}.{method}"] = np.array(values.tolist())
+    np.savez(path, **expected)

@@ -72,6 +72,13 @@ def smooth_targets(n, seed=0):
     return X[:n], X[n:], y[:n], y[n:]
 
 
+def clustered(n, d, count=8):
+    """Unit Gaussian clusters, whose centres have a deviation of 2; and each row's cluster."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, count, n)
+    return 2 * rng.standard_normal((count, d))[labels] + rng.standard_normal((n, d)), labels
+
+
 class _Fitting:
     """Time and memory, for a subclass with `data` and `fit`."""
 

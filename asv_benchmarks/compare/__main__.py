@@ -15,7 +15,18 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 
 
 def main():
-    from . import daily, features, losses, products, ridge, startup, structure, svm, timing
+    from . import (
+        daily,
+        features,
+        losses,
+        products,
+        ridge,
+        startup,
+        structure,
+        svm,
+        timing,
+        unsupervised,
+    )
 
     tables = {
         "products": lambda _: products.against_peers(),
@@ -33,6 +44,9 @@ def main():
         "toeplitz": lambda _: structure.toeplitz(),
         "gauss": lambda _: structure.gauss(),
         "structures": lambda _: structure.fits(),
+        "unsupervised": unsupervised.against_peers,
+        "large": lambda _: unsupervised.large(),
+        "hashing": lambda _: unsupervised.hashing(),
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(

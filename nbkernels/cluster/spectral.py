@@ -5,7 +5,7 @@ clustered by k-means. A graph in exactly k pieces gives those pieces.
 
 Cost: some tens of products with the weights; memory for about 150 n numbers, or 12 k n.
 
-Stopping: as in `top_eigenpairs`.
+Stopping: as in `top_eigenpairs`; at a finer tolerance, if eigenvalue k + 1 is that near to k.
 """
 
 from dataclasses import dataclass, field
@@ -29,6 +29,7 @@ from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
 from nbkernels.operators.metric import kernel_and_rows
 
 _SCALE = 0.01  # Smaller eigenvalues are held to the residual of this one.
+_FINE_TOL = 1e-9
 _APART = 1e-10  # An eigenvalue this near to 1 is that of a piece.
 _PIECES = (
     "The graph falls into more pieces than n_clusters, which is {}, and nothing says which belong "
@@ -62,8 +63,12 @@ def _unit_rows(vectors: Doubles) -> Doubles:
 def _clusters(graph: Graph, k: int, n_init: int, seed: int, limits: Limits) -> SpectralClusters:
     if k > 1 and (graph.loops.sum() > k or (graph.pieces >= k).any()):
         raise InputError(_PIECES, k)
-    inverse = coarse_preconditioner(graph)
-    found = top_spectrum(graph, inverse, min(k + 1, graph.size), _SCALE * limits.tol, seed, limits)
+    inverse, count = coarse_preconditioner(graph), min(k + 1, graph.size)
+    found = top_spectrum(graph, inverse, count, _SCALE * limits.tol, seed, limits)
+    gap = found.values[k - 1] - found.values[-1] if 1 < k < count else 1.0
+    if found.report.converged and gap < 10 * found.report.residual:
+        finer = Limits(_FINE_TOL, limits.max_iter, limits.monitor, limits.parallel)
+        found = top_spectrum(graph, inverse, count, _SCALE * _FINE_TOL, seed, finer)
     if 1 < k < graph.size and found.values[k] > 1 - _APART:
         raise InputError(_PIECES, k)
     # A step of the walk multiplies each vector by its eigenvalue. It is for rows of low degree.

@@ -52,7 +52,15 @@ class MatrixOperator(Operator):
         stored.gather(self.matrix, chosen, np.arange(self.size), out)
 
     def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        stored.gather(self.matrix, chosen, chosen, out)
+        self.op_cross(chosen, chosen, out, parallel)
+
+    def op_cross(self, rows: Integers, columns: Integers, out: Floats, parallel: bool) -> None:
+        stored.gather(self.matrix, rows, columns, out)
+
+    def op_partial(
+        self, chosen: Integers, weights: Doubles, exact: bool, parallel: bool
+    ) -> Doubles:
+        return stored.combine_rows(self.matrix, chosen, weights, parallel)
 
     def op_restricted(self, chosen: Integers) -> "MatrixPart":
         return MatrixPart(len(chosen), self.matrix, chosen)

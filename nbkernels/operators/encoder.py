@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import KernelInputError
-from nbkernels._compile.options import inlined, jitable
+from nbkernels._compile.options import inlined, jit, jitable
 from nbkernels._compile.pointers import address, keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
@@ -57,6 +57,12 @@ class Encoder(Record):
     def uses_blas(self) -> bool:
         """Whether `fill` brings BLAS's threads, so that strips must take turns."""
         return False
+
+
+@jit
+def fill_features(encoder: Encoder, X: Rows, start: int, out: Floats) -> None:
+    """`Encoder.fill`, for a loop that may run in Python."""
+    encoder.fill(X, start, out)
 
 
 @jitable

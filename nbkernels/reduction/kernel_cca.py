@@ -33,6 +33,7 @@ from nbkernels.linalg.lanczos import fix_signs
 from nbkernels.linalg.moments import BLOCK, absorb, completed, new_moments
 from nbkernels.linalg.report import RUNNING
 from nbkernels.linalg.vectors import dots, scale_columns
+from nbkernels.operators.encoder import fill_features
 from nbkernels.reduction.base import Embedding
 
 _LEAST_CORRELATION = 1e-7
@@ -74,8 +75,8 @@ def _pairs(X: Rows, Y: Rows, first: Whitened, second: Whitened, k: int, lam: flo
     for top in range(0, n, BLOCK):
         height = min(BLOCK, n - top)
         left, right = np.empty((height, m)), np.empty((height, second.count))
-        first.fill(X, top, left)
-        second.fill(Y, top, right)
+        fill_features(first, X, top, left)
+        fill_features(second, Y, top, right)
         absorb(moments, top, np.hstack((left, right)))
     mean, S = completed(moments)
     if first_not_finite(S) >= 0:

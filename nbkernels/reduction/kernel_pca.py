@@ -31,6 +31,7 @@ from nbkernels.linalg.report import Monitor, Report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.vectors import dots, scale_columns
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, MatrixOperator
+from nbkernels.operators.encoder import fill_features
 from nbkernels.operators.feature_matrix import feature_rows, forward_product
 from nbkernels.operators.operator import mixed_operator
 from nbkernels.reduction.base import Embedding
@@ -104,7 +105,7 @@ def _on_features(X: Rows, encoder: Whitened, k: int, seed: int, limits: Limits) 
     m, moments = encoder.count, new_moments(encoder.count)
     columns, block = feature_rows(encoder.columns, X), np.empty((BLOCK, m))
     for top in range(0, X.count, BLOCK):
-        encoder.fill(X, top, block[: X.count - top])
+        fill_features(encoder, X, top, block[: X.count - top])
         absorb(moments, top, block[: X.count - top])
     mean, S = completed(moments)
     noise = 1e3 * _NOISE * (np.trace(S) + X.count * (mean**2).sum())  # As the centres' jitter.

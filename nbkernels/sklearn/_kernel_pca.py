@@ -102,7 +102,7 @@ class KernelPCA(KernelEstimator, Transformer):
         self._n_features_out = len(model.eigenvalues)
         self._inverse: Any = None
         if self.fit_inverse_transform:
-            params = {"kernel_params": self.kernel_params} if callable(self.kernel) else {}
+            params: Any = {"kernel_params": self.kernel_params} if callable(self.kernel) else {}
             inverse = KernelRidge(self.alpha, kernel=self.kernel if params else kernel, **params)
             self._inverse = inverse.fit(model.embedding, X.toarray() if is_sparse(X) else X)
             self.X_transformed_fit_, self.dual_coef_ = model.embedding, inverse.dual_coef_
