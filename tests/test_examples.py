@@ -62,3 +62,9 @@ def test_holes_are_filled_to_well_below_the_noise(programs):
     lines = example(programs, "fill_holes.py", "100", "holes.png")
     assert "kronecker" in lines
     assert number_after("in the holes:", lines) < 0.15
+
+
+def test_a_kernel_separates_the_rings(programs):
+    lines = example(programs, "kernel_trick.py", "600", "rings.png")
+    assert number_after("k-means separates:", lines) < 0.8
+    assert number_after("Kernel k-means separates:", lines) == 1

@@ -115,6 +115,32 @@ class _Regression(_Fitting):
     track_test_error.unit = "RMSE"
 
 
+class _Clustered:
+    """Time and memory on `rows` clustered rows, for a subclass with `fit`."""
+
+    timeout = 600
+    rows, columns = 10_000, 8
+
+    def setup(self, *params):
+        self.X, self.y = clustered(self.rows, self.columns)
+        self.fit(self.X[:600], self.y[:600], *params)
+
+    def result(self, *params):
+        return self.fit(self.X, self.y, *params)
+
+    def time_fit(self, *params):
+        self.result(*params)
+
+    def peakmem_fit(self, *params):
+        self.result(*params)
+
+    def agreement(self, labels):
+        """The share of rows in the largest true cluster of their own."""
+        table = np.zeros((labels.max() + 2, self.y.max() + 1))
+        np.add.at(table, (labels, self.y), 1)
+        return float(table[:-1].max(axis=1).sum() / len(labels))
+
+
 def structured(name, n):
     """A kernel, and about n rows and targets, whose Gram matrix has the named structure."""
     rng, side = np.random.default_rng(0), round(n**0.5)

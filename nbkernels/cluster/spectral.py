@@ -39,10 +39,7 @@ _PIECES = (
 
 @dataclass(frozen=True, eq=False)
 class SpectralClusters(Record):
-    """`embedding` has a unit row for each of `labels`. `eigenvalues` are S's, with one to spare.
-
-    A wide gap before the last of them shows that the number of clusters suits the data.
-    """
+    """`embedding` has a unit row for each of `labels`. `eigenvalues` are the top ones of S."""
 
     labels: Integers = field(repr=False)
     embedding: Doubles = field(repr=False)
@@ -63,16 +60,15 @@ def _unit_rows(vectors: Doubles) -> Doubles:
 def _clusters(graph: Graph, k: int, n_init: int, seed: int, limits: Limits) -> SpectralClusters:
     if k > 1 and (graph.loops.sum() > k or (graph.pieces >= k).any()):
         raise InputError(_PIECES, k)
-    inverse, count = coarse_preconditioner(graph), min(k + 1, graph.size)
-    found = top_spectrum(graph, inverse, count, _SCALE * limits.tol, seed, limits)
-    gap = found.values[k - 1] - found.values[-1] if 1 < k < count else 1.0
-    if found.report.converged and gap < 10 * found.report.residual:
-        finer = Limits(_FINE_TOL, limits.max_iter, limits.monitor, limits.parallel)
-        found = top_spectrum(graph, inverse, count, _SCALE * _FINE_TOL, seed, finer)
-    if 1 < k < graph.size and found.values[k] > 1 - _APART:
+    inverse = coarse_preconditioner(graph)
+    found = top_spectrum(graph, inverse, k, _SCALE * limits.tol, seed, limits)
+    if k > 1 and found.report.converged and found.values[-1] - found.spare < 10 * limits.tol:
+        finer = Limits(min(limits.tol, _FINE_TOL), limits.max_iter, limits.monitor, limits.parallel)
+        found = top_spectrum(graph, inverse, k, _SCALE * finer.tol, seed, finer)
+    if k > 1 and found.spare > 1 - _APART:
         raise InputError(_PIECES, k)
     # A step of the walk multiplies each vector by its eigenvalue. It is for rows of low degree.
-    values, vectors = found.values[:k].reshape(k, 1), found.vectors[:k] * graph.scales
+    values, vectors = found.values.reshape(k, 1), found.vectors * graph.scales
     walked = graph.walk(vectors, limits.parallel) / np.maximum(values, 0.5)
     embedding = _unit_rows(np.where(values > 0.5, walked, vectors))
     rows, steps = DenseRows(embedding, graph.size, k), Limits(1e-6, 300, None, limits.parallel)

@@ -51,11 +51,15 @@ _OVERFLOW = "the matrix has a product that is not finite: scale the columns of X
 
 
 class Spectrum(NamedTuple):
-    """Falling eigenvalues, their vectors as rows, and the size below which one is only rounding."""
+    """Falling eigenvalues, their vectors as rows, and the size below which one is only rounding.
+
+    `spare` is a lower bound on the next eigenvalue, which is close if that is near the others.
+    """
 
     values: Doubles
     vectors: Doubles
     rounding: float
+    spare: float
     report: Report
 
 
@@ -135,12 +139,13 @@ def _dense(A: Operator, k: int, noise: float, tol: float, parallel: bool) -> Spe
     matrix = A.op_dense(parallel)
     values, vectors = falling_eigenpairs(matrix)
     rounding = noise + ROUNDING * max(values[0], -values[-1])
+    spare = values[k] if k < len(values) else -math.inf
     values, vectors = values[:k].copy(), vectors[:k].copy()
     residuals = _norms(vectors @ matrix - values.reshape(k, 1) * vectors)
     residual = (residuals / (np.abs(values) + rounding / tol + 1e-300)).max()
     fix_signs(vectors)
     report = new_report(CONVERGED if residual <= tol else STALLED, 0, residual, "dense")
-    return Spectrum(values, vectors, rounding, report)
+    return Spectrum(values, vectors, rounding, spare, report)
 
 
 @shared
@@ -201,7 +206,7 @@ def top_spectrum(
     vectors = _mixed(shares[:k], V[:m], parallel)
     fix_signs(vectors)
     report = new_report(CONVERGED if residual <= tol else stop, iterations, residual, "lanczos")
-    return Spectrum(values[:k].copy(), vectors, rounding, report)
+    return Spectrum(values[:k].copy(), vectors, rounding, values[k], report)
 
 
 @jitable

@@ -140,7 +140,7 @@ RESULTS: dict[type, dict[str, Check]] = {
         "inertia": REAL,
     },
     SpectralClusters: _REPORT
-    | {"embedding": array("n k"), "labels": indices("n", 0, "k"), "eigenvalues": array("values")},
+    | {"embedding": array("n k"), "labels": indices("n", 0, "k"), "eigenvalues": array("k")},
     DensityClusters: {
         "labels": array("n", (np.int64,)),
         "is_core": array("n", (np.bool_,)),

@@ -116,7 +116,7 @@ def test_spectral_clustering_has_the_graphs_spectrum(n, k):
     W = (A + A.T) / 2 if k else rbf(X, X, 0.2) - np.eye(n)
     ours = nbk.fit_spectral(X, nbk.RBF(0.2), n_clusters=2, n_neighbors=k)
     spectrum = np.linalg.eigvalsh(W / np.sqrt(np.outer(W.sum(1), W.sum(1))))[::-1]
-    np.testing.assert_allclose(ours.eigenvalues, spectrum[:3], atol=1e-7)
+    np.testing.assert_allclose(ours.eigenvalues, spectrum[:2], atol=1e-7)
     theirs = cluster.spectral_clustering(W + 1e-12, n_clusters=2, random_state=0)
     assert abs(np.corrcoef(ours.labels, theirs)[0, 1]) > 0.97
 

@@ -1,0 +1,13 @@
+import nbkernels as nbk
+
+from .workloads import _Clustered
+
+
+class Fit(_Clustered):
+    def fit(self, X, y):
+        return nbk.fit_dbscan(X, eps=1.5)
+
+    def track_purity(self):
+        return self.agreement(self.result().labels)
+
+    track_purity.unit = "share right"

@@ -1,0 +1,15 @@
+import numpy as np
+
+import nbkernels as nbk
+
+from .workloads import _Clustered
+
+
+class Fit(_Clustered):
+    def fit(self, X, y):
+        return nbk.fit_nadaraya_watson(X[::2], y[::2], nbk.RBF(1)).predict(X[1::2])
+
+    def track_error(self):
+        return float(np.std(self.result() - self.y[1::2]))
+
+    track_error.unit = "RMSE"
