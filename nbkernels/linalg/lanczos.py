@@ -17,9 +17,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.options import compiled_as, jit, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, first_not_finite
 from nbkernels._inputs.memory import require_memory
@@ -82,12 +83,20 @@ def _copy(source: Doubles, target: Doubles) -> None:
             target[i, j] = source[i, j]
 
 
+def _eigh(matrix: Doubles) -> tuple[Doubles, Doubles]:
+    """By SciPy, like our other calls: the threads of NumPy's BLAS would compete with those."""
+    return scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+
+
+compiled_as(_eigh)(lambda matrix: lambda matrix: np.linalg.eigh(matrix))
+
+
 @shared
 def falling_eigenpairs(matrix: Doubles) -> tuple[Doubles, Doubles]:
     """All of them, with the vectors as rows, from the lower triangle of a dense matrix."""
     if first_not_finite(matrix) >= 0:
         raise InputError(_OVERFLOW)
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = _eigh(matrix)
     return values[::-1].copy(), vectors.T[::-1].copy()
 
 
@@ -141,7 +150,7 @@ def _dense(A: Operator, k: int, noise: float, tol: float, parallel: bool) -> Spe
     rounding = noise + ROUNDING * max(values[0], -values[-1])
     spare = values[k] if k < len(values) else -math.inf
     values, vectors = values[:k].copy(), vectors[:k].copy()
-    residuals = _norms(vectors @ matrix - values.reshape(k, 1) * vectors)
+    residuals = _norms(_mixed(vectors, matrix, False) - values.reshape(k, 1) * vectors)
     residual = (residuals / (np.abs(values) + rounding / tol + 1e-300)).max()
     fix_signs(vectors)
     report = new_report(CONVERGED if residual <= tol else STALLED, 0, residual, "dense")
