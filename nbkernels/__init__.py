@@ -70,6 +70,7 @@ from nbkernels.reduction.mds import MDS, fit_mds
 from nbkernels.reduction.pca import PCA, fit_pca
 from nbkernels.solvers.coordinate_descent import fit_coordinate_descent
 from nbkernels.solvers.duality import Objectives, objectives
+from nbkernels.solvers.feature_logistic import fit_feature_logistic
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, PairwiseClassifier
 from nbkernels.solvers.kernel_sgd import fit_kernel_sgd
@@ -185,6 +186,7 @@ __all__ = [
     "fit_coordinate_descent",
     "fit_dbscan",
     "fit_exact_features",
+    "fit_feature_logistic",
     "fit_feature_ridge",
     "fit_hierarchical",
     "fit_jl",

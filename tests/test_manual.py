@@ -15,7 +15,7 @@ def code_of(page):
 
 def marked(page):
     return pytest.param(
-        page, id=page.name, marks=[pytest.mark.cold] * (page.name == "embedding.md")
+        page, id=page.name, marks=[pytest.mark.cold] * (page.name in ("embedding.md", "dask.md"))
     )
 
 

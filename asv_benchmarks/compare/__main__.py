@@ -16,6 +16,7 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 
 def main():
     from . import (
+        cluster,
         daily,
         features,
         losses,
@@ -47,6 +48,8 @@ def main():
         "unsupervised": unsupervised.against_peers,
         "large": lambda _: unsupervised.large(),
         "hashing": lambda _: unsupervised.hashing(),
+        "dask": cluster.against_threads,
+        "parquet": lambda _: cluster.parquet(),
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(

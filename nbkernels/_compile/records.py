@@ -158,10 +158,10 @@ class _Fields(templates.AttributeTemplate):
 
 
 def _method(name: str, record: RecordType, *args: Any, **kwargs: Any) -> Any:
-    """The code of a method: `_compiled_<name>` where Python needs another body."""
+    """The code of a method: `_compiled_<name>` where Python needs another body. No wrappers."""
     cls = CLASSES[record.class_key]
     method = getattr(cls, f"_compiled_{name}", None) or getattr(cls, name, None)
-    return method if inspect.isfunction(method) else None
+    return inspect.unwrap(method) if inspect.isfunction(method) else None
 
 
 @functools.cache

@@ -54,6 +54,9 @@ class DenseRows(Record):
         """Start reading row i, which is wanted soon."""
         prefetch(self.values, i * self.width, (i + 1) * self.width)
 
+    def entries_per_row(self) -> float:
+        return float(self.width)
+
     def take(self, chosen: Integers) -> "DenseRows":
         """A copy of the chosen rows."""
         return DenseRows(self.values[chosen], len(chosen), self.width)
@@ -98,6 +101,9 @@ class SparseRows(Record):
     def prefetch(self, i: int) -> None:
         prefetch(self.values, self.ends[i], self.ends[i + 1])
         prefetch(self.columns, self.ends[i], self.ends[i + 1])
+
+    def entries_per_row(self) -> float:
+        return len(self.values) / max(self.count, 1)
 
     def take(self, chosen: Integers) -> "SparseRows":
         return _take_sparse(self, chosen)

@@ -85,7 +85,7 @@ def choose_centers(
     if centers == "uniform" or count == 0:
         return sample_of(X, count, seed)
     (rule, entries), budget = _RULES[centers], budget_bytes(memory_budget)
-    row_bytes = 32.0 * X.values.size / X.count + (0 if rule is _farthest else 16.0 * count) + 2048
+    row_bytes = 32.0 * X.entries_per_row() + (0 if rule is _farthest else 16.0 * count) + 2048
     size = min(max(4 * count, min(entries // count, 1 << 17, int(budget / row_bytes))), X.count)
     require_budget(size * row_bytes, budget, "Choosing the centers")
     pool = sample_of(X, size, seed)

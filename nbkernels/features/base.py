@@ -21,6 +21,7 @@ from nbkernels._inputs.points import (
     given_or_new,
     refuse_integers,
 )
+from nbkernels._inputs.remote import by_chunks
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators.encoder import Encoder
@@ -71,6 +72,7 @@ class FeatureMap(Record):
     _encoder: Any
     _derived = ("_encoder",)
 
+    @by_chunks
     def transform(self, X: Any, *, out: Any = None, parallel: bool = True) -> Floats:
         """A row of features for each row of X, in X's float type. `out` may be a memory map."""
         return encoded(self._encoder, X, out, parallel)
@@ -93,6 +95,10 @@ class FeatureMap(Record):
     def rows(self, X: Any) -> FeatureRows:
         """X as features that are recomputed whenever read. The linear cores take it as their X."""
         return feature_rows(self._encoder, as_rows(X, "X"))
+
+    def _unwhitened(self) -> tuple[Encoder, Doubles]:
+        """A cheaper encoder, and the L whose inverse gives the features from it; or an empty L."""
+        return self._encoder, np.empty((0, 0))
 
     def _followed_by(self, linear: LinearMap) -> Predictor:
         """The scores that are this linear map of the features."""
@@ -118,7 +124,7 @@ def sample_of(X: Rows, count: int, seed: int) -> Any:
     if X.count == 0:
         raise InputError("X has no rows")
     generator = np.random.default_rng(whole(seed, "seed", 0))
-    return X.matrix()[np.sort(generator.choice(X.count, min(count, X.count), replace=False))]
+    return X.take(np.sort(generator.choice(X.count, min(count, X.count), replace=False))).matrix()
 
 
 def as_feature_map(value: Any) -> FeatureMap:

@@ -31,6 +31,7 @@ from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.remote import rows_anywhere
 from nbkernels._inputs.rows import DenseRows, Rows, as_rows, column_at
 from nbkernels.features._rotations import Rotations, block_size, draw_rotations, rotated
 from nbkernels.features.base import FeatureMap, encoded, sample_of
@@ -255,7 +256,7 @@ def fit_jl(
         raise InputError(f"kind must be one of {', '.join(KINDS)}; not {kind!r}")
     if (n_components is None) == (eps is None):
         raise InputError("give either n_components or eps")
-    rows, seed = as_rows(X, "X"), whole(seed, "seed", 0)
+    rows, seed = rows_anywhere(X), whole(seed, "seed", 0)
     if rows.count == 0:
         raise InputError("X has no rows")
     count = whole(n_components, "n_components", 1) if eps is None else jl_dimension(rows.count, eps)

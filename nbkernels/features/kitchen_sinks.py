@@ -23,7 +23,7 @@ from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, as_finite
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import as_rows
+from nbkernels._inputs.remote import rows_anywhere
 from nbkernels.features import _frequencies
 from nbkernels.features._adaptation import adapted
 from nbkernels.features._rotations import Rotations, block_size, rotated_waves
@@ -105,7 +105,7 @@ def fit_kitchen_sinks(
     """
     if variant not in VARIANTS:
         raise InputError(f"variant must be one of {', '.join(VARIANTS)}; not {variant!r}")
-    rows, count = as_rows(X, "X"), whole(n_features, "n_features", 1)
+    rows, count = rows_anywhere(X), whole(n_features, "n_features", 1)
     sample, terms = sample_of(rows, _SAMPLE, 0), spectrum(as_kernel(kernel, "kernel"), rows.width)
     generator, pairs = np.random.default_rng(whole(seed, "seed", 0)), (count + 1) // 2
     if variant == "auto":

@@ -10,7 +10,7 @@ Cost: m^3 / 3 operations to fit; m kernel values and m^2 operations for each row
 import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.remote import rows_anywhere
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
 from nbkernels.features.base import KernelMap, encoded
@@ -158,6 +159,9 @@ class Nystrom(KernelMap):
         points = as_rows(self.centers, "centers")
         return whitened(kernel_columns(self.kernel, points, True), points, self.factor)
 
+    def _unwhitened(self) -> tuple[Encoder, Doubles]:
+        return cast(Whitened, self._encoder).columns, self.factor
+
     def _followed_by(self, linear: LinearMap) -> Predictor:
         # The factor moves into the coefficients, which saves its m^2 operations for each point.
         coef = linear.coef.copy()
@@ -182,7 +186,7 @@ def fit_nystrom(
         centers: "uniform", "cholesky" (randomly pivoted), "greedy" (completely pivoted),
             "farthest", or a matrix of your own.
     """
-    chosen = choose_centers(as_rows(X, "X"), kernel, n_centers, centers, seed, None, parallel)
+    chosen = choose_centers(rows_anywhere(X), kernel, n_centers, centers, seed, None, parallel)
     points = as_rows(chosen, "centers")
     columns = kernel_columns(kernel, points, parallel)
     factor = np.tril(_factor(columns, points, parallel))

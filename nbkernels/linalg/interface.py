@@ -100,6 +100,10 @@ class Operator(Record):
         """The chosen rows and columns. If all are chosen, they must be in order."""
         raise TypeError(_NO_ENTRIES)
 
+    def op_within(self, noise: float) -> Self:
+        """The same matrix, without its fast product if that is known to be noisier than this."""
+        return self
+
     def op_stored(self, store: int, budget: float, parallel: bool) -> Self:
         """The same matrix, kept in memory if `store` is 1, or if it is -1 and that is faster."""
         return self

@@ -4,6 +4,7 @@ A thread encodes a strip that fits its cache, uses it, and moves on. Rows are de
 number of bands, each with its own sums, so that no result depends on the number of threads.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,14 @@ import numpy as np
 
 from nbkernels._compile.block_routines import block_routines
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.pointers import aligned_bytes, call
-from nbkernels._compile.records import Record
+from nbkernels._compile.records import Record, is_a
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.rows import DenseRows, Rows, float_type
-from nbkernels.operators.encoder import Encoder
+from nbkernels._inputs.rows import DenseRows, Rows, as_rows, float_type
+from nbkernels.operators.encoder import Encoder, Unchanged
 
 BANDS = 32
 _SLICE_COST = 1e10  # Between two chances for Python to answer Ctrl-C.
@@ -202,3 +203,20 @@ def normal_product(
 ) -> Doubles:
     """[Z, 1]' W (Z v + shift), for each row of v. Each feature is computed once, in v's type."""
     return _product(Z, v, np.empty((0, 0)), shifts, weights, parallel)
+
+
+def _already(X: FeatureRows) -> FeatureRows:
+    return X
+
+
+@jitable
+def unchanged_features(X: Any) -> FeatureRows:
+    """A matrix whose columns are the features."""
+    rows = as_rows(X, "X")
+    return FeatureRows(rows, Unchanged(rows.width, rows.width, 0, 12.0), rows.count, rows.width)
+
+
+@by_type
+def as_features(X: Any) -> Callable[..., FeatureRows]:
+    """A map's `rows(X)`, or a matrix of features."""
+    return _already if is_a(X, FeatureRows) else unchanged_features

@@ -26,6 +26,7 @@ from nbkernels._inputs.arrays import (
     stacked,
     unstacked,
 )
+from nbkernels._inputs.remote import on_dask
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators._blocks import (
@@ -123,17 +124,23 @@ def _convert(vectors: Doubles, itemsize: int, out: Bytes) -> None:
             write_real(address(out) + r * out.shape[1] + j * itemsize, itemsize, vectors[r, j])
 
 
+@jitable
+def product_schedule(blocks: Blocks, symmetric: bool, count: int, parallel: bool) -> Schedule:
+    """The cut for a product with so many vectors."""
+    return schedule(blocks, symmetric, count * blocks.program().itemsize / 2, parallel)
+
+
 @shared
-def _multiply(
-    blocks: Blocks, symmetric: bool, hollow: bool, vectors: Doubles, parallel: bool
+def multiply_tasks(
+    blocks: Blocks, plan: Schedule, start: int, stop: int, hollow: bool, vectors: Doubles
 ) -> Doubles:
-    size = blocks.program().itemsize
-    plan = schedule(blocks, symmetric, len(vectors) * size / 2, parallel)
-    converted = _in_precision(vectors, size)
+    """What these tasks add to the product."""
+    converted, symmetric = _in_precision(vectors, blocks.program().itemsize), plan.symmetric
     forward = np.zeros((len(vectors), blocks.n_rows))
     backward = np.zeros((len(vectors), blocks.n_rows if symmetric else 0))
-    for first, last in slices(plan.tasks, plan.slice):
-        fault = _multiply_slice(blocks, plan, hollow, first, last, converted, forward, backward)
+    for first, last in slices(stop - start, plan.slice):
+        tasks = start + first, start + last
+        fault = _multiply_slice(blocks, plan, hollow, *tasks, converted, forward, backward)
         if fault:
             raise KernelInputError("X or Y", fault, False)
     if symmetric:
@@ -144,13 +151,15 @@ def _multiply(
 @jitable
 def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
     """The blocks times each row of `vectors`, as the rows of the result."""
-    return _multiply(blocks, symmetric, False, vectors, parallel)
+    plan = product_schedule(blocks, symmetric, len(vectors), parallel)
+    return multiply_tasks(blocks, plan, 0, plan.tasks, False, vectors)
 
 
 @jitable
 def multiply_hollow(blocks: Blocks, vectors: Doubles, parallel: bool) -> Doubles:
     """The same for symmetric blocks without their diagonal, which could swamp the rest."""
-    return _multiply(blocks, True, True, vectors, parallel)
+    plan = product_schedule(blocks, True, len(vectors), parallel)
+    return multiply_tasks(blocks, plan, 0, plan.tasks, True, vectors)
 
 
 @shared
@@ -163,12 +172,12 @@ def multiply_rows(columns: Blocks, X: Rows, vectors: Doubles, parallel: bool) ->
     return result
 
 
-@jitable
+@on_dask("lazy")
 def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Floats:
     """`gram(kernel, X, Y) @ v` without storing the matrix; v is one vector, or several as columns.
 
     X and Y may be dense or sparse; passing the same object for both halves the work. The result
-    is float32 if X, Y and v all are, else float64.
+    is float32 if X, Y and v all are, else float64. It is a lazy Dask array if any of them is one.
     """
     left, right = as_rows(X, "X"), as_rows(Y, "Y")
     check_widths(left, right)

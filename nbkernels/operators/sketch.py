@@ -5,6 +5,8 @@ The stacks belong to the row's band, so a thread works within its cache and shar
 a sample of rows, the sketch misses no outlier.
 """
 
+from typing import Any
+
 import numpy as np
 
 from nbkernels._compile.options import jit, shared
@@ -20,17 +22,25 @@ SKETCH_UNIT = BANDS * _STACKS
 
 @worker
 def _tasks(
-    queue: Queue, Z: FeatureRows, first: int, last: int, roots: Doubles, out: Floats, ones: Doubles
+    queue: Queue,
+    Z: FeatureRows,
+    origin: int,
+    first: int,
+    last: int,
+    roots: Doubles,
+    out: Floats,
+    ones: Doubles,
 ) -> int:
-    space, depth, whole = Z.space(out.dtype), len(out) // SKETCH_UNIT, len(out) == Z.count
+    space, depth, whole = Z.space(out.dtype), len(out) // SKETCH_UNIT, origin < 0
+    turn = np.int64(mixed(np.uint64(origin)) >> np.uint64(33))
     factor = np.empty(1, out.dtype)
     for task in queue:
         for number in range(first + task, last, BANDS):
             top, block = Z.strip(number, space)
             for k, row in enumerate(block):
                 for stack in range(1 if whole else _STACKS):
-                    bits = mixed(np.uint64((top + k) * _STACKS + stack))
-                    base = (number % BANDS * _STACKS + stack) * depth
+                    bits = mixed(np.uint64((origin + top + k) * _STACKS + stack))
+                    base = ((turn + number) % BANDS * _STACKS + stack) * depth
                     place = top + k if whole else base + np.int64(bits >> np.uint64(33)) % depth
                     sign = 1.0 if whole else _SIZE if bits & np.uint64(1) else -_SIZE
                     factor[0] = sign * roots[top + k]
@@ -42,27 +52,20 @@ def _tasks(
 
 
 @jit
-def _slice(
-    Z: FeatureRows,
-    first: int,
-    last: int,
-    roots: Doubles,
-    out: Floats,
-    ones: Doubles,
-    parallel: bool,
-) -> None:
-    job = Z, first, last, roots, out, ones
+def _slice(job: Any, parallel: bool) -> None:
+    Z, _, first, last, _, out, _ = job
     fault = spread(_tasks, 0, min(BANDS, last - first), job, Z.is_threaded(parallel))
     Z.explain(fault, first, last, out.dtype)
 
 
 @shared
-def sketch(Z: FeatureRows, roots: Doubles, out: Floats, parallel: bool) -> Doubles:
-    """Add S diag(roots) Z to `out`, and return S roots.
+def sketch(Z: FeatureRows, origin: int, roots: Doubles, out: Floats, parallel: bool) -> Doubles:
+    """Add S diag(roots) Z to `out`, which has a multiple of `SKETCH_UNIT` rows. Returns S roots.
 
-    `out` has a multiple of `SKETCH_UNIT` rows; or as many as Z, and then S is the identity.
+    Z's rows are numbered from `origin`, so that the sketches of parts add up to one of the whole.
+    If that is -1, S is the identity.
     """
     ones = np.zeros(len(out))
     for first in range(0, Z.strips(), Z.stride()):
-        _slice(Z, first, min(first + Z.stride(), Z.strips()), roots, out, ones, parallel)
+        _slice((Z, origin, first, min(first + Z.stride(), Z.strips()), roots, out, ones), parallel)
     return ones

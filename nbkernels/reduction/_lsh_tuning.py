@@ -67,7 +67,7 @@ def tuned_shape(X: Rows, power: int, k: int, recall: float, seed: int) -> Shape:
     if X.count == 1:
         return Shape(1, 0, 1.0, 1.0)
     near, far, counts = _sampled_distances(X, power, k, seed)
-    entries, tables = X.values.size / X.count, np.arange(1, _MOST_TABLES + 1)
+    entries, tables = X.entries_per_row(), np.arange(1, _MOST_TABLES + 1)
     typical = next((float(np.median(d[d > 0])) for d in (near, far) if d.any()), 1.0)
     best, least = Shape(1, 0, 1.0, 1.0), X.count * (entries + _CANDIDATE)  # With no hash, all rows.
     for width in typical * np.geomspace(1, 32, 11) if power else [1.0]:

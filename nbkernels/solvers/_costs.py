@@ -16,7 +16,7 @@ from nbkernels.losses.base import Loss
 from nbkernels.losses.squared import Squared
 from nbkernels.solvers._dual import is_piecewise_linear
 from nbkernels.solvers._ridge_plan import ALWAYS_DIRECT
-from nbkernels.solvers._tall_ridge import sketch_height
+from nbkernels.solvers._sketched import sketch_height
 
 FRUGAL_BYTES_A_ROW = 3072.0  # What `fit_sdca` is given when nothing is to be stored.
 _WRITE = 12.0  # Of one byte of new memory.

@@ -66,14 +66,20 @@ def allows_single(trace: float, options: Options) -> bool:
 
 
 @jitable
-def with_single(
-    operator: GramOperator, program: Program, X: Rows, scales: Doubles, options: Options
-) -> GramOperator:
-    """The operator with a float32 product, if a few rows show that its error is well below lam."""
-    mixed = operator.with_single(program, X, options.parallel)
+def allowed_noise(trace: float, scales: Doubles, options: Options) -> float:
+    """The typical error of an entry that leaves a product's error well below lam."""
     # The norm of a matrix of random errors is about twice that of one of its rows.
-    error = 2 * scales.max() ** 2 * np.sqrt(X.count) * mixed.noise(options.parallel)
-    return mixed if error < 0.05 * options.lam else operator
+    gain = 2 * scales.max() ** 2 * np.sqrt(len(scales))
+    return 0.05 * options.lam / gain if allows_single(trace, options) else 0.0
+
+
+@jitable
+def with_single(
+    operator: GramOperator, program: Program, X: Rows, noise: float, parallel: bool
+) -> GramOperator:
+    """The operator with a float32 product, if a few rows show that it has less noise than this."""
+    mixed = operator.with_single(program, X, parallel)
+    return mixed if mixed.noise(parallel) < noise else operator
 
 
 @jitable

@@ -44,7 +44,7 @@ def _worthwhile(K: Gram) -> Found | None:
     if X.count < FEWEST_ROWS:
         return None
     found = fastest(K, lambda found: found.solve)
-    nonzeros = X.values.size / X.count if is_sparse(X.matrix()) else None
+    nonzeros = X.entries_per_row() if is_sparse(X.matrix()) else None
     general = _costs.general_ridge(X.count, _costs.entry_cost(K.kernel, X.width, nonzeros))
     return found if found and found.solve < general else None
 

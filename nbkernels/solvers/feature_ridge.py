@@ -3,7 +3,7 @@
 Minimise sum_i w_i (y_i - z(x_i) . v - b)^2 / 2 + lam |v|^2 / 2. `_tall_ridge` gives the method.
 
 Cost: about ten passes over the n x m features, and 4 m^3 operations or more. Memory is about
-50 m^2 bytes and a few numbers for each row, so X may be a memory map.
+50 m^2 bytes and a few numbers for each row, so X may be a memory map, or on a Dask cluster.
 
 Stopping: the residual of the normal equations, freshly computed in float64, is at most tol times
 their right-hand side.
@@ -14,40 +14,21 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.options import by_type, jitable
-from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import stacked, unstacked
+from nbkernels._compile.options import jitable
+from nbkernels._inputs.arrays import Doubles, unstacked
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.rows import as_rows
-from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
+from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features.base import FeatureMap, as_feature_map
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
 from nbkernels.losses.squared import Squared
-from nbkernels.operators.encoder import Unchanged
-from nbkernels.operators.feature_matrix import FeatureRows
+from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._tall_ridge import Options, solve_tall
 from nbkernels.solvers.linear_models import LinearRegressor
 from nbkernels.solvers.ridge_model import RidgeFit
 
 _WORTH_STORING = 60.0  # A feature that costs less is computed as fast as it is read.
-
-
-def _already(X: FeatureRows) -> FeatureRows:
-    return X
-
-
-@jitable
-def unchanged_features(X: Any) -> FeatureRows:
-    """A matrix whose columns are the features."""
-    rows = as_rows(X, "X")
-    return FeatureRows(rows, Unchanged(rows.width, rows.width, 0, 12.0), rows.count, rows.width)
-
-
-@by_type
-def _as_features(X: Any) -> Callable[..., FeatureRows]:
-    return _already if is_a(X, FeatureRows) else unchanged_features
 
 
 @jitable
@@ -72,6 +53,19 @@ def tall_options(
 
 
 @jitable
+def _solve(shard: Shard, like: Doubles, options: Options, monitor: Monitor | None) -> RidgeFit:
+    v, b, report = solve_tall(shard, np.empty((0, 0)), options, "sketched cg", monitor)
+    coef = unstacked(v, like, np.float64)
+    return RidgeFit(coef, one_for_each_target(b, like), report.converged, report)
+
+
+@at_each_chunk
+def _mapped(data: Examples, features: FeatureMap, store: bool | None, options: Options) -> Shard:
+    settings = store, options.budget, _WORTH_STORING, options.parallel
+    return shard_of(data, fed_rows(data.rows, features, *settings))
+
+
+@jitable
 def solve_feature_ridge(
     X: Any,
     y: Any,
@@ -85,14 +79,9 @@ def solve_feature_ridge(
     _monitor: Monitor | None = None,
 ) -> RidgeFit:
     """The core of `fit_feature_ridge`. X is a matrix of features, or a map's `rows(X)`."""
-    Z = _as_features(X)
-    targets, weights = as_targets(y, Z.count), sample_weights(sample_weight, Z.count)
+    data = as_examples(X, y, sample_weight)
     options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
-    v, b, report = solve_tall(
-        Z, np.empty((0, 0)), stacked(targets), weights, options, "sketched cg", _monitor
-    )
-    coef = unstacked(v, targets, np.float64)
-    return RidgeFit(coef, one_for_each_target(b, targets), report.converged, report)
+    return _solve(shard_of(data, data.rows), data.like, options, _monitor)
 
 
 def fit_feature_ridge(
@@ -118,11 +107,10 @@ def fit_feature_ridge(
     faster. The other arguments are those of `fit_ridge`.
     """
     with Monitor(progress, callback, time_limit) as monitor:
-        rows = as_rows(X, "X")
-        as_targets(y, rows.count)
-        Z = fed_rows(rows, as_feature_map(features), store, memory_budget, _WORTH_STORING, parallel)
-        settings = fit_intercept, sample_weight, tol, max_iter, memory_budget, parallel
-        fit = solve_feature_ridge(Z, y, lam, *settings, monitor)
+        options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
+        data = as_examples(X, y, sample_weight)
+        shard = _mapped(data, as_feature_map(features), data.may_store(store), options)
+        fit = _solve(shard, data.like, options, monitor)
     warn_unless_converged(fit.report, tol)
     fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
     parts = Squared(), features, fit.coef, fit.intercept, float(lam), np.nan, fit.report, None

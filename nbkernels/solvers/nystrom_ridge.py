@@ -9,7 +9,7 @@ it. Where the kernel's values span so many orders that rounding stalls this, eac
 multiplied by inv(L) first, at m^2 operations a row.
 
 Cost: about 15 n m kernel values, and 8 m^3 operations or more. Memory is about 50 m^2 bytes and a
-few numbers for each row, so X may be a memory map.
+few numbers for each row, so X may be a memory map, or on a Dask cluster.
 
 Stopping: the residual, freshly computed in float64 and times inv(L), is at most
 tol |inv(L) K_nm' y|.
@@ -22,22 +22,36 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import stacked, unstacked
+from nbkernels._inputs.arrays import Doubles, unstacked
 from nbkernels._inputs.memory import require_budget
-from nbkernels._inputs.rows import as_rows
-from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
+from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features._centers import choose_centers
 from nbkernels.features.nystrom import DOUBLE_JITTER, centre_factor, whitened
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
 from nbkernels.operators.encoder import kernel_columns
-from nbkernels.operators.feature_matrix import feature_rows, new_features, write_features
+from nbkernels.operators.feature_matrix import feature_rows
+from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._tall_ridge import solve_tall
-from nbkernels.solvers.feature_ridge import tall_options, unchanged_features
+from nbkernels.solvers.feature_ridge import tall_options
 from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
 
 _WORTH_WHITENING = 1e-6  # A stall below this residual is not worth the slower way.
+
+
+@at_each_chunk
+def _kernel_values(data: Examples, kernel: Kernel, points: Rows, parallel: bool) -> Shard:
+    return shard_of(data, feature_rows(kernel_columns(kernel, points, parallel), data.rows))
+
+
+@at_each_chunk
+def _features(
+    data: Examples, kernel: Kernel, points: Rows, lower: Doubles, parallel: bool
+) -> Shard:
+    encoder = whitened(kernel_columns(kernel, points, parallel), points, lower)
+    return shard_of(data, feature_rows(encoder, data.rows))
 
 
 @jitable
@@ -57,33 +71,26 @@ def solve_nystrom_ridge(
     _monitor: Monitor | None = None,
 ) -> RidgeFit:
     """The core of `fit_nystrom_ridge`, given the centres. `coef` has a row for each of them."""
-    rows, points = as_rows(X, "X"), as_rows(centers, "centers")
-    targets, weights = as_targets(y, rows.count), sample_weights(sample_weight, rows.count)
+    data, points = as_examples(X, y, sample_weight), as_rows(centers, "centers")
+    rows = data.rows
     options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
     if points.count == 0 or points.width != rows.width:
         raise InputError("centers must have one row or more, and the {} columns of X", rows.width)
     require_budget(32.0 * points.count**2, options.budget, "The preconditioner")
-    columns = kernel_columns(kernel, points, parallel)
-    K_nm, lower = (
-        feature_rows(columns, rows),
-        centre_factor(columns, points, DOUBLE_JITTER, parallel),
-    )
-    given = weights, options, "nystrom cg", _monitor
+    lower = centre_factor(kernel_columns(kernel, points, parallel), points, DOUBLE_JITTER, parallel)
+    K_nm, given = _kernel_values(data, kernel, points, parallel), (options, "nystrom cg", _monitor)
     if store:
-        require_budget(8.0 * rows.count * points.count, options.budget, "store=True")
-        matrix = new_features(K_nm, np.float64)
-        write_features(K_nm, matrix, parallel)
-        v, b, report = solve_tall(unchanged_features(matrix), lower, stacked(targets), *given)
+        v, b, report = solve_tall(K_nm.stored(options.budget, parallel), lower, *given)
     else:
-        v, b, report = solve_tall(K_nm, lower, stacked(targets), *given)
+        v, b, report = solve_tall(K_nm, lower, *given)
     if report.reason == "stalled" and report.residual > _WORTH_WHITENING:
-        Z = feature_rows(whitened(columns, points, lower), rows)
-        u, levels, outcome = solve_tall(Z, np.empty((0, 0)), stacked(targets), *given)
+        Z = _features(data, kernel, points, lower, parallel)
+        u, levels, outcome = solve_tall(Z, np.empty((0, 0)), *given)
         if outcome.residual < report.residual:
             cholesky.substitute(lower, u, True)
             v, b, report = u, levels, outcome
-    coef = unstacked(v, targets, np.float64)
-    return RidgeFit(coef, one_for_each_target(b, targets), report.converged, report)
+    coef = unstacked(v, data.like, np.float64)
+    return RidgeFit(coef, one_for_each_target(b, data.like), report.converged, report)
 
 
 def fit_nystrom_ridge(
@@ -112,12 +119,10 @@ def fit_nystrom_ridge(
     values, which pays only for a costly kernel. The other arguments are those of `fit_ridge`.
     """
     with Monitor(progress, callback, time_limit) as monitor:
-        rows = as_rows(X, "X")
-        as_targets(y, rows.count)  # Checked now, since the choice of centres may be slow.
-        sample_weights(sample_weight, rows.count)
+        data = as_examples(X, y, sample_weight)
         budget = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel).budget
-        chosen = choose_centers(rows, kernel, n_centers, centers, seed, budget, parallel)
-        settings = fit_intercept, sample_weight, tol, max_iter, store, memory_budget, parallel
-        fit = solve_nystrom_ridge(rows, y, kernel, chosen, lam, *settings, monitor)
+        chosen = choose_centers(data.rows, kernel, n_centers, centers, seed, budget, parallel)
+        settings = fit_intercept, None, tol, max_iter, store, memory_budget, parallel
+        fit = solve_nystrom_ridge(data, None, kernel, chosen, lam, *settings, monitor)
     warn_unless_converged(fit.report, tol)
     return ridge_model(kernel, chosen, lam, fit)

@@ -29,6 +29,7 @@ from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels._inputs.remote import dask_part, is_dask
 from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
@@ -119,8 +120,9 @@ def _solve_programs(
     trace = WeightedGram(X.count, gram, scales).trace()
     direct = plan.is_direct(X.count, len(y), trace, options)
     if not direct:
-        if plan.allows_single(trace, options):
-            gram = plan.with_single(gram, single, X, scales, options)
+        noise = plan.allowed_noise(trace, scales, options)
+        if noise:
+            gram = plan.with_single(gram, single, X, noise, options.parallel)
         gram = gram.op_stored(options.store, options.budget, options.parallel)
     spent = float(len(gram.matrix.data))
     return _solve(gram, spent, direct, gram.op_has_fast_product(), y, scales, options, monitor)
@@ -150,8 +152,9 @@ def _from_operator(
 ) -> Any:
     trace = WeightedGram(X.size, X, scales).trace()
     direct = plan.is_direct(X.size, len(y), trace, options)
-    single = plan.allows_single(trace, options) and X.op_has_single_entries()
-    return _solve(X, 0.0, direct, single, y, scales, options, monitor)
+    gram = X.op_within(plan.allowed_noise(trace, scales, options))
+    single = plan.allows_single(trace, options) and gram.op_has_single_entries()
+    return _solve(gram, 0.0, direct, single, y, scales, options, monitor)
 
 
 def _from_structure(
@@ -258,7 +261,7 @@ def fit_ridge(
     """Fit exact kernel ridge regression. It warns if the solver stops short of `tol`.
 
     Args:
-        X: Rows, dense or sparse; with `Precomputed()`, their Gram matrix or an operator.
+        X: Rows: dense, sparse or Dask's. With `Precomputed()`, their Gram matrix or an operator.
         y: A target for each row, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
         lam: The penalty, as in `(K + lam I) coef = y`. It is scikit-learn's `alpha`.
@@ -281,6 +284,10 @@ def fit_ridge(
     """
     if device != "cpu":
         raise InputError(f'device must be "cpu", not {device!r}')
+    spread_out = None
+    if is_dask(X):
+        X, y, sample_weight = dask_part("rows").remote_rows(X, y, sample_weight).gathered()
+        spread_out = dask_part("gram").spread_gram(as_kernel(kernel, "kernel"), X, parallel)
     (rows, count), rank = _counted(X), 0
     if variance and count:
         as_kernel(kernel, "kernel, with variance,")
@@ -289,6 +296,8 @@ def fit_ridge(
         weights = sample_weights(sample_weight, count) if count else None
 
         def solve(data: Any, of: Kernel | Precomputed, way: str) -> RidgeFit:
+            if spread_out is not None and data is rows:
+                data, of = spread_out, Precomputed()
             settings = fit_intercept, weights, tol, max_iter, way, store, memory_budget, parallel
             return solve_ridge(data, y, of, lam, *settings, monitor)
 

@@ -1,0 +1,151 @@
+"""On a cluster of real processes, on the loopback address."""
+
+import os
+from dataclasses import dataclass
+
+import dask.array as da
+import dask.dataframe as dd
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from distributed import Client
+
+import nbkernels as nbk
+from nbkernels.dask import tasks
+from tests.reference import blobs, rbf
+
+pytestmark = pytest.mark.cold
+RBF = nbk.RBF(0.3)
+X, LABELS = blobs([9000, 7000, 4000])
+y = np.sin(X[:, 0]) + X[:, 1]
+WEIGHTS = np.where(np.arange(len(X)) < 5000, 0.0, 1 + X[:, 2] ** 2)
+NYSTROM = {"lam": 0.1, "n_centers": 60, "tol": 1e-10}
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with Client(n_workers=2, threads_per_worker=1, **options) as client:
+        yield client
+
+
+def assert_same(model, expected, atol=1e-6):
+    assert model.report.converged
+    np.testing.assert_allclose(model.predict(X[:99]), expected.predict(X[:99]), atol=atol)
+
+
+@pytest.mark.parametrize("chunks", [-1, (700, 3), ((1, 0, 12000, 7999), (4,))])
+def test_ridge_on_features_equals_one_machines_for_any_chunks(client, chunks):
+    rows, targets = da.from_array(X, chunks), da.from_array(X[:, :2] ** 2, (3000, 1))
+    expected = nbk.fit_nystrom_ridge(X, X[:, :2] ** 2, RBF, sample_weight=WEIGHTS, **NYSTROM)
+    model = nbk.fit_nystrom_ridge(rows, targets, RBF, sample_weight=WEIGHTS, **NYSTROM)
+    assert_same(model, expected)
+    assert model.report.iterations <= expected.report.iterations + 5
+    here, there = (nbk.fit_kitchen_sinks(data, RBF, n_features=50) for data in (X, rows))
+    assert_same(
+        nbk.fit_feature_ridge(rows, y, there, lam=1, tol=1e-10),
+        nbk.fit_feature_ridge(X, y, here, lam=1, tol=1e-10),
+    )
+
+
+def test_few_rows_sparse_chunks_and_unknown_sizes(client):
+    rows, kept = da.from_array(X[:900], (200, 4)), X[:900, 0] > 0
+    expected = nbk.fit_nystrom_ridge(X[:900][kept], y[:900][kept], RBF, **NYSTROM)
+    unknown = rows[rows[:, 0] > 0]
+    assert_same(nbk.fit_nystrom_ridge(unknown, y[:900][kept], RBF, **NYSTROM), expected)
+    assert np.isnan(unknown.shape[0])
+    sparse = da.from_array(X[:900][kept], (99, 4)).map_blocks(scipy.sparse.csr_array)
+    assert_same(nbk.fit_nystrom_ridge(sparse, y[:900][kept], RBF, **NYSTROM), expected)
+
+
+@pytest.mark.parametrize("kept", [0.25, 0.0])
+def test_logistic_regression_on_parquet(client, kept, tmp_path, monkeypatch):
+    monkeypatch.setattr("nbkernels.dask.rows._KEPT_SHARE", kept)
+    order = np.argsort(LABELS)  # So that most chunks lack a class.
+    table = pd.DataFrame(X[order], columns=list("abcd")).assign(label=LABELS[order])
+    dd.from_pandas(table, npartitions=5).to_parquet(tmp_path)
+    frame = dd.read_parquet(tmp_path)
+    features = nbk.fit_nystrom(rows := frame[list("abcd")], RBF, n_centers=40)
+    options = {"lam": 0.1, "class_weight": "balanced", "tol": 1e-12}
+    model = nbk.fit_feature_logistic(rows, frame.label, features, **options)
+    expected = nbk.fit_feature_logistic(X, LABELS, features, **options)
+    np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-4)
+    assert model.report.iterations < 3 * 25
+    assert np.array_equal(model.predict(rows).compute(), model.predict(X[order]))
+
+
+def test_exact_ridge_and_matvec_with_a_users_kernel(client):
+    @dataclass(frozen=True)
+    class Gauss(nbk.Kernel):
+        gamma: float
+
+        def value(self, x, y):
+            return np.exp(-self.gamma * nbk.squared_distance(x, y))
+
+    rows, v = da.from_array(X[:3500], (1000, 2)), da.from_array(X[:3500, :2], 900)
+    model = nbk.fit_ridge(rows, y[:3500], Gauss(0.3), lam=0.1, tol=1e-9)
+    assert model.report.method == "cg"
+    assert_same(model, nbk.fit_ridge(X[:3500], y[:3500], RBF, lam=0.1, method="cholesky"))
+    expected = rbf(X[:1200], X[:3500], 0.3) @ X[:3500, :2]
+    np.testing.assert_allclose(
+        nbk.matvec(Gauss(0.3), rows[:1200], rows, v).compute(), expected, atol=1e-10
+    )
+    np.testing.assert_allclose(
+        nbk.matvec(RBF, X[:1200], rows, X[:3500, 0]).compute(), expected[:, 0], atol=1e-10
+    )
+
+
+def test_predictions_are_lazy_and_have_their_true_shapes(client):
+    model, small = nbk.fit_ridge(X[:99], X[:99, :2], RBF, lam=1), np.float32(X[:50])
+    sinks, tree = (
+        nbk.fit_kitchen_sinks(X, RBF, n_features=6),
+        nbk.fit_knn_classifier(X[:99], LABELS[:99]),
+    )
+    for method in model.predict, model.gradient, sinks.transform, tree.predict:
+        lazy, expected = method(da.from_array(small, (20, 3))), method(small)
+        assert (type(lazy), lazy.shape, lazy.dtype) == (da.Array, expected.shape, expected.dtype)
+        assert lazy.compute().ravel().tolist() == pytest.approx(expected.ravel().tolist(), abs=1e-5)
+    with pytest.raises(ValueError, match="X has 3 columns"):
+        model.predict(da.ones((9, 3)))
+
+
+def test_bad_chunks_are_named(client):
+    bad = X.copy()
+    bad[7003, 1] = np.nan
+    rows, good = da.from_array(bad, (1000, 4)), da.from_array(X, (1000, 4))
+    message = "chunk 7, which starts at row 7000: {} has a NaN or an infinity in row 3"
+    for fit, options in (nbk.fit_nystrom_ridge, NYSTROM), (nbk.fit_ridge, {"lam": 1}):
+        with pytest.raises(ValueError, match=message.format("X")):
+            fit(rows, y, RBF, **options)
+        with pytest.raises(ValueError, match=message.format("y")):
+            fit(good, rows[:, 1], RBF, **options)
+        with pytest.raises(ValueError, match="y has 19999 rows"):
+            fit(good, y[1:], RBF, **options)
+    lazy = nbk.fit_jl(good, n_components=2).transform(rows)
+    with pytest.raises(ValueError, match="chunk 7: X has a NaN"):
+        lazy.compute()
+
+
+def test_a_task_takes_one_thread(client):
+    assert tasks.combined({}, [(lambda: [numba.get_num_threads()],)], tasks.listed) == [1]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_killed_worker_changes_nothing(client, exact):
+    def kill(progress):
+        if progress.stage == "iterating" and progress.step == 2:
+            killed.append(min(client.run(os.getpid).values()))
+            os.kill(killed[0], 9)
+
+    fit, n, options = (
+        (nbk.fit_ridge, 3500, {"lam": 0.1, "tol": 1e-10})
+        if exact
+        else (nbk.fit_nystrom_ridge, len(X), NYSTROM)
+    )
+    data, killed = (da.from_array(X[:n], (1500, 4)), y[:n], RBF), []
+    expected, model = fit(*data, **options), fit(*data, callback=kill, **options)
+    assert killed
+    assert np.array_equal(model.coef, expected.coef)
+    client.wait_for_workers(2, timeout=120)
