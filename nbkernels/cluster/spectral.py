@@ -26,7 +26,7 @@ from nbkernels.linalg.lanczos import iteration_limits, top_spectrum
 from nbkernels.linalg.report import Monitor, Report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
 from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
-from nbkernels.operators.metric import kernel_and_rows
+from nbkernels.operators.metric import distinct_rows, kernel_and_rows
 
 _SCALE = 0.01  # Smaller eigenvalues are held to the residual of this one.
 _FINE_TOL = 1e-9
@@ -110,7 +110,9 @@ def fit_spectral(
     progress: bool | None = None,
 ) -> SpectralClusters:
     """Cut the graph of the kernel's values; or, with `n_neighbors`, that of each row's nearest."""
-    formula, rows = kernel_and_rows(kernel, X)
+    formula, rows = kernel_and_rows(kernel, X, n_neighbors is not None)
+    if cluster_count(n_clusters, rows.count) > distinct_rows(rows):
+        raise InputError(f"n_clusters is {n_clusters}, and X has fewer distinct rows than that")
     with Monitor(progress, None, None) as monitor:
         settings = n_neighbors, n_init, tol, max_iter, seed, parallel, monitor
         result = solve_spectral(rows, formula, n_clusters, *settings)

@@ -45,8 +45,9 @@ from nbkernels.linalg.wrappers import as_symmetric
 
 ROUNDING = 3e-14  # Of the largest eigenvalue.
 _DENSE_UP_TO = 200
+_DENSE_IF_SLOW = 4000  # Up to here, after as many products as the whole matrix takes.
 _FAST_PATIENCE, _EXACT_PATIENCE = 8, 40  # Iterations without gain, before a fresh product.
-_FAST_STRIDE = 1e-7
+_FAST_STRIDE, _FAST_FAILURE = 1e-7, 1e-2
 _MARGIN = 0.5
 _OVERFLOW = "the matrix has a product that is not finite: scale the columns of X"
 
@@ -185,8 +186,9 @@ def top_spectrum(
         errors = _norms(residuals) / (np.abs(values[:width]) + rounding / tol + 1e-300)
         residual = errors[:k].max()
         if fresh:
-            if residual > checked / 2 and (residual > 2 * estimate or estimate < 1e-13):
-                stop, exact = STALLED if exact and stop == RUNNING else stop, True
+            drifted = residual > checked / 2 and (residual > 2 * estimate or estimate < 1e-13)
+            stop = STALLED if exact and drifted and stop == RUNNING else stop
+            exact = exact or residual > min(checked / 2, _FAST_FAILURE)
             if residual <= tol or stop != RUNNING:
                 break
             checked, best = residual, math.inf
@@ -194,6 +196,8 @@ def top_spectrum(
             iterations += 1
             stop = observe(monitor, "iterating", iterations, residual, share_done(residual, tol))
             stop = ITERATION_LIMIT if stop == RUNNING and iterations >= max_iter else stop
+        if stop == RUNNING and n <= min(iterations * width, _DENSE_IF_SLOW):
+            return _dense(A, k, noise, tol, parallel)
         if residual < best / 2:
             best, gained = residual, iterations
         goal = max(_MARGIN * tol, 0.0 if exact else _FAST_STRIDE * min(checked, 1.0))

@@ -48,7 +48,7 @@ class Report(Record):
 @jitable
 def new_report(stop: int, iterations: int, residual: float, method: str) -> Report:
     """The report for one of this module's codes."""
-    return Report(stop == CONVERGED, _REASONS[stop], iterations, residual, method)
+    return Report(stop == CONVERGED, _REASONS[stop], int(iterations), float(residual), method)
 
 
 @jitable

@@ -19,7 +19,7 @@ from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, inlined, jit, jitable, shared
 from nbkernels._compile.pointers import writable
-from nbkernels._inputs.arrays import Doubles, Integers, first_not_finite
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import Rows, SparseRows
 from nbkernels.kernels.base import Kernel
@@ -57,6 +57,9 @@ class _AllPairs(Operator):
     def op_has_fast_product(self) -> bool:
         return self.single
 
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        self.gram.op_block(chosen, out, parallel)
+
 
 @dataclass(frozen=True, eq=False)
 class _NearPairs(Operator):
@@ -65,6 +68,21 @@ class _NearPairs(Operator):
 
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         return row_products(self.edges, vectors, parallel)
+
+    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
+        _edges_among(self.edges, chosen, out)
+
+
+@jit
+def _edges_among(edges: SparseRows, chosen: Integers, out: Floats) -> None:
+    places = np.full(edges.count, -1)
+    for place, i in enumerate(chosen):
+        places[i] = place
+    out.fill(0.0)
+    for place, i in enumerate(chosen):
+        for j in edges.entries(i)[0]:
+            if places[j] >= 0:
+                out[place, places[j]] += 0.5
 
 
 @dataclass(frozen=True, eq=False)

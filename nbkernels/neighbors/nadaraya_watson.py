@@ -98,7 +98,12 @@ def _smoothed(
     far = np.flatnonzero(sums[0] < _UNDERFLOW)
     if len(far):
         _mend_far(kernel, points, terms, X, far, sums)
-    return sums[1:] / np.where(sums[0] >= _UNDERFLOW, sums[0], np.nan)
+    means = sums[1:] / np.where(sums[0] >= _UNDERFLOW, sums[0], np.nan)
+    for t in range(len(means)):  # The sample may have missed negative weights.
+        low, high = terms[t + 1].min(), terms[t + 1].max()
+        if (np.abs(2 * means[t] - low - high) > high - low + 1e-9 * max(high, -low)).any():
+            raise InputError(NEGATIVE_WEIGHT)
+    return means
 
 
 @jitable

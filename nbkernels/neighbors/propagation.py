@@ -9,7 +9,9 @@ Conjugate gradients solve that, where repeated averaging would take the square o
 
 Cost: one product with the weights for each iteration.
 
-Stopping: as in `solve_cg`. A row whose chances do not sum to 1 has not been reached.
+Stopping: as in `solve_cg`. A residual cannot show the error on a group of rows that is only weakly
+attached. So one more system is solved, whose solution is known. The rows that it gets wrong are
+redone by the elimination of Grassmann, Taksar and Heyman (1985), which never subtracts.
 """
 
 import warnings
@@ -29,12 +31,15 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.lanczos import iteration_limits
+from nbkernels.linalg.random import new_stream, uniforms
 from nbkernels.linalg.report import Monitor, Report, new_report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
+from nbkernels.linalg.vectors import gathered
 from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
 from nbkernels.operators.metric import kernel_and_rows
 
-_MOST_MISSING = 0.01  # Of a row's total chance.
+_DOUBTFUL, _WRONG = 1e-5, 1e-2  # Errors in a chance.
+_MOST_REDONE = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,33 +67,77 @@ class Harmonic(NamedTuple):
 
 @jit
 def _indicators(y: Integers) -> Doubles:
-    out = np.zeros((y.max() + 1, len(y)))
+    """A row for each class, and one of zeros."""
+    out = np.zeros((y.max() + 2, len(y)))
     for i, label in enumerate(y):
         out[label, i] = label >= 0
     return out
 
 
 @jit
+def _eliminate(W: Doubles, exits: Doubles, rows: Integers, chances: Doubles) -> None:
+    """Solve for these rows, given the weights among them and, in `exits`, to each outcome."""
+    m = len(rows)
+    table = np.hstack((W, exits))
+    for k, row in enumerate(table):
+        onward = row[k + 1 :]
+        if onward.sum() < 1e-300:
+            onward[-1] = 1.0
+        onward /= onward.sum()
+        for other in table[k + 1 :]:
+            weight, target = other[k], other[k + 1 :]
+            for j in range(len(onward) if weight else 0):
+                target[j] += weight * onward[j]
+    for k in range(m - 1, -1, -1):
+        for c, outcome in enumerate(chances):
+            total = table[k, m + c]
+            for j in range(k + 1, m):
+                total += table[k, j] * outcome[rows[j]]
+            outcome[rows[k]] = total
+
+
+@jit
 def _decided(chances: Doubles, y: Integers) -> tuple[Integers, Doubles]:
-    indices, out = y.copy(), np.zeros((len(y), len(chances)))
+    indices, out = y.copy(), np.zeros((len(y), len(chances) - 1))
     for i, row in enumerate(out):
         for c in range(len(row)):
-            row[c] = max(chances[c, i], 0.0) if y[i] < 0 else c == y[i]
+            row[c] = chances[c, i]
         total = row.sum()
-        reached = abs(total - 1) <= _MOST_MISSING
+        reached = abs(total - 1) <= _WRONG
         indices[i] = row.argmax() if reached else -1
         for c in range(len(row)):
             row[c] = row[c] / total if reached else np.nan
     return indices, out
 
 
+@jitable
+def _mended(graph: Graph, chances: Doubles, errors: Doubles, parallel: bool) -> Doubles:
+    """The last row of the result is the chance of meeting no row that can be trusted."""
+    rows = np.argsort(-errors)[: min((errors > _DOUBTFUL).sum(), _MOST_REDONE)]
+    lost, outside = np.where(errors > _WRONG, 1.0, 0.0), np.ones(graph.size)
+    outside[rows] = 0.0
+    mended = np.vstack((np.maximum(chances, 0.0) * (1 - lost), lost.reshape(1, -1))) * outside
+    if len(rows):
+        W, exits = np.empty((len(rows), len(rows))), graph.spread(mended, True, parallel)
+        graph.weights.op_block(rows, W, parallel)
+        _eliminate(W, gathered(exits, rows).T.copy(), rows, mended)
+    return mended
+
+
 @shared
 def _harmonic(graph: Graph, y: Integers, limits: Limits) -> Harmonic:
-    known, free = _indicators(y), np.where(y < 0, 1.0, 0.0)
-    b = graph.spread(known, True, limits.parallel) * (graph.scales * free)
+    known, free, parallel = _indicators(y), np.where(y < 0, 1.0, 0.0), limits.parallel
+    probe = known.copy()
+    np.multiply(1 + uniforms(new_stream(0), graph.size), free, probe[-1])
+    b = graph.spread(probe, True, parallel) * (graph.scales * free)
+    np.subtract(probe[-1] / graph.scales, b[-1], b[-1])
     A, inverse = _Laplacian(graph.size, graph, free), coarse_preconditioner(graph)
     outcome = cg.iterate(A, inverse, 0.0, b, np.zeros(b.shape), False, limits)
-    indices, chances = _decided(graph.walk(known + outcome.x * graph.scales, limits.parallel), y)
+    found = known + outcome.x * graph.scales
+    np.subtract(found[-1], probe[-1], found[-1])
+    found = graph.walk(found, parallel) * free + known
+    errors = np.abs(found[-1]) + np.abs(found[:-1].sum(axis=0) - 1)
+    indices, chances = _decided(_mended(graph, found[:-1], errors, parallel), y)
     report = new_report(outcome.stop, outcome.iterations, outcome.residual, "cg")
     return Harmonic(indices, chances, report)
 
@@ -144,8 +193,9 @@ def fit_label_propagation(
 
     The kernel's values weigh the edges. With `n_neighbors`, each row is joined to its nearest only.
     """
-    formula, rows = kernel_and_rows(kernel, X)
-    given = np.asarray(y, None if hasattr(y, "dtype") or unlabeled == -1 else object)
+    formula, rows = kernel_and_rows(kernel, X, n_neighbors is not None)
+    plain = isinstance(getattr(y, "dtype", None), np.dtype) or _is_marker(unlabeled, -1)
+    given = np.asarray(y, None if plain else object)
     if given.shape not in ((rows.count,), (rows.count, 1)):
         raise InputError(f"y must have one label for each of {rows.count} rows, not {given.shape}")
     labels, indices = given.flatten(), np.full(rows.count, -1)
@@ -162,7 +212,9 @@ def fit_label_propagation(
     warn_unless_converged(fit.report, tol, has_lam=False)
     reached = fit.indices >= 0
     if not reached.all():
-        message = f"No label reaches {(~reached).sum()} rows of X, first row {reached.argmin()}"
+        message = (
+            f"No label is found for {(~reached).sum()} rows of X, first row {reached.argmin()}"
+        )
         advice = "widen the kernel" if n_neighbors is None else "raise n_neighbors"
         warnings.warn(f"{message}. They stay unlabelled: {advice}.", RuntimeWarning, stacklevel=2)
     labels[reached] = classes[fit.indices[reached]]

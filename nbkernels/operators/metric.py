@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.formula import symbols
 from nbkernels._compile.formula.routines import Formula, Program, dense_program, sparse_program
 from nbkernels._compile.options import by_type, jitable
@@ -27,6 +27,7 @@ from nbkernels.kernels.points import Point, as_point
 from nbkernels.linalg.wrappers import matrix_operator
 from nbkernels.operators._blocks import program_for
 from nbkernels.operators.gram import diagonal
+from nbkernels.operators.linear_map import row_products
 
 OVERFLOW = "{}: a distance is not finite. Scale the columns of X."
 
@@ -127,7 +128,17 @@ class _Entries(Kernel):
         return symbols.lookup(self.values, as_point(x), as_point(y))
 
 
-def kernel_and_rows(kernel: Kernel | Precomputed, X: Any) -> tuple[Kernel, Rows]:
+def _refuse_negative_gaps(K: Doubles) -> None:
+    own, slack = np.diag(K), 1e-6 * max(K.max(), -K.min())
+    for i, row in enumerate(K):
+        if (own[i] + own - 2 * row).min() < -slack:
+            advice = ", so it gives no distances. For a matrix D of those, pass -D**2 / 2"
+            raise IndefiniteError("X", advice)
+
+
+def kernel_and_rows(
+    kernel: Kernel | Precomputed, X: Any, for_distances: bool = True
+) -> tuple[Kernel, Rows]:
     """For a method that meets no new points: both, checked. A matrix becomes a kernel."""
     rows = as_rows(X, "X")
     if rows.count == 0:
@@ -136,5 +147,21 @@ def kernel_and_rows(kernel: Kernel | Precomputed, X: Any) -> tuple[Kernel, Rows]
         return as_kernel(kernel, "kernel"), rows
     refuse_sparse_precomputed(rows)
     matrix_operator(rows.values, "X", False)
+    if for_distances:
+        _refuse_negative_gaps(rows.values)
     require_memory(24.0 * rows.values.size, "Copying the matrix X", "Give a Kernel and its rows.")
     return _Entries(rows.values), as_rows(np.arange(float(rows.count))[:, None], "X")
+
+
+def about_mean(kernel: Any, X: Rows) -> tuple[Rows, Doubles]:
+    """For a method that centres the kernel: X less an offset, where that only saves digits."""
+    if not is_linear(kernel) or isinstance(X, SparseRows) or X.count == 0:
+        return X, np.zeros(X.width)
+    mean = X.values.mean(axis=0, dtype=np.float64)
+    return as_rows(X.values - mean, "X"), mean
+
+
+def distinct_rows(X: Rows) -> int:
+    """How many there are, by a random projection. Python only."""
+    direction = np.random.default_rng(0).standard_normal((1, X.width))
+    return len(np.unique(row_products(X, direction, False)))

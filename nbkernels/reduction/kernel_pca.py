@@ -9,6 +9,7 @@ Stopping: as in `top_eigenpairs`.
 """
 
 import copy
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from nbkernels.linalg.vectors import dots, scale_columns
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, MatrixOperator
 from nbkernels.operators.encoder import fill_features
 from nbkernels.operators.feature_matrix import feature_rows, forward_product
+from nbkernels.operators.metric import about_mean, distinct_rows
 from nbkernels.operators.operator import mixed_operator
 from nbkernels.reduction.base import Embedding
 
@@ -168,7 +170,9 @@ def fit_kernel_pca(
 
     Components past the rank of the centred Gram matrix are 0.
     """
-    rows = as_rows(X, "X")
+    given = as_rows(X, "X")
+    rows, offset = about_mean(kernel if isinstance(centers, str | None) else None, given)
+    points: Any
     if n_centers is None and centers is None:
         with Monitor(progress, None, None) as monitor:
             settings = tol, max_iter, seed, parallel, monitor
@@ -183,6 +187,10 @@ def fit_kernel_pca(
             points = points[np.arange(max(points.shape[0], n_components)) % points.shape[0]]
         fit = solve_nystrom_pca(rows, kernel, n_components, points, tol, max_iter, seed, parallel)
     warn_unless_converged(fit.report, tol, has_lam=False)
-    embedding = fit.embedding.astype(rows.values.dtype, copy=False)
-    parts = fit.coef, fit.intercept, fit.eigenvalues, embedding, fit.report
+    if fit.eigenvalues[0] == 0 and distinct_rows(rows) > 1:
+        message = "The kernel's values differ only by rounding, so every component is 0"
+        warnings.warn(f"{message}: centre and scale X.", RuntimeWarning, stacklevel=2)
+    intercept = fit.intercept - points @ offset @ fit.coef if offset.any() else fit.intercept
+    embedding = fit.embedding.astype(given.values.dtype, copy=False)
+    parts = fit.coef, intercept, fit.eigenvalues, embedding, fit.report
     return KernelPCA(copy.deepcopy(kernel), points, *parts)._packed()

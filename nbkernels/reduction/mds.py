@@ -41,7 +41,7 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.structured import Limits
 from nbkernels.neighbors.index import EUCLIDEAN
-from nbkernels.operators.metric import OVERFLOW, Metric, is_linear, kernel_and_rows, squared_metric
+from nbkernels.operators.metric import OVERFLOW, Metric, about_mean, kernel_and_rows, squared_metric
 from nbkernels.operators.operator import mixed_operator, square_blocks
 from nbkernels.operators.sweep import Reader, sweep
 from nbkernels.reduction.kernel_pca import centered_spectrum
@@ -167,9 +167,7 @@ def fit_mds(
     For a matrix D of your own distances, pass `-D**2 / 2` and `Precomputed()`.
     """
     dtype = (given := as_rows(X, "X")).values.dtype
-    if is_linear(kernel) and given.values.ndim == 2 and given.count:
-        given = as_rows(given.values - given.values.mean(axis=0, dtype=np.float64), "X")
-    formula, rows = kernel_and_rows(kernel, given)
+    formula, rows = kernel_and_rows(kernel, about_mean(kernel, given)[0])
     with Monitor(progress, None, None) as monitor:
         fit = solve_mds(rows, formula, n_components, tol, max_iter, seed, parallel, monitor)
     warn_unless_converged(fit.report, tol, has_lam=False)

@@ -26,10 +26,11 @@ from nbkernels._inputs.rows import DenseRows, Rows, add_row, as_rows, column_at
 from nbkernels.linalg import stored
 from nbkernels.linalg.centering import center_rows
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.lanczos import iteration_limits, top_spectrum
+from nbkernels.linalg.lanczos import ROUNDING, iteration_limits, top_spectrum
 from nbkernels.linalg.moments import BLOCK, absorb, completed, new_moments
 from nbkernels.linalg.report import Report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
+from nbkernels.linalg.vectors import dots
 from nbkernels.linalg.wrappers import MatrixOperator
 from nbkernels.operators.linear_map import LinearMap, linear_map, products
 from nbkernels.reduction.base import Reducer, mapped
@@ -90,15 +91,6 @@ def _squared_deviations(X: Rows, mean: Doubles) -> float:
 
 
 @jitable
-def _directions(
-    S: Operator, n: int, mean: Doubles, trace: float, noise: float, job: tuple[int, int, Limits]
-) -> Directions:
-    found = top_spectrum(S, None, job[0], noise, job[1], job[2])
-    variances = found.values * (found.values > found.rounding) / (n - 1)
-    return Directions(found.vectors, variances, mean, trace / (n - 1), found.report)
-
-
-@jitable
 def mean_and_scatter(X: Rows, parallel: bool) -> tuple[Doubles, float]:
     """The mean row, and the sum of the squared distances from it."""
     mean = _times_matrix(X, np.full((1, X.count), 1 / X.count), parallel)[0]
@@ -109,20 +101,37 @@ def mean_and_scatter(X: Rows, parallel: bool) -> tuple[Doubles, float]:
 def _by_products(X: Rows, job: tuple[int, int, Limits]) -> Directions:
     mean, trace = mean_and_scatter(X, job[2].parallel)
     noise = 1e-15 * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
-    return _directions(_Scatter(X.width, X), X.count, mean, trace, noise, job)
+    found = top_spectrum(_Scatter(X.width, X), None, job[0], noise, job[1], job[2])
+    variances = np.where(found.values > found.rounding, found.values, 0.0) / (X.count - 1)
+    return Directions(found.vectors, variances, mean, trace / (X.count - 1), found.report)
+
+
+@jitable
+def _by_scatter(X: DenseRows, dtype: Any, job: tuple[int, int, Limits]) -> tuple[Directions, bool]:
+    """The result, and whether each variance is far above float32's rounding."""
+    moments = new_moments(X.width)
+    for top in range(0, X.count, BLOCK):
+        absorb(moments, top, np.asarray(X.values[top : top + BLOCK], dtype))
+    (mean, S), count = completed(moments), X.count - 1
+    matrix = MatrixOperator(X.width, stored.stored(S))
+    found = top_spectrum(matrix, None, job[0], 0.0, job[1], job[2])
+    # Rounding in S follows the columns' own scales, so a small column's variance is still good.
+    values = dots(matrix.op_multiply(found.vectors, True, False), found.vectors)
+    sizes = dots(np.abs(found.vectors), np.sqrt(np.diag(S)).reshape(1, X.width)) ** 2
+    least = ROUNDING * sizes + found.rounding * (1e-14 if found.report.method == "dense" else 1.0)
+    variances = np.where(values > least, values, 0.0) / count
+    result = Directions(found.vectors, variances, mean, np.trace(S) / count, found.report)
+    return result, bool((values > 1e-4 * sizes + 1e-25).all())
 
 
 def _from_dense(X: DenseRows, job: tuple[int, int, Limits]) -> Directions:
     if X.width > min(max(_NARROW, 64 * job[0]), 2 * X.count + 200):
         return _by_products(X, job)
-    moments = new_moments(X.width)
-    for top in range(0, X.count, BLOCK):
-        absorb(moments, top, X.values[top : top + BLOCK])
-    mean, S = completed(moments)
-    trace = np.trace(S)
-    if X.values.itemsize == 4 and not 1e-25 < trace < 1e37:  # Float32 may have lost the squares.
-        return _by_products(X, job)
-    return _directions(MatrixOperator(X.width, stored.stored(S)), X.count, mean, trace, 0.0, job)
+    if X.values.itemsize == 4 and max(X.values.max(), -X.values.min()) < 1e15:
+        result, accurate = _by_scatter(X, np.float32, job)
+        if accurate:
+            return result
+    return _by_scatter(X, np.float64, job)[0]
 
 
 @by_type
@@ -192,11 +201,8 @@ def fit_pca(
     parallel: bool = True,
 ) -> PCA:
     """The principal components of dense or sparse rows. `whiten` gives each a variance of 1."""
-    rows = as_rows(X, "X")
-    if whiten and rows.values.itemsize == 4:  # Small variances would be only float32's rounding.
-        rows = as_rows(rows.matrix().astype(np.float64), "X")
     components, variances, mean, total, report = solve_pca(
-        rows, n_components, tol, max_iter, seed, parallel
+        X, n_components, tol, max_iter, seed, parallel
     )
     warn_unless_converged(report, tol, has_lam=False)
     scales = np.sqrt(variances) if whiten else np.ones(len(variances))

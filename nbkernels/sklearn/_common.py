@@ -24,8 +24,8 @@ from nbkernels.linalg import report
 
 FLOATS = [np.float64, np.float32]
 _ADVICE = {
-    "iteration limit": "Raise the penalty or any max_iter, or scale the columns of X.",
-    "stalled": "Rounding allows no more: raise the penalty, or scale the columns of X.",
+    "iteration limit": "Raise any penalty or max_iter, or scale the columns of X.",
+    "stalled": "Rounding allows no more: raise any penalty or tol, or scale the columns of X.",
 }
 
 

@@ -26,7 +26,7 @@ class KernelPCA(KernelEstimator, Transformer):
     """scikit-learn's `KernelPCA`, by `fit_kernel_pca`. Give `n_components`, or it stores K.
 
     `kernel` may also be a `Kernel`. `model_` is the fitted model, for compiled code and `save`.
-    `eigen_solver`, `iterated_power` and `copy_X` are checked, and change nothing.
+    `eigen_solver` and `iterated_power` are checked, and change nothing.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class KernelPCA(KernelEstimator, Transformer):
             names = "coef", "intercept", "eigenvalues", "embedding"
             parts = {name: getattr(model, name)[..., :kept].copy() for name in names}
             model = dataclasses.replace(model, **parts)
-        self.X_fit_ = X if model.centers is None else model.centers
+        self.X_fit_ = X.copy() if self.copy_X and not self._is_precomputed() else X
         self.gamma_ = getattr(kernel, "gamma", 1 / X.shape[1])
         self.eigenvalues_ = model.eigenvalues.astype(X.dtype)
         self.eigenvectors_ = (model.coef * np.sqrt(model.eigenvalues)).astype(X.dtype)

@@ -27,6 +27,7 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.linalg.random import new_stream, shuffle
 from nbkernels.linalg.report import Monitor, observe
 from nbkernels.operators._blocks import Blocks, program_for
+from nbkernels.operators.metric import about_mean
 from nbkernels.operators.operator import GramOperator, exact_operator
 from nbkernels.stats.permutation import (
     PermutationTest,
@@ -34,6 +35,7 @@ from nbkernels.stats.permutation import (
     centered_features,
     kernel_for,
     verdict,
+    warn_if_blurred,
 )
 
 _HEIGHT, _WIDTH = 48, 256  # Whole tiles.
@@ -180,5 +182,7 @@ def hsic_test(
     left, right = as_sample(X, "X"), as_sample(Y, "Y")
     first = kernel_for(kernel, "kernel", left, seed)
     second = kernel_for(kernel if y_kernel is None else y_kernel, "y_kernel", right, seed + 1)
+    left, right = about_mean(first, left)[0], about_mean(second, right)[0]
     with Monitor(progress, None, None) as monitor:
-        return solve_hsic(left, right, first, second, permutations, rank, seed, parallel, monitor)
+        result = solve_hsic(left, right, first, second, permutations, rank, seed, parallel, monitor)
+    return warn_if_blurred(result, left, right)

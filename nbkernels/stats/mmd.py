@@ -26,7 +26,9 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.random import Stream, new_stream, uniforms
 from nbkernels.linalg.report import Monitor, observe
-from nbkernels.operators._blocks import check_widths
+from nbkernels.operators import gram
+from nbkernels.operators._blocks import check_widths, program_for
+from nbkernels.operators.metric import about_mean
 from nbkernels.operators.operator import gram_operator
 from nbkernels.stats.permutation import (
     PermutationTest,
@@ -34,6 +36,7 @@ from nbkernels.stats.permutation import (
     centered_features,
     kernel_for,
     verdict,
+    warn_if_blurred,
 )
 
 _BLOCK = 768
@@ -186,7 +189,11 @@ def mmd_test(
         if sparse
         else np.vstack(parts)
     )
-    pooled = as_rows(stack.astype(np.float64), "X")
+    pooled = about_mean(kernel, as_rows(stack.astype(np.float64), "X"))[0]
     formula = kernel_for(kernel, "kernel", pooled, seed)
+    gram.diagonal(program_for(formula, second, np.float64), second, "Y")  # To name Y.
     with Monitor(progress, None, None) as monitor:
-        return solve_mmd(pooled, first.count, formula, permutations, rank, seed, parallel, monitor)
+        result = solve_mmd(
+            pooled, first.count, formula, permutations, rank, seed, parallel, monitor
+        )
+    return warn_if_blurred(result, pooled)

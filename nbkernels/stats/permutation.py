@@ -1,5 +1,6 @@
 """What the permutation tests share: their result, their default kernel and low-rank features."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from nbkernels.kernels.rbf import RBF
 from nbkernels.linalg.centering import center_rows
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.rpcholesky import pivoted_cholesky
+from nbkernels.operators.metric import distinct_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,3 +58,12 @@ def as_sample(X: Any, name: str) -> Rows:
 def kernel_for(kernel: Any, name: str, X: Rows, seed: int) -> Kernel:
     """The kernel; or, for None, RBF with the median rule."""
     return RBF(median_gamma(X, seed=seed)) if kernel is None else as_kernel(kernel, name)
+
+
+def warn_if_blurred(result: PermutationTest, *samples: Rows) -> PermutationTest:
+    """The result, with a warning if it is rounding that made the p-value large."""
+    strict = np.mean(result.null >= result.statistic)
+    if result.p_value > strict + 0.75 and min(map(distinct_rows, samples)) > 2:
+        message = "Rounding outweighs the statistic, so the test has no power"
+        warnings.warn(f"{message}: centre and scale the data.", RuntimeWarning, stacklevel=3)
+    return result

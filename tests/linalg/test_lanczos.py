@@ -46,3 +46,8 @@ def test_stopping_short_is_said():
         assert not nbk.top_eigenpairs(path, 2, max_iter=3).report.converged
     with pytest.raises(ValueError, match="k is 4, and operator has only 3"):
         nbk.top_eigenpairs(np.eye(3), 4)
+
+
+def test_a_small_matrix_that_converges_slowly_is_solved_whole():
+    values = -np.geomspace(1, 1e4, 400)
+    np.testing.assert_allclose(nbk.top_eigenpairs(with_spectrum(values, 0), 6).values, values[:6])

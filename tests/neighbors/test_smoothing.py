@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.special
 from scipy.spatial.distance import cdist
+from sklearn.datasets import load_iris
 from sklearn.neighbors import kneighbors_graph
 from sklearn.semi_supervised import LabelPropagation
 
@@ -56,11 +58,11 @@ def test_two_labels_spread_round_two_rings():
         assert np.array_equal(result.labels, ring)
 
 
-@pytest.mark.parametrize("marker", [None, np.nan, "?"])
+@pytest.mark.parametrize("marker", [None, np.nan, pd.NA, "?"])
 @pytest.mark.parametrize("n_neighbors", [None, 1])
 def test_rows_that_no_label_reaches_stay_unlabelled(marker, n_neighbors):
     X, y = [[0], [1], [50], [51], [200], [201]], ["a", marker, "b", marker, marker, marker]
-    with pytest.warns(RuntimeWarning, match="No label reaches 2 rows of X, first row 4"):
+    with pytest.warns(RuntimeWarning, match="No label is found for 2 rows of X, first row 4"):
         result = nbk.fit_label_propagation(
             X, y, nbk.RBF(1), unlabeled=marker, n_neighbors=n_neighbors
         )
@@ -86,3 +88,21 @@ def test_an_outlier_of_tiny_degree_takes_its_neighbours_label():
 def test_bad_labels_and_weights(y, kernel, message):
     with pytest.raises(ValueError, match=message):
         nbk.fit_label_propagation([[-1], [1], [2]], y, kernel)
+
+
+@pytest.mark.parametrize("gamma", [10, 40, 100])
+def test_weakly_attached_groups_get_their_true_chances(gamma):
+    X, classes = load_iris(return_X_y=True)
+    y = np.where(np.arange(150) % 10 == 0, classes, -1)
+    walk = rbf(X, X, gamma) * (1 - np.eye(150))
+    walk[y >= 0] = np.eye(150)[y >= 0]
+    for _ in range(900):  # 2^900 steps. Squaring only adds, so tiny weights keep their digits.
+        walk /= walk.sum(1, keepdims=True)
+        walk = walk @ walk
+    result = nbk.fit_label_propagation(X, y, nbk.RBF(gamma))
+    np.testing.assert_allclose(result.probabilities, walk @ np.eye(4)[y, :3], atol=1e-3)
+
+
+def test_a_negative_weight_at_a_query_is_refused():
+    with pytest.raises(ValueError, match="negative"):
+        nbk.fit_nadaraya_watson(np.eye(2), [0, 1], nbk.Linear()).predict([[2, -1.9]])

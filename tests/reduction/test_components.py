@@ -110,3 +110,34 @@ def test_the_estimator_is_scikit_learns(kernel, count, rng):
 def test_bad_input(call, message, rng):
     with pytest.raises(ValueError, match=message):
         call(rng.standard_normal((6, 2)))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "d", "offset"),
+    [(nbk.RBF(0.01), 1, 0), (nbk.RBF(1e-5), 3, 0), (nbk.Polynomial(2), 3, 100)],
+)
+def test_eigenvalues_below_float32s_rounding(kernel, d, offset, rng):
+    X = rng.standard_normal((600, d)) + offset
+    model, K = nbk.fit_kernel_pca(X, kernel, n_components=10), nbk.gram(kernel, X)
+    expected = np.linalg.eigvalsh(centered(K))[:-11:-1]
+    np.testing.assert_allclose(model.eigenvalues, expected, rtol=1e-6, atol=1e-13 * np.trace(K))
+    assert model.report.iterations < 30
+
+
+@pytest.mark.parametrize("options", [{}, {"n_centers": 9}])
+def test_an_offset_costs_the_linear_kernel_nothing(options, rng):
+    X = rng.standard_normal((300, 3)) + 1e7
+    model = nbk.fit_kernel_pca(X, nbk.Linear(), n_components=3, **options)
+    assert_same_columns(
+        model.transform(X), decomposition.PCA(svd_solver="full").fit_transform(X), 1e-5
+    )
+    with pytest.warns(RuntimeWarning, match="only by rounding"):
+        nbk.fit_kernel_pca(X * 1e-9, nbk.RBF(1), n_components=1, **options)
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_pca_keeps_small_variances_beside_a_large_one(single, rng):
+    X = rng.standard_normal((600, 3)) * [1e4 if single else 1e7, 1, 2]
+    X = np.float32(X @ np.linalg.qr(X[:3, ::-1] / X.std(0)[::-1])[0]) if single else X
+    expected = scipy.linalg.svdvals(X - X.mean(0, dtype=float)) ** 2 / 599
+    np.testing.assert_allclose(nbk.fit_pca(X, n_components=3).variances, expected, rtol=1e-3)

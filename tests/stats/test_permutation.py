@@ -74,3 +74,11 @@ def test_clear_effects_get_the_least_p_value_and_none_gets_1(rng):
 def test_bad_input(call, message, rng):
     with pytest.raises(ValueError, match=message):
         call(rng.standard_normal((6, 2)))
+
+
+def test_an_offset_is_taken_off_or_warned_of(rng):
+    x = rng.standard_normal(100) + 1e7
+    assert nbk.mmd_test(x, x + 1, nbk.Linear(), permutations=99).p_value == 0.01
+    assert nbk.hsic_test(x, x, nbk.Linear(), permutations=99).p_value == 0.01
+    with pytest.warns(RuntimeWarning, match="no power"):
+        nbk.mmd_test(x, x + 0.7, 2 * nbk.Linear(), permutations=99)
