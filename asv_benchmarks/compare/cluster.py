@@ -1,6 +1,7 @@
 """Two one-thread Dask workers beside two local threads; and rows that outgrow the workers."""
 
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,7 @@ def against_threads(folder):
         ),
         "Exact ridge, 60,000 rows": (60_000, lambda X, y: nbk.fit_ridge(X, y, RBF, lam=0.1)),
     }
+    warnings.filterwarnings("ignore", "Sending large graph")  # The data, before any timing.
     with _client() as client:
         for name, (n, fit) in works.items():
             here = X[:n], y[:n]

@@ -17,7 +17,7 @@ from nbkernels.operators.feature_matrix import FeatureRows
 from nbkernels.operators.shard import Examples, Shard
 from nbkernels.operators.sketch import SKETCH_UNIT
 
-_CHUNKS_PER_SLAB = 4
+_SHARING = 4  # Chunks to a slab, which lends a varied one the room of the others.
 _SAMPLE = 12
 _NO_STORE = "store=True is not for Dask collections, whose features are always recomputed"
 Sketches = dict[int, tuple[Floats, Doubles]]
@@ -133,9 +133,8 @@ class RemoteShards:
     def sketched(self, height: int, whole: bool, dtype: Any, parallel: bool) -> Any:
         """Chunks take turns among slabs of the sketch, so that each sends only a slab."""
         heights = self.rows.heights
-        slabs = (
-            min(self.rows.count // (_CHUNKS_PER_SLAB * max(heights)), height // SKETCH_UNIT) or 1
-        )
+        chunks = round(self.rows.count / max(heights))
+        slabs = min(max(chunks // _SHARING, min(chunks, _SHARING)), height // SKETCH_UNIT) or 1
         depth = -(-height // (slabs * SKETCH_UNIT)) * SKETCH_UNIT
         args = tasks.Parcel(self.curved_at), len(heights) if whole else slabs
         found = self.rows.reduced(
