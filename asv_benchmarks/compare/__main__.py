@@ -19,6 +19,7 @@ def main():
         cluster,
         daily,
         features,
+        gpu,
         losses,
         products,
         ridge,
@@ -56,7 +57,8 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", nargs="?", type=Path, help="default: the example flights")
-    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
+    parser.add_argument("--only", nargs="+", choices=[*tables, "gpu"], default=list(tables))
+    tables["gpu"] = gpu.table  # Only on request.
     arguments = parser.parse_args()
     if arguments.folder and not any(arguments.folder.glob("*.npz")):
         parser.error(f"{arguments.folder} holds no .npz file")

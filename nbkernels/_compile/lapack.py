@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from numpy.typing import NDArray
 
-from nbkernels._compile.options import compiled_as, jitable
+from nbkernels._compile.options import compiled_as, jitable, replaceable
 from nbkernels._compile.pointers import INT, as_integer
 from nbkernels._compile.static import Static
 
@@ -90,7 +90,7 @@ def _stride(a: Matrix) -> int:
     return max(a.strides[0] // a.itemsize, a.shape[1], 1)
 
 
-@jitable
+@replaceable
 def subtract_product(
     c: Matrix, a: Matrix, b: Matrix, a_transposed: bool, b_transposed: bool
 ) -> None:
@@ -107,33 +107,33 @@ def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
     _fortran(_GEMM, c, sizes + (1.0, b, _stride(b), a, _stride(a), 1.0, c, _stride(c)))
 
 
-@jitable
+@replaceable
 def add_gram(c: Matrix, factor: float, a: Matrix) -> None:
     """`c += factor * a @ a.T`, on the lower triangle only."""
     _fortran(_SYRK, c, (_U, _T, len(c), a.shape[1], factor, a, _stride(a), 1.0, c, _stride(c)))
 
 
-@jitable
+@replaceable
 def add_column_gram(c: Matrix, a: Matrix) -> None:
     """`c += a.T @ a`, on the lower triangle only."""
     _fortran(_SYRK, c, (_U, _N, len(c), len(a), 1.0, a, _stride(a), 1.0, c, _stride(c)))
 
 
-@jitable
+@replaceable
 def solve_from_left(lower: Matrix, b: Matrix) -> None:
     """`b = inv(lower) @ b`."""
     sizes = b.shape[1], b.shape[0]
     _fortran(_TRSM, b, (_R, _U, _N, _N) + sizes + (1.0, lower, _stride(lower), b, _stride(b)))
 
 
-@jitable
+@replaceable
 def solve_from_right(b: Matrix, lower: Matrix, transposed: bool) -> None:
     """`b = b @ inv(lower)`, or `b @ inv(lower.T)`."""
     flags, sizes = (_L, _U, _T if transposed else _N, _N), (b.shape[1], b.shape[0])
     _fortran(_TRSM, b, flags + sizes + (1.0, lower, _stride(lower), b, _stride(b)))
 
 
-@jitable
+@replaceable
 def factor_block(a: Matrix) -> bool:
     """Replace the lower triangle by its Cholesky factor. False if `a` is not positive definite."""
     info = np.zeros(1, np.intc)

@@ -26,6 +26,14 @@ _OPTIONS = {
 }
 _INLINED: set[Callable[..., Any]] = set()
 
+# For a function that Python calls: what takes its compiled form and its arguments in its place.
+# The GPU's support fills this in, for the steps that may meet an array on the device.
+STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def _call(function: Callable[..., Any], usual: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return STAND_INS[function](usual, *args) if function in STAND_INS else usual(*args)
+
 
 def shared(function: Function) -> Function:
     """As `jitable`, but compiled callers share one copy, which is cached on disk.
@@ -40,7 +48,7 @@ def jit(function: Function, **options: Any) -> Function:
 
     @functools.wraps(function)
     def call_compiled(*args: Any) -> Any:
-        return linking.DISPATCHERS[name](*args)
+        return _call(function, linking.DISPATCHERS[name], args)
 
     name = _name(function)
     return _linked_by_name(cast(Function, call_compiled), function, options)
@@ -151,6 +159,17 @@ def jitable(function: Function) -> Function:
     """
     compiled_as(function)(lambda *args, **kwargs: function)
     return function
+
+
+def replaceable(function: Function) -> Function:
+    """As `jitable`, and like a `jit` function it may be given one of the `STAND_INS`."""
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return _call(function, function, args)
+
+    compiled_as(call)(lambda *args: function)
+    return cast(Function, call)
 
 
 def by_type(chooser: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:

@@ -1,12 +1,17 @@
-"""Where a Dask collection leaves the ordinary path. Dask is loaded only once one is met."""
+"""Where work leaves the ordinary path, for a Dask cluster or a GPU. Neither is loaded till then."""
 
 import functools
 import importlib
+import inspect
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar
 
-from nbkernels._compile.options import Function, compiled_as
+from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import compiled_as
 from nbkernels._inputs.rows import Rows, as_rows
+
+Result = TypeVar("Result")
+_CUDA_MEMORY = 2, 13  # DLPack's codes for a device's, and for managed memory.
 
 
 def is_dask(*values: Any) -> bool:
@@ -14,39 +19,76 @@ def is_dask(*values: Any) -> bool:
     return any(hasattr(value, "__dask_graph__") for value in values)
 
 
+def is_on_gpu(value: Any) -> bool:
+    """Whether this is an array in a GPU's memory."""
+    return (
+        hasattr(type(value), "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_MEMORY
+    )
+
+
+def on_gpu(device: str, *values: Any) -> bool:
+    """Whether the work is for a GPU: because that is asked for, or because an array is there."""
+    if device not in ("cpu", "cuda"):
+        raise InputError(f'device must be "cpu" or "cuda", not {device!r}')
+    if device == "cuda" and is_dask(*values):
+        raise InputError('device="cuda" does not take Dask collections')
+    return device == "cuda" or any(map(is_on_gpu, values))
+
+
 def dask_part(name: str) -> Any:
     """A module of `nbkernels.dask`."""
     return importlib.import_module(f"nbkernels.dask.{name}")
 
 
+def cuda_part(name: str) -> Any:
+    """A module of `nbkernels.cuda`, if there is a GPU."""
+    importlib.import_module("nbkernels.cuda.arrays").require_gpu()
+    return importlib.import_module(f"nbkernels.cuda.{name}")
+
+
+def fetched(*values: Any) -> tuple[Any, ...]:
+    """The same, with those on a GPU copied from it."""
+    return tuple(cuda_part("arrays").to_host(v) if is_on_gpu(v) else v for v in values)
+
+
 def rows_anywhere(X: Any) -> Rows:
-    """`as_rows`; or rows that stay on a cluster, with only their sizes and `take`."""
+    """`as_rows`; or rows that stay on a cluster or a GPU, with only their sizes and `take`."""
+    if is_on_gpu(X):
+        return cuda_part("arrays").DeviceRows(X)
     return dask_part("rows").remote_rows(X) if is_dask(X) else as_rows(X, "X")
 
 
-def by_chunks(method: Function) -> Function:
-    """Let a method that maps each row of X by itself map a Dask collection lazily."""
+def _with_device(route: Any, function: Callable[..., Any]) -> None:
+    functools.update_wrapper(route, function)
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    device = inspect.Parameter("device", keyword, default="cpu", annotation=str)
+    route.__signature__ = signature.replace(parameters=[*signature.parameters.values(), device])
 
-    @functools.wraps(method)
-    def route(self: Any, X: Any, **options: Any) -> Any:
+
+def row_by_row(method: Callable[..., Result]) -> Callable[..., Result]:
+    """Let a method that maps each row of X by itself take a Dask collection, or a `device`."""
+
+    def route(self: Any, X: Any, *, device: str = "cpu", **options: Any) -> Any:
+        if on_gpu(device, X):
+            return cuda_part("models").mapped(self, method.__name__, X, options)
         if is_dask(X):
             return dask_part("lazy").mapped(self, method.__name__, X, options)
         return method(self, X, **options)
 
-    return cast(Function, route)
+    _with_device(route, method)
+    return route
 
 
-def on_dask(part: str) -> Callable[[Function], Function]:
-    """As `jitable`; but given a Dask collection, the function of that name in `part` takes over."""
+def anywhere(function: Callable[..., Result]) -> Callable[..., Result]:
+    """As `jitable`. From Python it takes a `device`, and gives way to its namesake elsewhere."""
 
-    def decorate(function: Function) -> Function:
-        @functools.wraps(function)
-        def route(*args: Any, **options: Any) -> Any:
-            if is_dask(*args, *options.values()):
-                return getattr(dask_part(part), function.__name__)(*args, **options)
-            return function(*args, **options)
+    def route(*args: Any, device: str = "cpu", **options: Any) -> Any:
+        if on_gpu(device, *args, *options.values()):
+            return getattr(cuda_part("products"), function.__name__)(*args, **options)
+        if is_dask(*args, *options.values()):
+            return getattr(dask_part("lazy"), function.__name__, function)(*args, **options)
+        return function(*args, **options)
 
-        compiled_as(route)(lambda *args, **options: function)
-        return cast(Function, route)
-
-    return decorate
+    _with_device(route, function)
+    compiled_as(route)(lambda *args, **options: function)
+    return route

@@ -25,7 +25,7 @@ from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import DenseRows, Rows, as_rows, refuse_sparse_precomputed
 from nbkernels.cluster._lloyd import (
     Implicit,
@@ -167,7 +167,7 @@ class KernelKMeans(Record):
         coef[np.arange(n), self.members] = 2 / np.bincount(self.members)[self.members]
         return expansion(self.kernel, self.centers, coef, -self.norms)
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Integers:
         """The cluster whose mean is nearest to each row of X."""
         return self._predictor.evaluate(as_rows(X, "X"), parallel).argmax(axis=0)

@@ -100,6 +100,8 @@ class RemoteShards:
     recipe: Any
     curved_at: Any = None
 
+    placed, fetched = Shard.placed, Shard.fetched
+
     def _total(self, method: str, *args: Any) -> Doubles:
         return self.rows.reduced(_sum, tasks.added, self.recipe, method, tasks.Parcel(args))
 

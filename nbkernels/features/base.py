@@ -21,7 +21,7 @@ from nbkernels._inputs.points import (
     given_or_new,
     refuse_integers,
 )
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators.encoder import Encoder
@@ -72,7 +72,7 @@ class FeatureMap(Record):
     _encoder: Any
     _derived = ("_encoder",)
 
-    @by_chunks
+    @row_by_row
     def transform(self, X: Any, *, out: Any = None, parallel: bool = True) -> Floats:
         """A row of features for each row of X, in X's float type. `out` may be a memory map."""
         return encoded(self._encoder, X, out, parallel)

@@ -90,19 +90,20 @@ def iterate(
     A: Operator,
     preconditioner: Operator | None,
     lam: float,
-    b: Doubles,
-    x: Doubles,
+    given: Doubles,
+    first: Doubles,
     warm: bool,
     limits: Limits,
 ) -> Outcome:
-    """Solve from x, which is zero unless `warm`. Rows are right-hand sides; b and x are spent."""
+    """Solve for each row of `given`, from `first`, which is zero unless `warm`. Both are spent."""
     tol, max_iter, monitor, parallel = limits
+    b, x = A.op_placed(given), A.op_placed(first)
     scales, norms, rho = np.empty(len(b)), np.empty(len(b)), np.zeros(len(b))
     rescale(b, x, scales)
-    r, p = _residual(A, lam, b, x, parallel) if warm else b.copy(), np.zeros(b.shape)
+    r, p = _residual(A, lam, b, x, parallel) if warm else b.copy(), np.zeros_like(b)
     residual = worst_norm(r, norms)
     if residual == math.inf:  # A start that overflows is worse than none.
-        x, r = np.zeros(b.shape), b.copy()
+        x, r = np.zeros_like(b), b.copy()
         residual = worst_norm(r, norms)
     exact, stop, iterations, least = not A.op_has_fast_product(), RUNNING, 0, math.inf
     while residual > tol and stop == RUNNING:
@@ -130,9 +131,10 @@ def iterate(
                 x, r = start, _residual(A, lam, b, start, parallel)
                 residual = worst_norm(r, norms)
     if stop == STALLED and residual > 1:
-        x, residual = np.zeros(b.shape), 1.0
+        x, residual = np.zeros_like(b), 1.0
     scale_columns(x.T, scales)
-    return Outcome(x, CONVERGED if residual <= tol else stop, iterations, residual, least)
+    stop = CONVERGED if residual <= tol else stop
+    return Outcome(A.op_fetched(x), stop, iterations, residual, least)
 
 
 @dataclass(frozen=True, eq=False)

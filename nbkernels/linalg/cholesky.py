@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from nbkernels._compile import lapack
-from nbkernels._compile.options import jit_sums, jitable, shared
+from nbkernels._compile.options import jit_sums, replaceable, shared
 from nbkernels._inputs.arrays import Doubles
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
@@ -65,7 +65,7 @@ def _backward(lower: Doubles, vectors: Doubles) -> None:
                 v[j] -= known * row[j]
 
 
-@jitable
+@replaceable
 def substitute(lower: Doubles, vectors: Doubles, transposed: bool) -> None:
     """Multiply each row by inv(L), or by its transpose, in place."""
     if len(vectors) >= 16 and len(lower):  # Enough to be worth waking BLAS's threads.

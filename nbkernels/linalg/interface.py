@@ -100,6 +100,18 @@ class Operator(Record):
         """The chosen rows and columns. If all are chosen, they must be in order."""
         raise TypeError(_NO_ENTRIES)
 
+    def op_placed(self, array: Floats) -> Floats:
+        """The array, where a solver should keep it between products: on a GPU, for one there."""
+        return array
+
+    def op_fetched(self, array: Floats) -> Floats:
+        """Undo `op_placed`."""
+        return array
+
+    def op_empty(self, rows: int, dtype: Any) -> Floats:
+        """Room in that place for so many rows of the matrix."""
+        return np.empty((rows, self.size), dtype)
+
     def op_within(self, noise: float) -> Self:
         """The same matrix, without its fast product if that is known to be noisier than this."""
         return self

@@ -114,7 +114,7 @@ def _deflate(work: Factorization, first: int, pivots: Integers) -> float:
 @shared
 def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
     """A factorisation of rank 0, with room for rank `most`."""
-    rows, diagonal = np.empty((most, A.size), dtype), A.op_diagonal()
+    rows, diagonal = A.op_empty(most, dtype), A.op_diagonal()
     noise = np.abs(diagonal) * (2e-6 if rows.itemsize == 4 else 1e-14)
     return Factorization(rows, np.empty(most, np.int64), diagonal, noise, new_stream(seed))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbkernels._compile.block_routines import BlockRoutines, block_routines
-from nbkernels._compile.options import jit, jitable
+from nbkernels._compile.options import jit, replaceable
 from nbkernels._compile.pointers import address, call, read_real
 from nbkernels._compile.records import Record
 from nbkernels._compile.threads import Queue, spread, worker
@@ -63,7 +63,7 @@ class Stored(Record):
         return address(self.data) + (i * self.n_columns + j) * self.itemsize
 
 
-@jitable
+@replaceable
 def stored(matrix: Floats) -> Stored:
     """A view of a C-ordered matrix."""
     n, m = matrix.shape

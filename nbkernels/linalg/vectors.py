@@ -1,10 +1,11 @@
 """Small steps on vectors held as the rows of an array. None wakes BLAS's threads."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.options import jit, jit_sums
+from nbkernels._compile.options import jit, jit_sums, replaceable
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 
 
@@ -101,3 +102,15 @@ def worst_norm(r: Doubles, norms: Doubles) -> float:
         norms[row] = math.sqrt(squares)
         worst = max(worst, norms[row]) if math.isfinite(squares) else math.inf
     return worst
+
+
+@replaceable
+def zeros_beside(a: Floats, shape: tuple[int, int]) -> Floats:
+    """Zeros of the float type of `a`, and on its device."""
+    return np.zeros(shape, a.dtype)
+
+
+@replaceable
+def in_type(a: Floats, dtype: Any) -> Floats:
+    """`a`, copied only if it has another float type."""
+    return np.asarray(a, dtype)

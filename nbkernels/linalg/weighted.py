@@ -1,6 +1,7 @@
 """A matrix with its rows and its columns scaled alike."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class WeightedGram(Operator):
         for _ in range(2):
             scale_columns(diagonal.reshape(1, self.size), self.scales)
         return diagonal
+
+    def op_empty(self, rows: int, dtype: Any) -> Floats:
+        return self.gram.op_empty(rows, dtype)
 
     def trace(self) -> float:
         return dots(self.op_diagonal().reshape(1, self.size), np.ones((1, self.size)))[0]

@@ -17,7 +17,7 @@ from nbkernels._inputs.parameters import positive
 from nbkernels.linalg import cholesky, stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING
-from nbkernels.linalg.vectors import combine
+from nbkernels.linalg.vectors import combine, zeros_beside
 
 _CALL_ROWS = 8192
 
@@ -54,7 +54,7 @@ def _core(negated_gram: Floats, shift: float) -> Doubles:
 def woodbury_inverse(factor: Floats, shift: float) -> WoodburyInverse:
     """The inverse, with the shift raised if rounding in F F' would otherwise outweigh it."""
     k, n = factor.shape
-    negated = np.zeros((k, k), factor.dtype)
+    negated = zeros_beside(factor, (k, k))
     width = max(int(lapack.CALL_OPERATIONS / (k * k + 1)), 256)
     for j in range(0, n, width):
         for top in range(0, k, _CALL_ROWS):
@@ -65,9 +65,7 @@ def woodbury_inverse(factor: Floats, shift: float) -> WoodburyInverse:
                 lapack.subtract_product(
                     negated[top : top + _CALL_ROWS, :top], rows, above, False, True
                 )
-    largest = 0.0
-    for i in range(k):
-        largest = max(largest, -float(negated[i, i]))
+    largest = -float(np.diag(negated).min()) if k else 0.0
     shift = max(shift, largest * (2e-7 if factor.itemsize == 4 else 1e-14))
     shift = shift if shift > 0 else 1.0
     core = _core(negated, shift)

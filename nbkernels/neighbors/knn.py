@@ -19,7 +19,7 @@ from nbkernels._inputs.labels import as_indices, encode_labels
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.points import one_result
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels._inputs.targets import as_targets
 from nbkernels.kernels.base import Kernel
@@ -132,7 +132,7 @@ class NeighborRegressor(Record):
     weighted: bool
     y: Doubles = field(repr=False)
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
         """The prediction for each row of X, in X's float type; a column for each of y's."""
         rows = as_rows(X, "X")
@@ -161,7 +161,7 @@ class NeighborClassifier(Record):
     def _n_classes(self) -> int:
         return len(self.classes)
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Any:
         """The label of each row of X; in compiled code, its index."""
         return self.classes[self._compiled_predict(X, parallel=parallel)]
@@ -174,7 +174,7 @@ class NeighborClassifier(Record):
         """That of one point, on one thread."""
         return self.predict(one_row(x, self.index._rows.width), parallel=False)[0]
 
-    @by_chunks
+    @row_by_row
     def predict_proba(self, X: Any, *, parallel: bool = True) -> Floats:
         """Each class's share of the vote, in X's float type."""
         rows = as_rows(X, "X")

@@ -20,7 +20,7 @@ from nbkernels._compile.options import by_type, compiled_as, jit, jitable
 from nbkernels._compile.records import PYTHON_ONLY, Record
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, stacked, unstacked
 from nbkernels._inputs.points import one_result
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels._inputs.targets import as_targets
 from nbkernels.kernels.base import Kernel, as_kernel
@@ -148,7 +148,7 @@ class Smoother(Record):
     def _terms(self) -> Doubles:
         return _terms(stacked(self.y))
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
         """The weighted mean at each row of X, in X's float type; a column for each of y's."""
         rows = as_rows(X, "X")

@@ -14,7 +14,7 @@ import numpy as np
 from nbkernels._compile.options import jit, jitable
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows
 from nbkernels.kernels.base import Kernel
 from nbkernels.neighbors.index import (
@@ -66,7 +66,7 @@ class OutlierRatio(Record):
     ratios: Doubles = field(repr=False)
     spacings: Doubles = field(repr=False)
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Doubles:
         """The ratio of each new row, against the fitted ones."""
         found = self.index.query(as_rows(X, "X"), self.k, parallel=parallel)

@@ -16,6 +16,7 @@ from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Bytes, Doubles, Floats
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.outputs import checked_out
+from nbkernels._inputs.remote import anywhere
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators._blocks import (
@@ -122,7 +123,7 @@ def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel:
     return result
 
 
-@jitable
+@anywhere
 def gram(
     kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bool = True
 ) -> Floats:

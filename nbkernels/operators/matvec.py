@@ -26,7 +26,7 @@ from nbkernels._inputs.arrays import (
     stacked,
     unstacked,
 )
-from nbkernels._inputs.remote import on_dask
+from nbkernels._inputs.remote import anywhere
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators._blocks import (
@@ -172,7 +172,7 @@ def multiply_rows(columns: Blocks, X: Rows, vectors: Doubles, parallel: bool) ->
     return result
 
 
-@on_dask("lazy")
+@anywhere
 def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Floats:
     """`gram(kernel, X, Y) @ v` without storing the matrix; v is one vector, or several as columns.
 

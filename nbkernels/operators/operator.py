@@ -13,6 +13,7 @@ from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.memory import require_budget
+from nbkernels._inputs.remote import cuda_part, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows, float_type, refuse_sparse_precomputed
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import AnyMatrix
@@ -25,6 +26,7 @@ from nbkernels.operators._blocks import Blocks, column_blocks, program_for
 
 _ROUNDING = 2e-8  # A product rounds its terms even where float32 holds the entries exactly.
 _CACHED_BLOCK = 2048
+NOT_FINITE_DIAGONAL = "kernel: its value on row {} of X is not finite. Scale the columns of X."
 _WORTH_MIRRORING = 100.0  # The cost of an entry, as in `op_cost`.
 
 
@@ -120,7 +122,7 @@ class GramOperator(Operator):
         )
         self.op_rows(sample, singles, parallel)
         self.op_rows(sample, doubles, parallel)
-        return _typical_gap(singles, doubles)
+        return typical_gap(singles, doubles)
 
     def blocks_for(self, out: Floats) -> Blocks:
         if out.itemsize == 4 and not self.op_has_fast_product():
@@ -142,7 +144,8 @@ class GramOperator(Operator):
 
 
 @jit
-def _typical_gap(a: Floats, b: Doubles) -> float:
+def typical_gap(a: Floats, b: Doubles) -> float:
+    """The typical error of the float32 entries a; infinite if one overflows."""
     squares = 0.0
     for i in range(len(a)):
         for j in range(a.shape[1]):
@@ -169,9 +172,7 @@ def exact_operator(program: Program, X: Rows, parallel: bool) -> GramOperator:
     diagonal = gram.diagonal(program, X, "X")
     row = first_not_finite(diagonal)
     if row >= 0:
-        raise InputError(
-            "kernel: its value on row {} of X is not finite. Scale the columns of X.", row
-        )
+        raise InputError(NOT_FINITE_DIAGONAL, row)
     blocks = square_blocks(program, X, parallel)
     return GramOperator(X.count, blocks, blocks, stored.stored(np.empty((0, 0))), diagonal)
 
@@ -224,9 +225,27 @@ def _mixed_from_any(kernel: AnyMatrix, X: Rows, parallel: bool) -> tuple[Operato
     return matrix_operator(X.values, "X", False), 0.0
 
 
+@dataclass(frozen=True)
+class Supplied:
+    """In place of a kernel: its operator on these rows, made elsewhere, and that one's `noise`."""
+
+    operator: Operator
+    noise: float
+
+
+def kernel_on(device: str, kernel: Any, X: Any) -> Any:
+    """What a core takes as its kernel, to have its products on this device. Python only."""
+    if not on_gpu(device, X):
+        return kernel
+    operator = cuda_part("operator").device_gram(kernel, X, False)
+    return Supplied(operator, operator.noise if operator.op_has_fast_product() else 0.0)
+
+
 @by_type
 def mixed_operator(kernel: Any, X: Rows, parallel: bool) -> Callable[..., tuple[Operator, float]]:
     """K(X, X), with a float32 product if it can have one; and that product's `noise`."""
+    if isinstance(kernel, Supplied):
+        return lambda kernel, X, parallel: (kernel.operator, kernel.noise)
     if not is_a(kernel, Precomputed):
         return _mixed_from_kernel
     refuse_sparse_precomputed(X)

@@ -104,6 +104,13 @@ class Shard(Record):
         """The rows, the features, and the cost of one."""
         return self.Z.count, self.Z.width, self.Z.encoder.cost
 
+    def placed(self, array: Floats) -> Floats:
+        """As `Operator.op_placed`."""
+        return array
+
+    def fetched(self, array: Floats) -> Floats:
+        return array
+
     def sample(self) -> FeatureRows:
         """A dozen rows of Z, in this process."""
         rows = np.arange(0, self.Z.count, self.Z.count // 12 + 1)

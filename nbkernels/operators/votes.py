@@ -47,7 +47,7 @@ def _vote(sums: Doubles, intercept: Doubles, scores: Doubles) -> None:
 
 
 @jit
-def _combine(
+def combine_groups(
     sums: Doubles, intercept: Doubles, k: int, by_pair: bool, out: Doubles, left: int
 ) -> None:
     """From the groups' sums for some rows, a column of `out` for each: its votes, or its pairs."""
@@ -154,7 +154,7 @@ class Votes(Predictor):
         for top in range(0, X.count, height):
             sums = np.zeros((k * (k - 1), min(height, X.count - top)))
             self.groups.sum_rows(X, top, sums, parallel)
-            _combine(sums, self.intercept, k, by_pair, out, top)
+            combine_groups(sums, self.intercept, k, by_pair, out, top)
         return out
 
     def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:

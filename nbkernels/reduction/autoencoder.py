@@ -24,7 +24,7 @@ from nbkernels._compile.options import inlined, jit, jit_sums, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import Rows, as_dense_doubles, as_rows
 from nbkernels.linalg.random import new_stream, shuffle, uniforms
 from nbkernels.linalg.report import Monitor, observe
@@ -275,7 +275,7 @@ class Autoencoder(Reducer):
         start = parameter_count(self._predictor.sizes)
         return _half(self.sizes[len(self.sizes) // 2 :], self.parameters[start:])
 
-    @by_chunks
+    @row_by_row
     def inverse_transform(self, X: Any, *, parallel: bool = True) -> Floats:
         """The outputs for the rows of X as codes."""
         return mapped(self._inverse, X, parallel)

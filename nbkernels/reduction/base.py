@@ -10,7 +10,7 @@ from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import PYTHON_ONLY, Record
 from nbkernels._inputs.arrays import Doubles, Floats, unstacked
 from nbkernels._inputs.points import given_or_new
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.operators.expansion import expansion
@@ -31,7 +31,7 @@ class Reducer(Record):
     _predictor: Any
     _derived: ClassVar[tuple[str, ...]] = ("_predictor",)
 
-    @by_chunks
+    @row_by_row
     def transform(self, X: Any, *, parallel: bool = True) -> Floats:
         """The components of each row of X, in X's float type."""
         return mapped(self._predictor, X, parallel)

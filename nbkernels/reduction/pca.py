@@ -21,7 +21,7 @@ from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import DenseRows, Rows, add_row, as_rows, column_at
 from nbkernels.linalg import stored
 from nbkernels.linalg.centering import center_rows
@@ -184,7 +184,7 @@ class PCA(Reducer):
     def _inverse(self) -> LinearMap:
         return linear_map(self.scales[:, None] * self.components, self.mean)
 
-    @by_chunks
+    @row_by_row
     def inverse_transform(self, X: Any, *, parallel: bool = True) -> Floats:
         """The points that have the rows of X as their components."""
         return mapped(self._inverse, X, parallel)

@@ -15,7 +15,7 @@ from nbkernels._compile.static import Static
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.points import check_out, given_or_new
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels.operators.gradient import gradient_at, write_gradients
 from nbkernels.operators.predictor import chosen_class, evaluate_point
@@ -33,7 +33,7 @@ class Model(Record):
         """Kept apart from the predictor, whose type must not depend on the kernel."""
         return getattr(self._predictor, "gradient_code", NO_GRADIENT_CODE)
 
-    @by_chunks
+    @row_by_row
     def gradient(self, X: Any, *, parallel: bool = True) -> Floats:
         """The gradient of the score at each row of X: n x d, or n x scores x d for several.
 
@@ -107,7 +107,7 @@ class Model(Record):
 class Regressor(Model):
     """A model that predicts its scores."""
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
         """The prediction for each row of X, in X's float type; a column for each of y's."""
         return self._scores(X, parallel)
@@ -126,7 +126,7 @@ class Classifier(Model):
     classes: Any
     has_probabilities: bool
 
-    @by_chunks
+    @row_by_row
     def decision_function(self, X: Any, *, parallel: bool = True) -> Floats:
         """For two classes, a score that is positive for the second. For more, one for each."""
         return self._scores(X, parallel)
@@ -135,7 +135,7 @@ class Classifier(Model):
         """The same for one point. In compiled code, more than two classes need `out`."""
         return self._score(x, out)
 
-    @by_chunks
+    @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Any:
         """The label of each row of X."""
         return self.classes[self._compiled_predict(X, parallel=parallel)]
@@ -153,7 +153,7 @@ class Classifier(Model):
         keep_alive(self)
         return index
 
-    @by_chunks
+    @row_by_row
     def predict_proba(self, X: Any, *, parallel: bool = True) -> Floats:
         """The probability of each class for each row of X, with the logistic loss."""
         if not self.has_probabilities:
@@ -161,7 +161,7 @@ class Classifier(Model):
         rows = as_rows(X, "X")
         scores = self._predictor.evaluate(rows, parallel)
         out = np.empty((rows.count, max(len(scores), 2)), float_type(rows, rows, rows))
-        _probabilities(scores, out)
+        probabilities(scores, out)
         return out
 
 
@@ -174,7 +174,7 @@ def _chosen_classes(scores: Doubles) -> Integers:
 
 
 @jit
-def _probabilities(scores: Doubles, out: Floats) -> None:
+def probabilities(scores: Doubles, out: Floats) -> None:
     """Each score's sigmoid, over their sum. The chosen class stays ahead however they round."""
     shares = np.empty(out.shape[1])
     for i, row in enumerate(out):

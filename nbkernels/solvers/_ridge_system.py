@@ -8,7 +8,7 @@ import numpy as np
 
 from nbkernels._compile.faults import IndefiniteError
 from nbkernels._compile.options import jit_sums, jitable
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.memory import require_memory
 from nbkernels.linalg import cholesky, rpcholesky, stored
 from nbkernels.linalg.interface import Operator
@@ -37,6 +37,17 @@ class RidgeMatrix(Operator):
         product = self.weighted.op_multiply(projected, exact, parallel)
         project_out(product, self.direction)
         return product
+
+    def op_placed(self, array: Floats) -> Floats:
+        return self.weighted.gram.op_placed(array)
+
+    def op_fetched(self, array: Floats) -> Floats:
+        return self.weighted.gram.op_fetched(array)
+
+    def placed(self) -> "RidgeMatrix":
+        """The same, with its vectors where the products are."""
+        weighted = WeightedGram(self.size, self.weighted.gram, self.op_placed(self.weighted.scales))
+        return RidgeMatrix(self.size, weighted, self.op_placed(self.direction))
 
 
 @jitable
@@ -100,7 +111,7 @@ def direct_inverse(
     If rounding makes the matrix indefinite, its diagonal is raised, and CG makes up the difference.
     """
     require_memory(8.0 * A.size**2, "Cholesky", 'method="cg" needs far less.')
-    matrix, jitter = np.empty((A.size, A.size)), 0.0
+    matrix, jitter = A.weighted.op_empty(A.size, np.float64), 0.0
     while jitter < 1e-3:  # A matrix that came in float32 may be this far from definite.
         A.weighted.op_block(np.arange(A.size), matrix, parallel)
         _project_and_shift(matrix, A.direction, lam, jitter)

@@ -14,6 +14,7 @@ from nbkernels._compile.options import jit, jitable
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.report import RUNNING, Monitor, observe
+from nbkernels.linalg.vectors import in_type, zeros_beside
 from nbkernels.operators.sketch import SKETCH_UNIT
 
 _BAND = 2048  # Rows of the sketch between two chances for Python to answer Ctrl-C.
@@ -49,11 +50,11 @@ def sketch_height(n: int, m: int, cost: float) -> int:
 def _inverse(gram: Floats, lam: float) -> cholesky.CholeskyInverse:
     """inv(gram + lam I), with lam raised if rounding would outweigh it."""
     diagonal = np.diag(gram) * np.float64(1e-7 if gram.itemsize == 4 else 1e-14)
-    shift = diagonal + np.float64(lam or diagonal.max() or 1.0)
+    shift = diagonal + np.float64(lam or float(diagonal.max()) or 1.0)
     while np.isfinite(shift.sum()):
         matrix = gram.astype(np.float64)
-        for j in range(len(matrix)):
-            matrix[j, j] += shift[j]
+        entries = matrix.reshape(matrix.size)[:: len(matrix) + 1]
+        entries += shift
         if cholesky.factor(matrix, None) == RUNNING:
             return cholesky.CholeskyInverse(len(matrix), matrix)
         shift = 4 * shift + diagonal.max()
@@ -66,7 +67,7 @@ def sketched_inverse(
 ) -> cholesky.CholeskyInverse:
     """Roughly inv(inv(L) Z' W Z inv(L)' + lam I), for Z less `mean`. The sketch is spent."""
     _centre_rows(rows, ones, mean)
-    gram, factor = np.zeros((len(mean), len(mean)), rows.dtype), np.asarray(lower, rows.dtype)
+    gram, factor = zeros_beside(rows, (len(mean), len(mean))), in_type(lower, rows.dtype)
     for top in range(0, len(rows), _BAND):
         band = rows[top : top + _BAND]
         if len(factor):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile.options import jit, jitable, shared
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.memory import require_budget
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
@@ -54,6 +54,12 @@ class NormalMatrix(Operator):
     mean: Doubles
     lower: Doubles
     single: bool
+
+    def op_placed(self, array: Floats) -> Floats:
+        return self.data.placed(array)
+
+    def op_fetched(self, array: Floats) -> Floats:
+        return self.data.fetched(array)
 
     def op_has_fast_product(self) -> bool:
         return self.single
@@ -112,7 +118,7 @@ def solve_tall(
     levels = totals[:-1] / total * options.fit_intercept
     sums = data.moments(levels, parallel)
     mean = sums[-1, :m] / total * options.fit_intercept
-    A = NormalMatrix(m, data, mean, lower, single)
+    A = NormalMatrix(m, data, data.placed(mean), data.placed(lower), single)
     b = whiten(lower, _centred(sums[:-1], mean), False)
     if single:
         inverse = _preconditioner(A, height, np.float32, lam, monitor, parallel)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import Indefinite
@@ -76,7 +76,7 @@ class PairwiseClassifier(KernelClassifier):
         parts = self.support, self.support_classes, self.coef, self.intercept, self.n_rows
         return votes(self.kernel, self.centers, *parts)
 
-    @by_chunks
+    @row_by_row
     def pair_scores(self, X: Any, *, parallel: bool = True) -> Floats:
         """A column for each pair of classes: its score, positive for the later class."""
         rows = as_rows(X, "X")

@@ -24,6 +24,7 @@ from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Integers, first_not_finite
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.remote import fetched
 from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
 from nbkernels.kernels.base import Kernel, Precomputed
@@ -42,7 +43,7 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.vectors import combine, dots, gathered, scattered
 from nbkernels.losses.base import Loss
-from nbkernels.operators.operator import mixed_operator
+from nbkernels.operators.operator import kernel_on, mixed_operator
 from nbkernels.solvers._ascent.settings import Settings, single_error
 from nbkernels.solvers._dual import (
     balance,
@@ -267,6 +268,7 @@ def fit_kernel_sgd(
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
+    device: str = "cpu",
 ) -> KernelClassifier | KernelRegressor:
     """Fit a classifier or a regressor by SGD, with no step size to choose.
 
@@ -278,11 +280,13 @@ def fit_kernel_sgd(
 
     Several classes are one against the rest. The other arguments are those of `fit_sdca`.
     """
+    placed = kernel_on(device, kernel, X)
+    X, y, sample_weight = fetched(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     with Monitor(progress, callback, time_limit) as monitor:
         settings = epochs, seed, fit_intercept, task.weights, tol, store, memory_budget, parallel
-        fit = solve_kernel_sgd(rows, task.targets(), kernel, task.loss, lam, *settings, monitor)
+        fit = solve_kernel_sgd(rows, task.targets(), placed, task.loss, lam, *settings, monitor)
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, tol or SGD_TOLERANCE, "epochs")
     return kernel_model(rows, kernel, task, lam, fit, False)

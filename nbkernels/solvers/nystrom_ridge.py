@@ -24,6 +24,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
 from nbkernels._inputs.arrays import Doubles, unstacked
 from nbkernels._inputs.memory import require_budget
+from nbkernels._inputs.remote import cuda_part, fetched, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features._centers import choose_centers
@@ -112,6 +113,7 @@ def fit_nystrom_ridge(
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
+    device: str = "cpu",
 ) -> RidgeModel:
     """Fit kernel ridge regression on a few centres, in time linear in the rows.
 
@@ -119,7 +121,12 @@ def fit_nystrom_ridge(
     values, which pays only for a costly kernel. The other arguments are those of `fit_ridge`.
     """
     with Monitor(progress, callback, time_limit) as monitor:
-        data = as_examples(X, y, sample_weight)
+        if on_gpu(device, X):
+            data = cuda_part("shards").device_examples(X, y, sample_weight)
+            memory_budget = data.budget() if memory_budget is None else memory_budget
+        else:
+            data = as_examples(X, y, sample_weight)
+        centers = fetched(centers)[0]
         budget = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel).budget
         chosen = choose_centers(data.rows, kernel, n_centers, centers, seed, budget, parallel)
         settings = fit_intercept, None, tol, max_iter, store, memory_budget, parallel

@@ -29,7 +29,7 @@ from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.remote import dask_part, is_dask
+from nbkernels._inputs.remote import cuda_part, dask_part, fetched, is_dask, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
 from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
@@ -78,7 +78,7 @@ def _solve(
         inverse, stop = direct_inverse(A, lam, monitor, parallel)
         if stop == RUNNING:
             outcome = cg.iterate(
-                A, inverse, lam, b, inverse.op_multiply(b, True, parallel), True, limits
+                A.placed(), inverse, lam, b, inverse.op_multiply(b, True, parallel), True, limits
             )
         else:
             outcome = Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
@@ -88,7 +88,7 @@ def _solve(
             low_rank = low_rank_inverse(A, lam, most, np.float32, monitor, parallel)
         else:
             low_rank = low_rank_inverse(A, lam, most, np.float64, monitor, parallel)
-        outcome = cg.iterate(A, low_rank, lam, b, np.zeros(b.shape), False, limits)
+        outcome = cg.iterate(A.placed(), low_rank, lam, b, np.zeros(b.shape), False, limits)
     if outcome.curvature < 0 and outcome.curvature < -1e-4 * A.weighted.op_diagonal().max():
         raise IndefiniteError(KERNEL_MATRIX)
     return ridge_solution(A, y, outcome, "cholesky" if direct else gram.op_method(), parallel)
@@ -280,14 +280,18 @@ def fit_ridge(
         progress: Whether to draw a bar. By default, at a terminal once two seconds have passed.
         callback: Receives a `Progress` after each step, and stops the fit by returning True.
         time_limit: Seconds after which the fit stops, at the end of the step under way.
-        device: "cpu".
+        device: "cpu", or "cuda", which an X on a GPU implies.
     """
-    if device != "cpu":
-        raise InputError(f'device must be "cpu", not {device!r}')
-    spread_out = None
-    if is_dask(X):
+    elsewhere = None
+    if on_gpu(device, X):
+        elsewhere = cuda_part("operator").device_gram(kernel, X, True)
+        X, y, sample_weight = fetched(X, y, sample_weight)
+        if variance or store or method not in ("auto", "cholesky", "cg"):
+            raise InputError("variance, store and the structured methods are for the CPU only")
+        memory_budget = elsewhere.budget() if memory_budget is None else memory_budget
+    elif is_dask(X):
         X, y, sample_weight = dask_part("rows").remote_rows(X, y, sample_weight).gathered()
-        spread_out = dask_part("gram").spread_gram(as_kernel(kernel, "kernel"), X, parallel)
+        elsewhere = dask_part("gram").spread_gram(as_kernel(kernel, "kernel"), X, parallel)
     (rows, count), rank = _counted(X), 0
     if variance and count:
         as_kernel(kernel, "kernel, with variance,")
@@ -296,13 +300,14 @@ def fit_ridge(
         weights = sample_weights(sample_weight, count) if count else None
 
         def solve(data: Any, of: Kernel | Precomputed, way: str) -> RidgeFit:
-            if spread_out is not None and data is rows:
-                data, of = spread_out, Precomputed()
             settings = fit_intercept, weights, tol, max_iter, way, store, memory_budget, parallel
             return solve_ridge(data, y, of, lam, *settings, monitor)
 
         request = Request(rows, y, kernel, weights, fit_intercept, tol, memory_budget, parallel)
-        fit = solve_best(request, method, store, solve)
+        if elsewhere is None:
+            fit = solve_best(request, method, store, solve)
+        else:
+            fit = solve(elsewhere, Precomputed(), method)
     warn_unless_converged(fit.report, tol)
     if isinstance(kernel, Precomputed):
         return ridge_model(kernel, None, lam, fit)

@@ -14,7 +14,7 @@ from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, unstacked
-from nbkernels._inputs.remote import by_chunks
+from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.report import Report
@@ -79,7 +79,7 @@ class RidgeModel(Regressor):
 
     _compiled__scores = Regressor._scores
 
-    @by_chunks
+    @row_by_row
     def predict_variance(self, X: Any, *, parallel: bool = True) -> Floats:
         """The variance of each prediction, without noise, for a process with this very kernel.
 
@@ -99,7 +99,7 @@ class RidgeModel(Regressor):
         keep_alive(self)
         return result
 
-    @by_chunks
+    @row_by_row
     def error_bars(self, X: Any, *, parallel: bool = True) -> Floats:
         """The standard deviation of a new y of weight 1 about each prediction, in y's units."""
         rows = as_rows(X, "X")

@@ -26,6 +26,7 @@ from nbkernels._compile.options import by_type, jitable
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.remote import fetched
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels._inputs.targets import as_targets
 from nbkernels.kernels.base import Kernel, Precomputed
@@ -33,7 +34,7 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import CONVERGED, Monitor, Progress, warn_unless_converged
 from nbkernels.linalg.vectors import gathered, put, scattered
 from nbkernels.losses.base import Loss
-from nbkernels.operators.operator import mixed_operator
+from nbkernels.operators.operator import kernel_on, mixed_operator
 from nbkernels.solvers._ascent.accelerated import ascend_accelerated
 from nbkernels.solvers._ascent.box_loop import ascend_box
 from nbkernels.solvers._ascent.pairs import ascend_pairs
@@ -205,6 +206,7 @@ def fit_sdca(
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
+    device: str = "cpu",
 ) -> KernelClassifier | KernelRegressor:
     """Fit a classifier or a regressor, as the loss decides. It warns if the solver stops short.
 
@@ -224,6 +226,8 @@ def fit_sdca(
 
     The other arguments are those of `fit_ridge`.
     """
+    placed = kernel_on(device, kernel, X)
+    X, y, sample_weight = fetched(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     several = task.classes is not None and len(task.classes) > 2
@@ -235,12 +239,12 @@ def fit_sdca(
                 raise InputError("uniform=True with the hinge loss takes two classes only")
             counted, C = np.flatnonzero(task.weights), costs(task.weights, lam)
             limits = goal, max_iter, seed, memory_budget, parallel, shrinking
-            K, settings = _operator_and_settings(rows, kernel, counted, fit_intercept, *limits)
+            K, settings = _operator_and_settings(rows, placed, counted, fit_intercept, *limits)
             c = np.zeros((len(task.classes) - 1, len(counted))) if coef is None else coef[counted].T
             solved = ascend_pairs(K, task.y[counted], C[counted], c, settings, monitor)
             fit = as_fit(scattered(solved.coef, counted, rows.count), solved, c, lam, "sdca")
         else:
-            given = rows, task.targets(), kernel, task.loss, lam, fit_intercept, task.weights
+            given = rows, task.targets(), placed, task.loss, lam, fit_intercept, task.weights
             fit = solve_sdca(
                 *given,
                 tol,

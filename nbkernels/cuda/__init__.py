@@ -1,0 +1,1 @@
+"""The package on a GPU. It has no names of its own: the usual ones take `device="cuda"`."""

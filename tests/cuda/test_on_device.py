@@ -1,0 +1,176 @@
+"""Against the CPU and naive references: on a GPU, or, at small sizes, under the simulator."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import nbkernels as nbk
+from tests.reference import FLOATS, KERNELS, assert_close, blobs, by_python, points, rbf
+from tests.saved_models import MAKERS, Cauchy, X
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+SIMULATED = sys.modules.get("tests.cuda.simulated")
+SCALE = 1 if SIMULATED else 37
+RBF, CUDA = nbk.RBF(0.3), {"device": "cuda"}
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel(name, dtype, rng):
+    (kernel, matrix), A, B = KERNELS[name], points(rng, 19 * SCALE), points(rng, 11 * SCALE)
+    K = nbk.gram(kernel, dtype(A), dtype(B), **CUDA)
+    assert K.dtype == dtype
+    assert_close(K, matrix(A, B), dtype, 3)
+
+
+@pytest.mark.parametrize(("n", "m", "d", "t"), [(131, 5, 3, 1), (3, 261, 2, 5), (19, 33, 17, 2)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_products_at_ragged_sizes(n, m, d, t, dtype, rng):
+    A, B, v = (
+        dtype(rng.standard_normal(s)) for s in ((n * SCALE, d), (m * SCALE, d), (m * SCALE, t))
+    )
+    expected = (rbf(A, B, 1 / d) + 0.1 * np.float64(A) @ B.T) @ v
+    assert_close(
+        nbk.matvec(nbk.RBF(1 / d) + 0.1 * nbk.Linear(), A, B, v, **CUDA), expected, dtype, 3
+    )
+    assert not SIMULATED or d < 16 or dtype == np.float64 or SIMULATED.CARD.tensor_products
+
+
+@pytest.mark.parametrize("d", [1, 24])
+def test_near_points_far_from_the_rest(d, rng):
+    A = np.float32(rng.standard_normal((9, d)))
+    A[:2] = 20000
+    A[1, 0] += 1
+    K = nbk.gram(nbk.RBF(1), A, **CUDA)
+    assert_close(K, rbf(A, A, 1), np.float32)
+    assert np.array_equal(K, K.T)
+
+
+def test_a_users_kernel_a_table_and_all_the_rules():
+    members = np.arange(6.0)[:, None] % 2
+    table = nbk.Table([[2, 1], [1, 3]])
+    for kernel, A in (Cauchy(2.0), X[:5]), (MAKERS["kernel"](), X[:5]), (table, members):
+        assert_close(nbk.gram(kernel, A, **CUDA), by_python(kernel, A, A), slack=10)
+
+
+@pytest.mark.parametrize("method", ["cg", "cholesky"])
+def test_ridge(method, rng):
+    A, weights = blobs([20 * SCALE] * 2)[0], rng.random(40 * SCALE)
+    options = {"lam": 0.1, "sample_weight": weights, "method": method, "tol": 1e-9}
+    model, expected = (
+        nbk.fit_ridge(A, np.sin(A[:, :2]), RBF, **options, **on) for on in (CUDA, {})
+    )
+    assert model.report.iterations <= expected.report.iterations + 2
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(model)).predict(A), expected.predict(A), atol=1e-6
+    )
+
+
+@pytest.mark.skipif(not SIMULATED, reason="only the stand-in for CuPy counts its copies")
+def test_no_vector_leaves_the_device_between_iterations():
+    def note(progress):
+        if progress.stage == "iterating":
+            largest.append(max(SIMULATED.TRANSFERS))
+            SIMULATED.TRANSFERS.clear()
+
+    A, largest = blobs([20, 20])[0], []
+    nbk.fit_ridge(A, A[:, 0], RBF, lam=1, method="cg", memory_budget=7000, callback=note, **CUDA)
+    assert len(largest) > 4
+    assert max(largest[1:4]) < 40
+
+
+@pytest.mark.parametrize(("n", "streamed"), [(60, False), (300, True)])
+def test_nystrom_ridge(n, streamed, monkeypatch, rng):
+    if streamed:
+        monkeypatch.setattr("nbkernels.cuda.shards._KEPT_SHARE", 0.0)
+        monkeypatch.setattr("nbkernels.solvers._tall_ridge.sketch_height", lambda *_: 128)
+        for module in "arrays", "shards":
+            monkeypatch.setattr(f"nbkernels.cuda.{module}.CHUNK_ENTRIES", 500)
+    A = blobs([n * SCALE])[0]
+    options = {"lam": 0.1, "n_centers": 6, "sample_weight": rng.random(len(A)), "tol": 1e-8}
+    model, expected = (nbk.fit_nystrom_ridge(A, A[:, 0], RBF, **options, **on) for on in (CUDA, {}))
+    np.testing.assert_allclose(model.predict(A), expected.predict(A), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fit", "options"),
+    [
+        (nbk.fit_sdca, {"loss": "hinge", "tol": 1e-6}),
+        (nbk.fit_sdca, {"loss": "logistic", "tol": 1e-10}),
+        (nbk.fit_kernel_sgd, {"loss": "logistic", "epochs": 1}),
+    ],
+)
+def test_classifiers(fit, options):
+    A, labels = blobs([8 * SCALE] * 3)
+    model, expected = (fit(A, labels, RBF, lam=1, **options, **on) for on in (CUDA, {}))
+    np.testing.assert_allclose(model.decision_function(A), expected.decision_function(A), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [kind for kind in list(MAKERS)[:19] if kind not in ("ridge_sparse", "exact_features")]
+    + ["kernel_pca"],
+)
+def test_models_and_maps(kind, cupy):
+    model = MAKERS[kind]()
+    methods = ["predict", "decision_function", "transform"]
+    methods += ["predict_proba"] * getattr(model, "has_probabilities", False)
+    for method in (getattr(model, name) for name in methods if hasattr(model, name)):
+        expected, found = method(X[:5]), method(cupy.asarray(X[:5]))
+        if expected.dtype.kind in "OU":
+            assert np.array_equal(found, expected)
+        else:
+            assert (type(found), found.dtype) == (cupy.ndarray, expected.dtype)
+            np.testing.assert_allclose(cupy.asnumpy(found), expected, atol=1e-6)
+
+
+def test_fits_take_arrays_on_the_device(cupy):
+    A, y = cupy.asarray(X), cupy.asarray(X[:, 0])
+    for fit in (
+        lambda A, y: nbk.fit_ridge(A, y, RBF, lam=1).coef,
+        lambda A, y: nbk.fit_nystrom_ridge(A, y, RBF, lam=1, n_centers=4).coef,
+        lambda A, y: nbk.fit_kitchen_sinks(A, RBF, n_features=4).centre,
+    ):
+        np.testing.assert_allclose(fit(A, y), fit(X, X[:, 0]), atol=1e-8)
+
+
+@pytest.mark.skipif(bool(SIMULATED), reason="needs a real GPU")
+def test_pytorch_on_a_stream_of_its_own_and_offsets_past_32_bits(cupy):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        A = torch.randn(47_000, 3, device="cuda") * 2
+        K = nbk.gram(RBF, A)
+        assert_close(K[-2:].cpu().numpy(), rbf(A[-2:].cpu(), A.cpu(), 0.3), np.float32)
+
+
+class Looping(nbk.Kernel):
+    def value(self, x, y):
+        return sum([x[k] * y[k] for k in range(len(x))])
+
+
+def test_bad_input():
+    bad = X.copy()
+    bad[3, 1] = np.nan
+    for arguments, message in [
+        ((RBF, bad), "X has a NaN or an infinity in row 3"),
+        ((RBF, X, X[:, :2]), "X has 6 columns and Y has 2"),
+        ((RBF, scipy.sparse.csr_array(X)), "dense rows only"),
+        ((nbk.ChiSquared(), np.r_[X, -X]), "X, row 24: a value is negative"),
+        ((nbk.OnColumns(RBF, [7]), X), "column that is not there"),
+        ((Looping(), X), "CPU only"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            nbk.gram(*arguments, **CUDA)
+    with pytest.raises(MemoryError, match=r"8e\+03 GB of the GPU's memory"):
+        nbk.gram(RBF, np.zeros((10**6, 1)), **CUDA)
