@@ -127,12 +127,12 @@ def solve_kernel_kmeans(
     max_iter: int = 300,
     seed: int = 0,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> Clusters:
     """The core."""
     rows, runs = as_rows(X, "X"), whole(n_init, "n_init", 1)
     k, start = cluster_count(n_clusters, rows.count), whole(seed, "seed", 0)
-    limits = Limits(nonnegative(tol, "tol"), whole(max_iter, "max_iter", 1), monitor, parallel)
+    limits = Limits(nonnegative(tol, "tol"), whole(max_iter, "max_iter", 1), _monitor, parallel)
     return _solve(kernel, rows, k, runs, start, limits)
 
 

@@ -87,10 +87,10 @@ def solve_spectral(
     max_iter: int = 1000,
     seed: int = 0,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> SpectralClusters:
     """The core."""
-    rows, limits = as_rows(X, "X"), iteration_limits(tol, max_iter, monitor, parallel)
+    rows, limits = as_rows(X, "X"), iteration_limits(tol, max_iter, _monitor, parallel)
     k, runs = cluster_count(n_clusters, rows.count), whole(n_init, "n_init", 1)
     graph = graph_of(kernel, rows, n_neighbors, np.zeros(rows.count, np.bool_), parallel)
     return _clusters(graph, k, runs, whole(seed, "seed", 0), limits)

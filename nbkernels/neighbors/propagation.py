@@ -151,10 +151,10 @@ def solve_label_propagation(
     tol: float = 1e-8,
     max_iter: int = 1000,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> Harmonic:
     """The core. y numbers the classes from 0, and is -1 where there is no label."""
-    rows, limits = as_rows(X, "X"), iteration_limits(tol, max_iter, monitor, parallel)
+    rows, limits = as_rows(X, "X"), iteration_limits(tol, max_iter, _monitor, parallel)
     labels = as_indices(y, rows.count, -1)
     if not (labels >= 0).any():
         raise InputError("y has no labelled row")

@@ -180,7 +180,7 @@ def solve_autoencoder(
     batch_size: int = 64,
     step_size: float = 0.01,
     seed: int = 0,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> Weights:
     """The core. `hidden` has the widths on the way to the code; the way back mirrors them."""
     rows, depth = as_rows(X, "X"), len(hidden) + 1
@@ -201,7 +201,7 @@ def solve_autoencoder(
     state = sizes, _initial(sizes, uniforms(new_stream(start), count)), np.zeros((2, count))
     plan = batch, positive(step_size, "step_size"), passes * -(-rows.count // batch)
     work = _Training(state[0], state[1], state[2], mean, scale, plan[0], plan[1], plan[2])
-    return _fit(rows, work, passes, start, monitor)
+    return _fit(rows, work, passes, start, _monitor)
 
 
 @dataclass(frozen=True, eq=False)

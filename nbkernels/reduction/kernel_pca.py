@@ -93,12 +93,12 @@ def solve_kernel_pca(
     max_iter: int = 1000,
     seed: int = 0,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> Components:
     """The exact core. `coef` has a row for each row of X."""
     rows = as_rows(X, "X")
     k = _checked_count(n_components, rows.count, "X")
-    limits = iteration_limits(tol, max_iter, monitor, parallel)
+    limits = iteration_limits(tol, max_iter, _monitor, parallel)
     return _exact(mixed_operator(kernel, rows, parallel)[0], k, whole(seed, "seed", 0), limits)
 
 

@@ -125,13 +125,13 @@ def solve_mds(
     max_iter: int = 1000,
     seed: int = 0,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> Placement:
     """The core."""
     rows, k = as_rows(X, "X"), whole(n_components, "n_components", 1)
     if k > rows.count:
         raise InputError("n_components is {}, and X has only {} rows", k, rows.count)
-    limits = iteration_limits(tol, max_iter, monitor, parallel)
+    limits = iteration_limits(tol, max_iter, _monitor, parallel)
     K = mixed_operator(kernel, rows, parallel)[0]
     found = centered_spectrum(
         K, k, whole(seed, "seed", 0), Limits(1e-4, 100, None, limits.parallel)

@@ -142,7 +142,7 @@ def solve_hsic(
     rank: int | None = None,
     seed: int = 0,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> PermutationTest:
     """The core."""
     left, right, start = as_rows(X, "X"), as_rows(Y, "Y"), whole(seed, "seed", 0)
@@ -154,12 +154,12 @@ def solve_hsic(
     K = exact_operator(program_for(kernel, left, np.float64), left, parallel)
     L = exact_operator(program_for(y_kernel, right, np.float64), right, parallel)
     if rank is None:
-        return _exact(K, L, count, start, parallel, monitor)
+        return _exact(K, L, count, start, parallel, _monitor)
     # One seed for both would favour the same pivots, and so the observed pairing.
     F = centered_features(K, rank, start + 1, parallel)
     G = centered_features(L, rank, start + 2, parallel)
     rounding = _rounding(K, L, (F**2).sum(axis=1), (G**2).sum(axis=1))
-    return verdict(_on_features(F, G, count, start, monitor), rounding)
+    return verdict(_on_features(F, G, count, start, _monitor), rounding)
 
 
 def hsic_test(

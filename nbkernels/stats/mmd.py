@@ -148,7 +148,7 @@ def solve_mmd(
     rank: int | None = None,
     seed: int = 0,
     parallel: bool = True,
-    monitor: Monitor | None = None,
+    _monitor: Monitor | None = None,
 ) -> PermutationTest:
     """The core. X holds both samples: `n_first` rows of the first, and then the second."""
     K, m = gram_operator(kernel, X, parallel=parallel), whole(n_first, "n_first", 2)
@@ -157,7 +157,7 @@ def solve_mmd(
     start = whole(seed, "seed", 0)
     splits = _splits(K.size, m, permutations, start + 1)
     if rank is None:
-        return _exact(K, splits, m, parallel, monitor)
+        return _exact(K, splits, m, parallel, _monitor)
     features = centered_features(K, rank, start, parallel)
     return _on_features(features, splits, m, np.abs(K.op_diagonal()).max())
 
