@@ -78,7 +78,8 @@ from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.linear_sgd import fit_linear_sgd
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
-from nbkernels.solvers.planner import Option, Plan, PlannedClassifier, PlannedRegressor, fit, plan
+from nbkernels.solvers.planned_fit import PlannedClassifier, PlannedRegressor, fit
+from nbkernels.solvers.planner import Option, Plan, plan
 from nbkernels.solvers.ridge import fit_ridge
 from nbkernels.solvers.ridge_model import RidgeModel
 from nbkernels.solvers.sag import fit_sag

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from numba import config
 
-from nbkernels._compile.options import compiled_as
+from nbkernels._compile.options import compiled_as, jit, jitable
+from nbkernels._compile.threads import spread
 
 _SECONDS = 0.2
 
@@ -25,3 +27,19 @@ def slices(count: int, guess: int) -> Iterator[tuple[int, int]]:
 
 
 compiled_as(slices)(lambda *_: lambda count, guess: ((0, count),))
+
+
+@jit
+def run_tasks(tasks: Any, first: int, last: int, job: Any, parallel: bool) -> int:
+    """`spread`, for a loop that may run in Python."""
+    return spread(tasks, first, last, job, parallel)
+
+
+@jitable
+def run_in_slices(tasks: Any, count: int, guess: int, job: Any, parallel: bool) -> int:
+    """Have a worker do so many tasks. Returns a fault as soon as there is one, or 0."""
+    for first, last in slices(count, guess):
+        fault = run_tasks(tasks, first, last, job, parallel)
+        if fault:
+            return fault
+    return 0

@@ -63,9 +63,8 @@ class Clusters(NamedTuple):
 
 @jitable
 def _features(K: Operator, most: int, seed: int, parallel: bool) -> DenseRows:
-    work, rank, previous = rpcholesky.begin(K, most, seed, np.float64), 0, -1
-    while rank > previous:
-        previous, (rank, _) = rank, rpcholesky.extend(K, work, rank, parallel)
+    work = rpcholesky.begin(K, most, seed, np.float64)
+    rank = rpcholesky.complete(K, work, parallel)
     if rpcholesky.is_indefinite(work):
         raise IndefiniteError(KERNEL_MATRIX)
     values = work.rows[:rank].T.copy() if rank else np.zeros((K.size, 1))

@@ -25,7 +25,8 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.lanczos import iteration_limits, top_spectrum
 from nbkernels.linalg.report import Monitor, Report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
-from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
+from nbkernels.neighbors.coarse import coarse_preconditioner
+from nbkernels.neighbors.graph import Graph, graph_of
 from nbkernels.operators.metric import distinct_rows, kernel_and_rows
 
 _SCALE = 0.01  # Smaller eigenvalues are held to the residual of this one.

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nbkernels._compile.formula.nodes import Node, X
+from nbkernels._compile.formula.plan import views_of
 
 WARP, WARPS = 32, 4
 DEPTH = 8  # Of a tensor core's product. Vector features are padded to a multiple, with zeros.
@@ -46,13 +47,6 @@ class Design(NamedTuple):
     itemsize: int
     tensor_cores: bool
     vectors: int
-
-
-def views_of(term: Node) -> list[Node]:
-    """The features whose coordinates make up those of a vector."""
-    if term.op == "view":
-        return [term]
-    return [view for part in term.args if part.is_vector for view in views_of(part)]
 
 
 class _Writer:

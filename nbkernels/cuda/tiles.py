@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import Fault, InputError, KernelInputError
-from nbkernels._compile.formula.plan import plan
+from nbkernels._compile.formula.plan import plan, views_of
 from nbkernels.cuda import primitives
 from nbkernels.cuda.arrays import Array, cupy, require_room, runs, to_host
 from nbkernels.cuda.points import Evaluator
-from nbkernels.cuda.source import DEPTH, WARP, WARPS, Design, source, views_of
+from nbkernels.cuda.source import DEPTH, WARP, WARPS, Design, source
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.operators.gram import gram
 

@@ -21,6 +21,13 @@ def center_rows(vectors: Doubles) -> Doubles:
     return vectors
 
 
+@jitable
+def centering_offsets(K: Operator, parallel: bool) -> Doubles:
+    """a, with (H K H)[i, j] = K[i, j] - a[i] - a[j]."""
+    means = K.op_multiply(np.full((1, K.size), 1 / K.size), True, parallel)[0]
+    return means - means.mean() / 2
+
+
 @dataclass(frozen=True, eq=False)
 class Centered(Operator):
     """H A H, where H takes the mean off a vector."""

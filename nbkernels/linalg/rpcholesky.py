@@ -160,6 +160,15 @@ def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple
     return rank, 0.0
 
 
+@jitable
+def complete(A: Operator, work: Factorization, parallel: bool) -> int:
+    """Add pivots to a new factorisation until there is no room, or only noise. Returns the rank."""
+    rank, previous = 0, -1
+    while rank > previous:
+        previous, (rank, _) = rank, extend(A, work, rank, parallel)
+    return rank
+
+
 @jit
 def is_indefinite(work: Factorization) -> bool:
     """Whether the remainder has a diagonal entry that is negative beyond any rounding error."""
@@ -176,10 +185,9 @@ def is_indefinite(work: Factorization) -> bool:
 @shared
 def refuse_indefinite(A: Operator, name: str, parallel: bool) -> None:
     """Refuse a matrix that a short factorisation shows to be indefinite. Passing is no proof."""
-    work, rank, previous = begin(A, min(A.size, _PROBE_RANK), 0, np.float64), 0, -1
+    work = begin(A, min(A.size, _PROBE_RANK), 0, np.float64)
     np.multiply(work.noise, 1e11, work.noise)  # Small pivots would amplify a matrix's own rounding.
-    while rank > previous:
-        previous, (rank, _) = rank, extend(A, work, rank, parallel)
+    complete(A, work, parallel)
     if work.remainder.min() < -10 * work.noise.max():
         raise IndefiniteError(name)
 
@@ -206,9 +214,7 @@ def pivoted_cholesky(operator: Any, rank: int, *, seed: int = 0, parallel: bool 
     most = min(whole(rank, "rank", 0), A.size)
     require_memory(8.0 * most * A.size, "The factor", "Lower the rank.")
     work = begin(A, most, whole(seed, "seed", 0), np.float64)
-    reached, previous = 0, -1
-    while reached > previous:
-        previous, (reached, _) = reached, extend(A, work, reached, parallel)
+    reached = complete(A, work, parallel)
     if is_indefinite(work):
         raise IndefiniteError("operator")
     left_out = dots(work.remainder.reshape(1, A.size), np.ones((1, A.size)))[0]

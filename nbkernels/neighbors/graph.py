@@ -3,9 +3,6 @@
 Symbols: W holds the weights, D their row sums, and S = D^-1/2 W D^-1/2. W is the Gram matrix
 without its diagonal, never stored; or it gives 1/2, both ways, to each of a row's k nearest. A row
 with no weight gets a loop of weight 1.
-
-Smooth vectors make I - S hard to solve. The preconditioner solves for those exactly, on a coarse
-graph whose nodes are groups of nearby rows.
 """
 
 from collections.abc import Callable
@@ -23,11 +20,9 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import Rows, SparseRows
 from nbkernels.kernels.base import Kernel
-from nbkernels.linalg import cholesky
 from nbkernels.linalg.forest import join, numbered
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.random import new_stream, shuffle
-from nbkernels.linalg.report import RUNNING
 from nbkernels.neighbors.index import prepared
 from nbkernels.neighbors.nadaraya_watson import NEGATIVE_WEIGHT
 from nbkernels.operators.linear_map import row_products
@@ -41,7 +36,6 @@ _MOST_GROUPS, _LEAST_GROUP = 1000, 32
 _SWEPT_ROWS = 3072
 _LEAST_DEGREE = 1e-280
 _SINGLE_RANGE = 1e15  # Of degrees, either way from 1, for float32 products.
-_SHIFT = 1e-8  # Makes the coarse graph's Laplacian definite.
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,63 +248,3 @@ def graph_of(kernel: Any, X: Any, n_neighbors: Any, *_: Any) -> Callable[..., Gr
     """The graph. Next come a flag for each row that the preconditioner omits, and `parallel`."""
     absent = n_neighbors is None or isinstance(n_neighbors, types.NoneType | types.Omitted)
     return _of_all_pairs if absent else _of_near_pairs
-
-
-@jit
-def _gathered(vectors: Doubles, roots: Doubles, groups: Integers, count: int) -> Doubles:
-    sums = np.zeros((len(vectors), count))
-    for r, vector in enumerate(vectors):
-        for i, group in enumerate(groups):
-            if group < count:
-                sums[r, group] += roots[i] * vector[i]
-    return sums
-
-
-@jit
-def _corrected(vectors: Doubles, roots: Doubles, groups: Integers, steps: Doubles) -> Doubles:
-    out = vectors.copy()
-    for r, vector in enumerate(out):
-        for i, group in enumerate(groups):
-            if group < steps.shape[1]:
-                vector[i] += roots[i] * steps[r, group]
-    return out
-
-
-@dataclass(frozen=True, eq=False)
-class _TwoLevel(Operator):
-    """I + Z' inv(Z (I - S) Z') Z. Z has a unit row for each group, with the entries `roots`."""
-
-    size: int
-    roots: Doubles
-    groups: Integers
-    inverse: cholesky.CholeskyInverse
-
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        sums = _gathered(vectors, self.roots, self.groups, self.inverse.size)
-        steps = self.inverse.op_multiply(sums, True, parallel)
-        return _corrected(vectors, self.roots, self.groups, steps)
-
-
-@jit
-def _coarse_laplacian(weights: Doubles, volumes: Doubles) -> Doubles:
-    out = np.zeros((len(weights) - 1, len(weights) - 1))
-    for a, row in enumerate(out):
-        row[a] = _SHIFT
-        for b, weight in enumerate(weights[a]):
-            if b != a:
-                row[a] += weight / volumes[a]
-            if b < a:
-                row[b] = -weight / np.sqrt(volumes[a]) / np.sqrt(volumes[b])
-    return out
-
-
-@shared
-def coarse_preconditioner(graph: Graph) -> Operator:
-    """Roughly inv(I - S), on the rows that were not set apart."""
-    roots, count = 1 / graph.scales, len(graph.coarse)
-    volumes = _gathered(roots.reshape(1, graph.size), roots, graph.groups, count)[0] + 1e-300
-    lower = _coarse_laplacian(graph.coarse, volumes)
-    if cholesky.factor(lower, None) != RUNNING:  # A kernel that is not quite symmetric.
-        lower = np.eye(count - 1)
-    inverse = cholesky.CholeskyInverse(count - 1, lower)
-    return _TwoLevel(graph.size, roots / np.sqrt(volumes[graph.groups]), graph.groups, inverse)

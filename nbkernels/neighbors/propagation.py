@@ -35,7 +35,8 @@ from nbkernels.linalg.random import new_stream, uniforms
 from nbkernels.linalg.report import Monitor, Report, new_report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.vectors import gathered
-from nbkernels.neighbors.graph import Graph, coarse_preconditioner, graph_of
+from nbkernels.neighbors.coarse import coarse_preconditioner
+from nbkernels.neighbors.graph import Graph, graph_of
 from nbkernels.operators.metric import kernel_and_rows
 
 _DOUBTFUL, _WRONG = 1e-5, 1e-2  # Errors in a chance.

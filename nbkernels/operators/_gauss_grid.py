@@ -21,9 +21,9 @@ from nbkernels._compile.options import jit, jitable
 from nbkernels._compile.pointers import call
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
-from nbkernels._compile.slices import slices
+from nbkernels._compile.slices import run_tasks, slices
 from nbkernels._compile.static import addresses, request
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels.operators._cells import Cells
 
@@ -183,9 +183,9 @@ def _parts_of_a_box(
     return 0
 
 
-@jit
+@jitable
 def _run(tasks: Any, first: int, last: int, job: Any, parallel: bool) -> None:
-    if spread(tasks, first, last, job, parallel):
+    if run_tasks(tasks, first, last, job, parallel):
         raise MemoryError("memory ran out in the Gauss transform")
 
 

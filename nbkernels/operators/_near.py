@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import KernelInputError
-from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.options import jitable, shared
 from nbkernels._compile.pointers import address, call
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.rows import SparseRows
@@ -23,17 +23,11 @@ _STRIP = 12
 _ROWS_PER_TASK = 240
 
 
-@jit
-def _slice(tasks: Any, first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(tasks, first, last, job, parallel)
-
-
 @jitable
 def _for_all_rows(tasks: Any, count: int, job: Any, parallel: bool) -> None:
-    for first, last in slices(-(-count // _ROWS_PER_TASK), 16):
-        fault = _slice(tasks, first, last, job, parallel)
-        if fault:
-            raise KernelInputError("X", fault, False)
+    fault = run_in_slices(tasks, -(-count // _ROWS_PER_TASK), 16, job, parallel)
+    if fault:
+        raise KernelInputError("X", fault, False)
 
 
 @worker

@@ -220,3 +220,9 @@ def unchanged_features(X: Any) -> FeatureRows:
 def as_features(X: Any) -> Callable[..., FeatureRows]:
     """A map's `rows(X)`, or a matrix of features."""
     return _already if is_a(X, FeatureRows) else unchanged_features
+
+
+@by_type
+def as_source(X: Any) -> Callable[..., Rows | FeatureRows]:
+    """`as_rows`, which also lets a map's `rows` through."""
+    return _already if is_a(X, FeatureRows) else lambda X: as_rows(X, "X")

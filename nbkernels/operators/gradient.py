@@ -9,8 +9,8 @@ from nbkernels._compile.faults import FAULT_KINDS, InputError, KernelInputError
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.points import check_point, refuse_integers
 from nbkernels._inputs.rows import Rows
@@ -73,19 +73,12 @@ def _tasks(queue: Queue, shared_predictor: Predictor, routine: int, X: Rows, out
     return 0
 
 
-@jit
-def _slice(
-    predictor: Predictor, routine: int, X: Rows, first: int, last: int, out: Floats, parallel: bool
-) -> int:
-    return spread(_tasks, first, last, (predictor, routine, X, out), parallel)
-
-
 @shared
 def write_gradients(
     predictor: Predictor, routine: int, X: Rows, out: Floats, parallel: bool
 ) -> None:
     """`gradient_at` for each row of X, into that row of `out`."""
-    for first, last in slices(-(-X.count // _ROWS_PER_TASK), 2):
-        fault = _slice(predictor, routine, X, first, last, out, parallel)
-        if fault:
-            raise KernelInputError("X", fault, True)
+    job = predictor, routine, X, out
+    fault = run_in_slices(_tasks, -(-X.count // _ROWS_PER_TASK), 2, job, parallel)
+    if fault:
+        raise KernelInputError("X", fault, True)

@@ -22,8 +22,8 @@ from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record, is_a
 from nbkernels._compile.sieve import COLUMN_BITS, sieve
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.rows import DenseRows, Rows
 from nbkernels.operators._blocks import Blocks, chunk_height, column_blocks
@@ -180,11 +180,6 @@ def _tasks(
     return 0
 
 
-@jit
-def _slice(first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(_tasks, first, last, job, parallel)
-
-
 @shared
 def search(
     index: Searchable, X: Rows, rows: Integers, bounds: Doubles, sink: Sink, parallel: bool
@@ -198,9 +193,9 @@ def search(
         points, tall = _coordinates(X, chosen, index.axes()), -(-height // STRIP) * STRIP
         job = (index, blocks, sink), chosen, points, bounds[chosen], tall
         threaded = parallel and blocks.cost() * len(chosen) * blocks.n_columns > THREADED_COST
-        for first, last in slices(-(-len(chosen) // tall), 256 if index.axes() else 4):
-            fault = _slice(first, last, job, threaded)
-            if fault == _NOT_FINITE:
-                raise InputError(OVERFLOW, "kernel")
-            if fault:
-                raise KernelInputError("X", fault, False)
+        count, guess = -(-len(chosen) // tall), 256 if index.axes() else 4
+        fault = run_in_slices(_tasks, count, guess, job, threaded)
+        if fault == _NOT_FINITE:
+            raise InputError(OVERFLOW, "kernel")
+        if fault:
+            raise KernelInputError("X", fault, False)

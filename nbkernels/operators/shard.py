@@ -16,12 +16,12 @@ from nbkernels._compile.records import Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, stacked
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.remote import dask_part, is_dask
-from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.linalg.vectors import dots
 from nbkernels.operators.feature_matrix import (
     FeatureRows,
     as_features,
+    as_source,
     backward_product,
     forward_product,
     new_features,
@@ -49,14 +49,9 @@ class Examples(Record):
 
 @jitable
 def _checked(X: Any, y: Any, sample_weight: Any) -> Examples:
-    rows = _as_source(X)
+    rows = as_source(X)
     targets, weights = as_targets(y, rows.count), sample_weights(sample_weight, rows.count)
     return Examples(rows, stacked(targets), weights, targets[:0].astype(np.float64), 0)
-
-
-@by_type
-def _as_source(X: Any) -> Any:
-    return (lambda X: X) if is_a(X, FeatureRows) else lambda X: as_rows(X, "X")
 
 
 @by_type

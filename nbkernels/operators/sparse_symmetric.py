@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._compile.options import jit, jit_sums, jitable
+from nbkernels._compile.options import jit_sums, jitable
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import SparseRows, as_sparse_doubles
@@ -119,18 +119,13 @@ def _tasks(
     return 0
 
 
-@jit
-def _slice(first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(_tasks, first, last, job, parallel)
-
-
 @jitable
 def _approximate_inverse(A: SparseRows, roots: Doubles, lam: float, parallel: bool) -> Operator:
     require_memory(12.0 * _BLOCK * A.count, "The sparse preconditioner", "")
     columns, values = np.zeros((A.count, _BLOCK), np.uint32), np.zeros((A.count, _BLOCK))
-    for first, last in slices(-(-A.count // _ROWS_PER_TASK), 16):
-        if _slice(first, last, (A, roots, lam, columns, values), parallel):
-            raise MemoryError("memory ran out in the sparse preconditioner")
+    job = A, roots, lam, columns, values
+    if run_in_slices(_tasks, -(-A.count // _ROWS_PER_TASK), 16, job, parallel):
+        raise MemoryError("memory ran out in the sparse preconditioner")
     return ApproximateInverse(A.count, columns, values)
 
 

@@ -1,16 +1,14 @@
 """One pass over float64 blocks, which hands each run of a row to a `Reader` while it is cached."""
 
-from typing import Any
-
 import numpy as np
 
 from nbkernels._compile.faults import KernelInputError
-from nbkernels._compile.options import jit, shared
+from nbkernels._compile.options import shared
 from nbkernels._compile.pointers import address, keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles
 from nbkernels.operators._blocks import Blocks
 
@@ -49,16 +47,11 @@ def _tasks(queue: Queue, counted: tuple[Blocks, Reader], above: bool) -> int:
     return 0
 
 
-@jit
-def _slice(first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(_tasks, first, last, job, parallel)
-
-
 @shared
 def sweep(blocks: Blocks, reader: Reader, above: bool, parallel: bool) -> None:
     """Read every entry; or, with `above`, those above the diagonal."""
     threaded = parallel and blocks.cost() * blocks.n_rows * blocks.n_columns > THREADED_COST
-    for first, last in slices(-(-blocks.n_rows // blocks.least_height()), 8):
-        fault = _slice(first, last, ((blocks, reader), above), threaded)
-        if fault:
-            raise KernelInputError("X", fault, False)
+    count = -(-blocks.n_rows // blocks.least_height())
+    fault = run_in_slices(_tasks, count, 8, ((blocks, reader), above), threaded)
+    if fault:
+        raise KernelInputError("X", fault, False)

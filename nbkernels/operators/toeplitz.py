@@ -192,7 +192,7 @@ class Toeplitz(Structured):
     def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         return self._embedding.op_multiply(vectors, exact, parallel)
 
-    def inverse_column(self, shift: float, largest: float, limits: Limits) -> Outcome:
+    def _inverse_column(self, shift: float, largest: float, limits: Limits) -> Outcome:
         n, (tol, max_iter, monitor, parallel) = self.size, limits
         circulant = Circulant(
             n, 1 / (np.maximum(_eigenvalues(self.first_column, True), 0.0) + shift)
@@ -217,7 +217,7 @@ class Toeplitz(Structured):
         )
         shift = shift_for(roots, lam, largest)
         finer = max(_COLUMN_TOL * tol * (roots.min() == roots.max()), _FINEST_TOL)
-        first = self.inverse_column(shift, largest, Limits(finer, max_iter, monitor, parallel))
+        first = self._inverse_column(shift, largest, Limits(finer, max_iter, monitor, parallel))
         if not first.x[0, 0] > 0:
             return continued(first, np.zeros(b.shape), 0)
         finished = first.stop == CONVERGED or first.stop == STALLED

@@ -22,8 +22,8 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, inlined, jit, jitable, shared
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
@@ -83,11 +83,6 @@ def _hash_tasks(queue: Queue, counted: tuple[_Hashes, Rows], out: Numbers) -> in
             for t, bucket in enumerate(own):
                 out[t, i] = bucket
     return 0
-
-
-@jit
-def _hash_slice(first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(_hash_tasks, first, last, job, parallel)
 
 
 @jit
@@ -174,11 +169,6 @@ def _query_tasks(
     return 0
 
 
-@jit
-def _query_slice(first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(_query_tasks, first, last, job, parallel)
-
-
 @dataclass(frozen=True, eq=False)
 class Tables(Record):
     """Bucket b of table t holds `members[t, starts[t, b] : starts[t, b + 1]]`."""
@@ -201,9 +191,9 @@ def _query(tables: Tables, X: Rows, k: int, parallel: bool) -> Neighbors:
     if k > tables.rows.count:
         raise InputError("k is {}, and there are only {} rows to search", k, tables.rows.count)
     found, lengths = new_heaps(X.count, k), _lengths(X)
-    for first, last in slices(-(-X.count // _ROWS_PER_TASK), 8):
-        if _query_slice(first, last, ((tables, X), lengths, found), parallel):
-            raise MemoryError("memory ran out in a query")
+    job = (tables, X), lengths, found
+    if run_in_slices(_query_tasks, -(-X.count // _ROWS_PER_TASK), 8, job, parallel):
+        raise MemoryError("memory ran out in a query")
     sort_heaps(found.gaps, found.indices, np.arange(X.count))
     return Neighbors(np.sqrt(found.gaps) if tables.hashes.power == 2 else found.gaps, found.indices)
 
@@ -216,9 +206,9 @@ def _tables(X: Rows, power: int, directions: Doubles, offsets: Doubles, parallel
     require_memory(4.0 * count * (X.count + buckets), "The hash tables", "Lower the recall.")
     hashes, lengths = _Hashes(power, directions, offsets, buckets), _lengths(X)
     members, starts = np.empty((count, X.count), np.int32), np.zeros((count, buckets + 1), np.int32)
-    for first, last in slices(-(-X.count // _ROWS_PER_TASK), 64):
-        if _hash_slice(first, last, ((hashes, X), members), parallel):
-            raise MemoryError("memory ran out in hashing")
+    job = (hashes, X), members
+    if run_in_slices(_hash_tasks, -(-X.count // _ROWS_PER_TASK), 64, job, parallel):
+        raise MemoryError("memory ran out in hashing")
     for t in range(count):
         _sort_by_bucket(members[t], starts[t])
     return Tables(hashes, X, lengths, starts, members)

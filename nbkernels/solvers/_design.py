@@ -21,7 +21,7 @@ from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record, is_a
 from nbkernels._inputs.arrays import Doubles, Integers, first_not_finite
-from nbkernels._inputs.rows import DenseRows, Rows, SparseRows, add_row, as_rows, column_at, row_dot
+from nbkernels._inputs.rows import DenseRows, Rows, SparseRows, add_row, column_at, row_dot
 from nbkernels.operators.feature_matrix import FeatureRows
 
 Source = Rows | FeatureRows
@@ -30,20 +30,6 @@ LOOKAHEAD = 2  # Rows in a random order are prefetched this many steps before th
 _THREADED_ENTRIES = 1 << 15
 _SLICE_ENTRIES = 1 << 26  # Between two chances for Python to answer Ctrl-C.
 _MOST_OFFSET = 1e10  # Of a deferred centre's square, over the rows' spread. Beyond, tallies cancel.
-
-
-@by_type
-def as_source(X: Any, name: str) -> Callable[..., Source]:
-    """`as_rows`, which also lets a map's `rows` through."""
-    return _as_given if is_a(X, FeatureRows) else _as_rows
-
-
-def _as_given(X: FeatureRows, name: str) -> FeatureRows:
-    return X
-
-
-def _as_rows(X: Any, name: str) -> Rows:
-    return as_rows(X, name)
 
 
 @by_type

@@ -33,10 +33,10 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.vectors import put
 from nbkernels.losses.base import Loss
+from nbkernels.operators.feature_matrix import as_source
 from nbkernels.solvers._design import (
     Design,
     Source,
-    as_source,
     centred,
 )
 from nbkernels.solvers._dual import (
@@ -180,7 +180,7 @@ def solve_linear_sdca(
     _monitor: Monitor | None = None,
 ) -> Fit:
     """The core of `fit_linear_sdca`, for Python and compiled code. It does not warn."""
-    rows = as_source(X, "X")
+    rows = as_source(X)
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     goal, limit = tolerance(tol, loss, targets), whole(max_iter, "max_iter", 1)

@@ -41,9 +41,9 @@ from nbkernels.linalg.report import (
     warn_unless_converged,
 )
 from nbkernels.losses.base import Loss
+from nbkernels.operators.feature_matrix import as_source
 from nbkernels.solvers._design import (
     Source,
-    as_source,
     design,
     mean_row,
     pieces,
@@ -207,7 +207,7 @@ def solve_linear_sgd(
     _monitor: Monitor | None = None,
 ) -> SgdFit:
     """The core of `fit_linear_sgd`, for Python and compiled code. `start` is an earlier `state`."""
-    rows = as_source(X, "X")
+    rows = as_source(X)
     targets = as_targets(y, rows.count)
     problem = partial_problem(targets, loss, lam, fit_intercept, sample_weight)
     state = _checked_state(start, rows, loss, problem, bool(parallel))

@@ -28,11 +28,11 @@ from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.random import Stream, draws, new_stream
 from nbkernels.linalg.report import RUNNING, Monitor, Progress, warn_unless_converged
 from nbkernels.losses.base import Loss
+from nbkernels.operators.feature_matrix import as_source
 from nbkernels.solvers._design import (
     LOOKAHEAD,
     Design,
     Source,
-    as_source,
     centred,
     pieces,
 )
@@ -183,7 +183,7 @@ def solve_sag(
     _monitor: Monitor | None = None,
 ) -> Fit:
     """The core of `fit_sag`, for Python and compiled code. It does not warn."""
-    rows = as_source(X, "X")
+    rows = as_source(X)
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     require_smooth(loss, "SAG")

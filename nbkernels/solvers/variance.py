@@ -60,7 +60,7 @@ class Variance(Record):
     roots: Doubles = field(repr=False)
     ones: Doubles = field(repr=False)
 
-    def check(self, n: int) -> None:
+    def _check_rows(self, n: int) -> None:
         """Refuse parts that are not those of n rows."""
         shape = n if self.exact else self.rank, n
         fits = self.factor.shape == shape and shape[0] == self.rank and len(self.roots) == n
@@ -94,7 +94,7 @@ def _finish(own: Doubles, z: Doubles, ones: Doubles) -> None:
 def variances(variance: Variance, centres: Blocks, X: Rows, parallel: bool) -> Doubles:
     """The variance at each row of X."""
     n = centres.n_columns
-    variance.check(n)
+    variance._check_rows(n)
     result, height = gram.diagonal(centres.program(), X, "X"), _strip_height(n, variance.rank)
     space = np.empty((min(height, X.count), n))
     for top in range(0, X.count, height):
@@ -124,7 +124,7 @@ def _whiten(variance: Variance, k: Doubles, z: Doubles) -> None:
 def variance_at(variance: Variance, centres: Blocks, x: Floats) -> float:
     """The variance at one point, on one thread."""
     n, start = centres.n_columns, point_scratch(centres)
-    variance.check(n)
+    variance._check_rows(n)
     check_point(x, centres.width())
     needed = start + n + variance.rank + 1
     work = stack_doubles(STACK_DOUBLES) if needed <= STACK_DOUBLES else np.empty(needed)

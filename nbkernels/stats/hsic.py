@@ -14,16 +14,17 @@ import numpy as np
 from nbkernels._compile import lapack
 from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError, KernelInputError
-from nbkernels._compile.options import jit, jitable, shared
+from nbkernels._compile.options import jitable, shared
 from nbkernels._compile.pointers import address, keep_alive
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import as_rows
 from nbkernels.kernels.base import Kernel
+from nbkernels.linalg.centering import centering_offsets
 from nbkernels.linalg.random import new_stream, shuffle
 from nbkernels.linalg.report import Monitor, observe
 from nbkernels.operators._blocks import Blocks, program_for
@@ -79,18 +80,6 @@ def _tasks(
     return 0
 
 
-@jit
-def _slice(first: int, last: int, job: Any, parallel: bool) -> int:
-    return spread(_tasks, first, last, job, parallel)
-
-
-@jitable
-def _offsets(K: GramOperator, parallel: bool) -> Doubles:
-    """a, with (H K H)[i, j] = K[i, j] - a[i] - a[j]."""
-    means = K.op_multiply(np.full((1, K.size), 1 / K.size), True, parallel)[0]
-    return means - means.mean() / 2
-
-
 @jitable
 def _rounding(K: GramOperator, L: GramOperator, k: Doubles, ell: Doubles) -> float:
     """Of the statistic, given the centred diagonals."""
@@ -102,16 +91,15 @@ def _rounding(K: GramOperator, L: GramOperator, k: Doubles, ell: Doubles) -> flo
 def _exact(
     K: GramOperator, L: GramOperator, count: int, seed: int, parallel: bool, monitor: Monitor | None
 ) -> PermutationTest:
-    n, a, b = K.size, _offsets(K, parallel), _offsets(L, parallel)
+    n, a, b = K.size, centering_offsets(K, parallel), centering_offsets(L, parallel)
     k, ell = K.diagonal - 2 * a, L.diagonal - 2 * b
     statistics, order, stream = np.empty(count), np.arange(n), new_stream(seed)
     for p in range(count):
         sums = np.zeros(-(-n // _HEIGHT))
         job = (K.exact, L.exact.take(order, True)), a, b[order], sums
-        for first, last in slices(len(sums), 64):
-            fault = _slice(first, last, job, parallel and n > _WIDTH)
-            if fault:
-                raise KernelInputError("X or Y", fault, False)
+        fault = run_in_slices(_tasks, len(sums), 64, job, parallel and n > _WIDTH)
+        if fault:
+            raise KernelInputError("X or Y", fault, False)
         statistics[p] = (2 * sums.sum() + (k * ell[order]).sum()) / n**2
         shuffle(stream, order)
         observe(monitor, "permuting", p, np.nan, p / count)

@@ -23,6 +23,7 @@ from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import as_rows, is_sparse
 from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.linalg.centering import centering_offsets
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.random import Stream, new_stream, uniforms
 from nbkernels.linalg.report import Monitor, observe
@@ -112,8 +113,7 @@ def _exact(
     K: Operator, splits: Splits, m: int, parallel: bool, monitor: Monitor | None
 ) -> PermutationTest:
     n, count = splits.shape
-    means = K.op_multiply(np.full((1, n), 1 / n), True, parallel)[0]
-    offsets, forms = means - means.mean() / 2, np.zeros(count)
+    offsets, forms = centering_offsets(K, parallel), np.zeros(count)
     for top in range(0, n, _BLOCK):
         rows = np.arange(top, min(top + _BLOCK, n))
         sums = np.zeros((len(rows), count))

@@ -42,7 +42,8 @@ from nbkernels.losses.squared_hinge import SquaredHinge
 from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, PairwiseClassifier
 from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor
 from nbkernels.solvers.linear_sgd import SgdState
-from nbkernels.solvers.planner import Option, Plan, PlannedClassifier, PlannedRegressor
+from nbkernels.solvers.planned_fit import PlannedClassifier, PlannedRegressor
+from nbkernels.solvers.planner import Option, Plan
 from nbkernels.solvers.ridge_model import RidgeModel
 from nbkernels.solvers.variance import Variance
 from nbkernels.storage._checks import (
@@ -99,7 +100,7 @@ def _features(value: Any, sizes: Sizes) -> bool:
 def _variance(value: Any, sizes: Sizes) -> bool:
     if not isinstance(value, Variance) or sizes["precomputed"]:
         return value is None
-    value.check(sizes["m"])
+    value._check_rows(sizes["m"])
     return _for_each_target(value.scale, sizes)
 
 

@@ -12,7 +12,7 @@ from nbkernels._compile.assembler import DOUBLE, FLOATS, Code, Value, routine
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula import point_code
 from nbkernels._compile.formula.nodes import Node, X
-from nbkernels._compile.formula.plan import plan
+from nbkernels._compile.formula.plan import plan, views_of
 from nbkernels._compile.formula.point_code import Pair, Variant
 from nbkernels._compile.formula.tile import RUN, TileRow
 from nbkernels._compile.pointers import INT
@@ -40,7 +40,7 @@ class Tile:
         return self.row.evaluate(node, dict(self.known[r]), functools.partial(self.load, r, k))
 
     def width(self, term: Node) -> Value:
-        view = _views(term)[0]
+        view = views_of(term)[0]
         return self.starts[view.detail + 1] - self.starts[view.detail]
 
     def sum(self, term: Node) -> list[Value]:
@@ -106,13 +106,6 @@ class Tile:
                 known[node] = total
 
 
-def _views(term: Node) -> list[Node]:
-    """The vectors whose coordinates make up those of `term`."""
-    if term.op == "view":
-        return [term]
-    return [view for part in dict.fromkeys(term.args) if part.is_vector for view in _views(part)]
-
-
 @routine
 def fill(
     code: Code,
@@ -143,7 +136,7 @@ def fill(
         return
 
     for term in (node.args[0] for node in pair.walk() if node.op == "sum"):
-        first, *others = (offsets[v.detail + 1] - offsets[v.detail] for v in _views(term))
+        first, *others = (offsets[v.detail + 1] - offsets[v.detail] for v in views_of(term))
         for other in others:
             code.require(first.equals(other), Fault.WIDTHS)
     lanes = variant.shape.columns(variant.itemsize)

@@ -154,6 +154,13 @@ class _SparsePlanner(_Planner):
         return Node("sparse_sum", Node("sub", term, alone), views[X], *features)
 
 
+def views_of(term: Node) -> list[Node]:
+    """The features whose coordinates make up those of a vector."""
+    if term.op == "view":
+        return [term]
+    return [view for part in dict.fromkeys(term.args) if part.is_vector for view in views_of(part)]
+
+
 def runs_on_tiles(root: Node) -> bool:
     """Whether the formula is free of foreign code that needs both points."""
     return not any(node.op == "pair_call" for node in root.walk())
