@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,22 @@ def test_the_code_on_each_page_runs(page, programs):
     assert programs.run("page.py", PYTHONWARNINGS="error").endswith("done")
 
 
-def test_every_public_function_and_kernel_is_in_the_manual():
-    text = " ".join(page.read_text("utf-8") for page in PAGES)
+def test_every_public_name_is_explained_beyond_the_list_of_them():
+    text = " ".join(page.read_text("utf-8") for page in PAGES if page.name != "api.md")
     assert [name for name in nbkernels.__all__ if name not in text] == ["__version__"]
+
+
+def test_the_list_of_the_api_is_current():
+    current = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == current, "run docs/make_api.py"
+    assert [name for name in nbkernels.__all__ if f"| `{name}" not in current] == ["__version__"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.is_file(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -13,3 +13,11 @@ class Transform:
 
     def time_transform(self):
         self.features.transform(self.X)
+
+    def peakmem_transform(self):
+        self.time_transform()
+
+    def track_kernel_error(self):
+        return self.features.kernel_error(self.X, n_samples=300)
+
+    track_kernel_error.unit = "relative error"

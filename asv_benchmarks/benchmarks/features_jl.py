@@ -17,6 +17,9 @@ class Project:
     def time_fit_and_transform(self, kind, form):
         nbk.fit_jl(self.X, n_components=512, kind=kind).transform(self.X[:2048])
 
+    def peakmem_fit_and_transform(self, kind, form):
+        self.time_fit_and_transform(kind, form)
+
     def track_distortion(self, kind, form):
         return nbk.fit_jl(self.X, n_components=512, kind=kind).distortion(self.X, n_samples=300).eps
 

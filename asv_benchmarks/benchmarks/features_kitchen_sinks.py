@@ -22,6 +22,9 @@ class Transform:
     def time_transform(self, dtype, d):
         self.features.transform(self.X)
 
+    def peakmem_transform(self, dtype, d):
+        self.features.transform(self.X)
+
     def track_kernel_error(self, dtype, d):
         return self.features.kernel_error(self.X)
 

@@ -23,6 +23,9 @@ class Fit:
     def time_transform(self, centers):
         self.features.transform(self.X)
 
+    def peakmem_fit(self, centers):
+        self.fit(centers)
+
     def track_kernel_error(self, centers):
         return self.features.kernel_error(self.X_test)
 

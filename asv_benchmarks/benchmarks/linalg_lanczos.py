@@ -11,3 +11,8 @@ class Fit(_Clustered):
         return self.result().report.iterations
 
     track_iterations.unit = "iterations"
+
+    def track_residual(self):
+        return self.result().report.residual
+
+    track_residual.unit = "relative residual"

@@ -14,6 +14,9 @@ class PivotedCholesky:
     def time_factor(self, rank):
         nbk.pivoted_cholesky(self.operator, rank)
 
+    def peakmem_factor(self, rank):
+        self.time_factor(rank)
+
     def track_trace_error(self, rank):
         return nbk.pivoted_cholesky(self.operator, rank).trace_error / self.operator.size
 

@@ -1,3 +1,5 @@
+import numpy as np
+
 import nbkernels as nbk
 
 from .workloads import flights, kernels
@@ -13,3 +15,13 @@ class Gradient:
 
     def time_gradient(self, kernel):
         self.model.gradient(self.X_test)
+
+    def peakmem_gradient(self, kernel):
+        self.time_gradient(kernel)
+
+    def track_error(self, kernel):
+        X, step = self.X_test[:100] + 0.01, np.full(8, 1e-6)
+        slopes = (self.model.predict(X + step) - self.model.predict(X - step)) / 2e-6
+        return float(np.abs(self.model.gradient(X).sum(axis=1) - slopes).max())
+
+    track_error.unit = "against differences"

@@ -1,4 +1,5 @@
 import numpy as np
+from scipy.spatial.distance import cdist
 
 import nbkernels as nbk
 
@@ -25,6 +26,13 @@ class Dense:
 
     def peakmem_cross(self, d, dtype):
         nbk.matvec(self.kernel, self.X, self.Y, self.v)
+
+    def track_error(self, d, dtype):
+        exact = np.exp(-cdist(self.X[:100], self.Y, "sqeuclidean") / d) @ self.v
+        found = nbk.matvec(self.kernel, self.X[:100], self.Y, self.v)
+        return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+
+    track_error.unit = "relative error"
 
 
 class Kernels:

@@ -30,3 +30,8 @@ class Solve:
         return self.solve().report.iterations
 
     track_iterations.unit = "iterations"
+
+    def track_residual(self, name):
+        return self.solve().report.residual
+
+    track_residual.unit = "relative residual"

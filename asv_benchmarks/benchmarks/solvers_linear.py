@@ -4,9 +4,11 @@ import nbkernels as nbk
 
 from .workloads import _Classification, late_flights, sparse_points
 
+SOLVERS = ["fit_linear_sdca", "fit_linear_sgd", "fit_sag", "fit_coordinate_descent"]
+
 
 class Fit(_Classification):
-    params = ["linear_sdca", "linear_sgd", "sag", "coordinate_descent"], ["dense", "sparse"]
+    params = SOLVERS, ["dense", "sparse"]
     param_names = ["solver", "form"]
 
     def data(self, solver, form):
@@ -17,4 +19,4 @@ class Fit(_Classification):
         return X[:25_000], X[25_000:], y[:25_000], y[25_000:]
 
     def fit(self, X, y, solver, form):
-        return getattr(nbk, f"fit_{solver}")(X, y, loss="logistic", lam=1)
+        return getattr(nbk, solver)(X, y, loss="logistic", lam=1)

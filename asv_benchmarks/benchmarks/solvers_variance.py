@@ -1,3 +1,5 @@
+import numpy as np
+
 import nbkernels as nbk
 
 from .workloads import flights
@@ -7,7 +9,7 @@ class Variance:
     params, param_names, timeout = [True, 256], ["variance"], 600
 
     def setup(self, variance):
-        self.X, self.X_test, self.y, _ = flights(3000)
+        self.X, self.X_test, self.y, self.y_test = flights(3000)
         self.model = self.time_fit(variance)
         self.model.error_bars(self.X_test[:10])
 
@@ -16,3 +18,12 @@ class Variance:
 
     def time_error_bars(self, variance):
         self.model.error_bars(self.X_test)
+
+    def peakmem_fit(self, variance):
+        self.time_fit(variance)
+
+    def track_coverage(self, variance):
+        errors = np.abs(self.model.predict(self.X_test) - self.y_test)
+        return float(np.mean(errors < 2 * self.model.error_bars(self.X_test)))
+
+    track_coverage.unit = "share within two bars"
