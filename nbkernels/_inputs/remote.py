@@ -21,9 +21,9 @@ def is_dask(*values: Any) -> bool:
 
 def is_on_gpu(value: Any) -> bool:
     """Whether this is an array in a GPU's memory."""
-    return (
-        hasattr(type(value), "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_MEMORY
-    )
+    if hasattr(type(value), "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _CUDA_MEMORY
+    return hasattr(type(value), "__cuda_array_interface__")  # As Numba's have.
 
 
 def on_gpu(device: str, *values: Any) -> bool:
@@ -69,7 +69,7 @@ def row_by_row(method: Callable[..., Result]) -> Callable[..., Result]:
     """Let a method that maps each row of X by itself take a Dask collection, or a `device`."""
 
     def route(self: Any, X: Any, *, device: str = "cpu", **options: Any) -> Any:
-        if on_gpu(device, X):
+        if on_gpu(device, X, *options.values()):
             return cuda_part("models").mapped(self, method.__name__, X, options)
         if is_dask(X):
             return dask_part("lazy").mapped(self, method.__name__, X, options)

@@ -43,8 +43,8 @@ def require_room(size: float, what: str, advice: str = "") -> None:
 
 
 def on_device(value: Any) -> Array:
-    """As CuPy's array. Another library's is not copied, and DLPack orders the two streams."""
-    if isinstance(value, cupy.ndarray) or not is_on_gpu(value):
+    """As CuPy's array. Another library's is not copied, and its protocol orders the two streams."""
+    if isinstance(value, cupy.ndarray) or not (is_on_gpu(value) and hasattr(value, "__dlpack__")):
         return cupy.asarray(value)
     return cupy.from_dlpack(value.detach() if hasattr(value, "detach") else value)
 
@@ -55,7 +55,7 @@ def to_host(value: Any) -> Any:
 
 
 def returned(result: Array, *given: Any) -> Any:
-    """The result, in the library of the first of these that is on the GPU; or else in NumPy."""
+    """The result in NumPy; or, if one of these is on the GPU, in PyTorch if it is, else CuPy."""
     like = next(filter(is_on_gpu, given), None)
     if like is None:
         return to_host(result)
@@ -68,14 +68,35 @@ def write(target: Any, value: Array) -> None:
     target[...] = value if is_on_gpu(target) else to_host(value)
 
 
+def room_for(out: Any, shape: tuple[int, int], dtype: Any, what: str, advice: str) -> Any:
+    """Where to `write` a result: the user's `out`, on either side, or a new array on the GPU."""
+    if out is None:
+        require_room(float(shape[0]) * shape[1] * np.dtype(dtype).itemsize, what, advice)
+        return cupy.empty(shape, dtype)
+    target = on_device(out) if is_on_gpu(out) else out
+    if (getattr(target, "shape", None), getattr(target, "dtype", None)) != (shape, dtype):
+        raise InputError(f"out must be an array of {np.dtype(dtype)}, of the shape {shape}")
+    return target
+
+
+def delivered(target: Any, out: Any, *given: Any) -> Any:
+    """What to return, once the result of `room_for` is written."""
+    if out is None:
+        return returned(target, *given)
+    if target is not out:  # Its library has a stream of its own, which must not run ahead.
+        cupy.cuda.get_current_stream().synchronize()
+    return out
+
+
 def floats(value: Any, name: str, dimensions: tuple[int, ...] = (2,)) -> Any:
     """A float array, left where it is. Its entries are checked by `finite`."""
     value = value.matrix() if isinstance(value, DenseRows) else value
     if is_sparse(value):
         raise InputError(f"{name} is sparse, and the GPU takes dense rows only")
+    current = cupy.cuda.runtime.getDevice()
     if not is_on_gpu(value):
         array = as_floats(value, name)
-    elif value.__dlpack_device__()[1] != (current := cupy.cuda.runtime.getDevice()):
+    elif hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[1] != current:
         raise InputError(f"{name} is on another GPU than the current one, number {current}")
     elif (array := on_device(value)).dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}")

@@ -13,14 +13,17 @@ from nbkernels.cuda import steps  # noqa: F401  For `lapack`.
 from nbkernels.cuda.arrays import (
     Array,
     cupy,
+    delivered,
     finite,
     floats,
     on_device,
-    require_room,
+    returned,
+    room_for,
     runs,
     to_host,
+    write,
 )
-from nbkernels.cuda.products import delivered, product
+from nbkernels.cuda.products import product
 from nbkernels.cuda.tiles import Tiles
 from nbkernels.features._rotations import Rotations
 from nbkernels.features.base import FeatureMap
@@ -95,12 +98,11 @@ def _encoder(features: FeatureMap, dtype: Any) -> Any:
     return encode
 
 
-def _by_runs(X: Any, width: int, count: int, dtype: Any, function: Any) -> Array:
-    require_room(float(len(X)) * count * np.dtype(dtype).itemsize, "The result", "Use fewer rows.")
-    out = cupy.empty((len(X), count), dtype)
+def _by_runs(X: Any, width: int, count: int, dtype: Any, function: Any, out: Any = None) -> Any:
+    target = room_for(out, (len(X), count), dtype, "The result", "Use fewer rows.")
     for run in runs(len(X), max(width, X.shape[1])):
-        out[run] = function(finite(X[run], "X", run.start), run.start)
-    return out
+        write(target[run], function(finite(X[run], "X", run.start), run.start))
+    return target
 
 
 def _expanded(kernel: Any, centers: Any, coef: Doubles, X: Any, dtype: Any) -> Array:
@@ -140,23 +142,21 @@ def mapped(model: Any, method: str, X: Any, options: dict[str, Any]) -> Any:
     """A model's method. Its call on no rows, on the host, checks the arguments."""
     if method not in _METHODS or not isinstance(model, Model | FeatureMap | Embedding):
         raise InputError(f"{type(model).__name__}.{method} is for the CPU only")
-    rows, out = floats(X, "X"), options.pop("out", None)
+    rows, out = floats(X, "X"), options.pop("out", None) if isinstance(model, FeatureMap) else None
     empty = getattr(model, method)(to_host(rows[:0]), **options)
     if isinstance(model, FeatureMap):
-        count = model.n_features
-        return delivered(
-            _by_runs(rows, count, count, rows.dtype, _encoder(model, rows.dtype)), out, X
-        )
+        count, encode = model.n_features, _encoder(model, rows.dtype)
+        return delivered(_by_runs(rows, count, count, rows.dtype, encode, out), out, X)
     scores = _scores(getattr(model, "model", model), rows)  # A planned model wraps another.
     if method == "predict_proba":
         shares = np.empty((len(rows), empty.shape[1]), empty.dtype)
         probabilities(np.ascontiguousarray(to_host(scores).T), shares)
-        return delivered(on_device(shares), out, X)
+        return returned(on_device(shares), X)
     if method == "predict" and isinstance(model, Classifier):
         chosen = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
         if model.classes.dtype.kind not in "biuf":  # A GPU has no arrays of these.
             return model.classes[to_host(chosen)]
-        return delivered(on_device(model.classes)[chosen], out, X)
-    return delivered(
-        cupy.ascontiguousarray(scores.reshape(len(rows), *empty.shape[1:]), empty.dtype), out, X
+        return returned(on_device(model.classes)[chosen], X)
+    return returned(
+        cupy.ascontiguousarray(scores.reshape(len(rows), *empty.shape[1:]), empty.dtype), X
     )

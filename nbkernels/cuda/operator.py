@@ -87,6 +87,11 @@ class DeviceGram(Operator):
     def op_diagonal(self) -> Doubles:
         return self.diagonal.copy()
 
+    def op_stored(self, store: int, budget: float, parallel: bool) -> Self:
+        if store == 1:
+            raise InputError("store=True is for the CPU only")
+        return self
+
     def op_restricted(self, chosen: Integers) -> Self:
         if len(chosen) == self.size:
             return self
@@ -109,6 +114,9 @@ class DeviceGram(Operator):
 
     def op_fetched(self, array: Floats) -> Floats:
         return to_host(array)
+
+    def op_require_room(self, size: float, what: str, advice: str) -> None:
+        (require_room if self.resident else super().op_require_room)(size, what, advice)
 
     def op_empty(self, rows: int, dtype: Any) -> Floats:
         if not self.resident:

@@ -70,6 +70,6 @@ def launch(kernel: Any, grid: tuple[int, int], threads: int, stream: int, *args:
     """Queue a kernel on the stream with this address, which already orders its arrays."""
     views = [a if isinstance(a, int) else cuda.as_cuda_array(a, sync=False) for a in args]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Grid size")  # Small products are needed too.
+        warnings.filterwarnings("ignore", ".*Grid size")  # Small products are needed too.
         configured = kernel[grid, threads, cuda.external_stream(stream) if stream else 0]
     configured(*views)

@@ -6,9 +6,20 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.remote import is_on_gpu
-from nbkernels.cuda.arrays import Array, cupy, finite, floats, on_device, returned, runs, write
+from nbkernels.cuda.arrays import (
+    Array,
+    cupy,
+    delivered,
+    finite,
+    floats,
+    returned,
+    room_for,
+    runs,
+    write,
+)
 from nbkernels.cuda.tiles import Tiles
 from nbkernels.kernels.base import Kernel
+from nbkernels.operators.gram import NEVER_STORED
 
 
 def _pair(X: Any, Y: Any, name: str) -> tuple[Any, Array]:
@@ -48,31 +59,23 @@ def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> 
     return returned(cupy.ascontiguousarray(out.T if vectors.ndim == 2 else out[0], dtype), X, Y, v)
 
 
-def delivered(result: Array, out: Any, *given: Any) -> Any:
-    """`returned`; or the user's `out`, with the result in it."""
-    if out is None:
-        return returned(result, *given)
-    target = on_device(out) if is_on_gpu(out) else out
-    if (getattr(target, "shape", None), getattr(target, "dtype", None)) != (
-        result.shape,
-        result.dtype,
-    ):
-        raise InputError(f"out must be an array of {result.dtype}, of the shape {result.shape}")
-    write(target, result)
-    return out
-
-
 def gram(kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bool = True) -> Any:
     """As on the CPU."""
     symmetric = Y is None or Y is X
     left, right = _pair(X, X if symmetric else Y, "X" if symmetric else "Y")
-    dtype = _float_type(left, right)
+    dtype, name = _float_type(left, right), "X" if symmetric else "Y"
+    K = room_for(out, (len(left), len(right)), dtype, "The Gram matrix", NEVER_STORED)
     if len(right) == 0:
-        return delivered(cupy.empty((len(left), 0), dtype), out, X, Y)
-    tiles = Tiles(kernel, right, "X" if symmetric else "Y", dtype)
-    columns = tiles.features(right, "X" if symmetric else "Y")
-    K = tiles.fill(columns if symmetric else tiles.features(finite(left, "X"), "X"), columns)
-    for run in runs(len(K), len(K)) if symmetric else ():  # Rounding may differ between the halves.
+        return delivered(K, out, X, Y)
+    tiles = Tiles(kernel, right, name, dtype)
+    columns = tiles.features(right, name)
+    rows = columns if symmetric else tiles.features(finite(left, "X"), "X")
+    if is_on_gpu(K) and K.flags.c_contiguous:
+        tiles.fill(rows, columns, K)
+    else:
+        for run in runs(*K.shape):
+            write(K[run], tiles.fill(rows[:, run], columns))
+    for run in runs(*K.shape) if symmetric else ():  # Rounding may differ between the halves.
         K[run, : run.start] = K[: run.start, run].T
-        K[run, run] = cupy.triu(K[run, run]) + cupy.triu(K[run, run], 1).T
+        K[run, run] = np.triu(K[run, run]) + np.triu(K[run, run], 1).T
     return delivered(K, out, X, Y)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from cupyx import errstate
 from cupyx.scipy.linalg import solve_triangular
 
 from nbkernels._compile import lapack
@@ -140,7 +141,8 @@ _stands_for(cholesky.substitute)(lambda L, v, turned: write(v, _solved(L, v.T, t
 @_stands_for(lapack.factor_block)
 def _factor_block(a: Array) -> bool:
     try:
-        a[...] = cupy.linalg.cholesky(cupy.tril(a) + cupy.tril(a, -1).T)
+        with errstate(linalg="raise"):
+            a[...] = cupy.linalg.cholesky(cupy.tril(a) + cupy.tril(a, -1).T)
     except np.linalg.LinAlgError:
         return False
     return bool(cupy.isfinite(a).all() and (cupy.diag(a) > 0).all())

@@ -10,7 +10,7 @@ import numpy as np
 from nbkernels._compile.faults import Fault, InputError, KernelInputError
 from nbkernels._compile.formula.plan import plan, views_of
 from nbkernels.cuda import primitives
-from nbkernels.cuda.arrays import Array, cupy, require_room, runs, to_host
+from nbkernels.cuda.arrays import Array, cupy, require_room, room_for, runs, to_host
 from nbkernels.cuda.points import Evaluator
 from nbkernels.cuda.source import DEPTH, WARP, WARPS, Design, source
 from nbkernels.kernels.base import Kernel, as_kernel
@@ -18,6 +18,7 @@ from nbkernels.operators.gram import gram
 
 _SAMPLE = 128
 _TRIAL = 40
+_SLACK = {4: 3e-5, 8: 1e-8}  # Of the largest value in a trial, by item size.
 _ENOUGH_BLOCKS = 1024  # To keep every multiprocessor busy.
 _LEAST_SPAN = 8 * WARP
 _MOST_VECTORS = 4
@@ -83,9 +84,7 @@ class Tiles:
         """The kernel's values between two sets of features, in `out` if that is given."""
         n, m = A.shape[1], B.shape[1]
         if out is None:
-            advice = "`matvec` multiplies by it without storing it."
-            require_room(float(n) * m * self.dtype.itemsize, "The Gram matrix", advice)
-            out = cupy.empty((n, m), self.dtype)
+            out = room_for(None, (n, m), self.dtype, "A block of the Gram matrix", "")
         if n and m:
             self._launch(A, B, None, out)
         return out
@@ -119,21 +118,19 @@ class Tiles:
         return out if v is None else out.reshape(-1, len(v), n).sum(axis=0)
 
     def _try(self, design: Design) -> None:
-        """Hold newly compiled code against the CPU's, on a few points."""
-        points = to_host(self._sample[:_TRIAL]).astype(np.float64)
-        A, expected = (
-            self.features(self._sample[:_TRIAL], "X"),
-            gram(self.kernel, points, points.copy()),
-        )
-        slack = np.abs(expected).max() * len(expected) * (1e-4 if design.itemsize == 4 else 1e-10)
+        """Hold newly compiled code against the CPU's, on a few points that its type can hold."""
+        most = np.finfo(self.dtype).max
+        points = np.clip(to_host(self._sample[:_TRIAL]), -most, most).astype(self.dtype)
+        A, n = self.features(cupy.asarray(points), "X"), len(points)
+        true, usual = (gram(self.kernel, p, p.copy()) for p in (points.astype(np.float64), points))
         if design.vectors:
-            v = np.sin(np.arange(design.vectors * len(points))).reshape(design.vectors, -1)
-            found, expected = (
-                self._run(design, A, A, cupy.asarray(v, self.dtype), None),
-                v @ expected.T,
-            )
+            v = np.sin(np.arange(1, design.vectors * n + 1)).reshape(design.vectors, n)
+            found = self._run(design, A, A, cupy.asarray(v, self.dtype), None)
         else:
-            found = self._run(design, A, A, None, cupy.empty(expected.shape, self.dtype))
-        if 1e-30 < slack < 1e30 and (np.abs(to_host(found) - expected) > slack).any():
+            v, found = np.eye(n), self._run(design, A, A, None, cupy.empty((n, n), self.dtype)).T
+        with np.errstate(all="ignore"):  # A formula may lose digits, or overflow, on the CPU too.
+            each = _SLACK[design.itemsize] * np.abs(true).max() + 30 * np.abs(usual - true).max()
+            slack, errors = each * np.linalg.norm(v[0]), np.abs(to_host(found) - v @ true.T)
+        if 1e-30 < slack < 1e30 and not (errors <= slack).all():
             raise RuntimeError("The GPU's kernel values differ from the CPU's: use the CPU.")
         _TRIED.add(design)

@@ -11,6 +11,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import Integers
 from nbkernels._inputs.memory import budget_bytes, require_budget
 from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.remote import fetched
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features.base import sample_of
 from nbkernels.kernels.base import Kernel, as_kernel
@@ -67,7 +68,7 @@ def choose_centers(
     """A matrix of centres: a copy of the user's, or at most `n_centers` rows chosen by a rule."""
     as_kernel(kernel, "kernel")
     if not isinstance(centers, str):
-        given = as_rows(centers, "centers")
+        given = as_rows(fetched(centers)[0], "centers")
         if given.count == 0:
             raise InputError("centers has no rows")
         if n_centers not in (None, given.count):

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_vectors, stacked, unstacked
+from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import float_type
 
 if TYPE_CHECKING:
@@ -107,6 +108,10 @@ class Operator(Record):
     def op_fetched(self, array: Floats) -> Floats:
         """Undo `op_placed`."""
         return array
+
+    def op_require_room(self, size: float, what: str, advice: str) -> None:
+        """Refuse to put so many bytes in that place, if they are not there."""
+        require_memory(size, what, advice)
 
     def op_empty(self, rows: int, dtype: Any) -> Floats:
         """Room in that place for so many rows of the matrix."""

@@ -28,6 +28,7 @@ from nbkernels.operators._blocks import (
 )
 from nbkernels.operators._schedule import Schedule, schedule
 
+NEVER_STORED = "`matvec` multiplies by it without storing it."
 _STRIP = 24  # Rows mirrored at a time: whole tiles, and whole squares for the transposition.
 _PADDING = 16  # Keeps the rows of a buffer from competing for the same cache sets.
 
@@ -99,8 +100,7 @@ def fill(blocks: Blocks, symmetric: bool, out: Floats, parallel: bool) -> None:
 def new_matrix(n: int, m: int, dtype: Any) -> Floats:
     """Room for a Gram matrix, or a prompt refusal."""
     itemsize = np.empty(0, dtype).itemsize
-    advice = "`matvec` multiplies by it without storing it."
-    require_memory(float(n) * m * itemsize, "The Gram matrix", advice)
+    require_memory(float(n) * m * itemsize, "The Gram matrix", NEVER_STORED)
     return aligned_bytes(n * m * itemsize).view(dtype).reshape(n, m)
 
 

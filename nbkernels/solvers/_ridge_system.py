@@ -9,7 +9,6 @@ import numpy as np
 from nbkernels._compile.faults import IndefiniteError
 from nbkernels._compile.options import jit_sums, jitable
 from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.memory import require_memory
 from nbkernels.linalg import cholesky, rpcholesky, stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import RUNNING, STALLED, Monitor, Report, new_report, observe
@@ -110,7 +109,7 @@ def direct_inverse(
 
     If rounding makes the matrix indefinite, its diagonal is raised, and CG makes up the difference.
     """
-    require_memory(8.0 * A.size**2, "Cholesky", 'method="cg" needs far less.')
+    A.weighted.gram.op_require_room(8.0 * A.size**2, "Cholesky", 'method="cg" needs far less.')
     matrix, jitter = A.weighted.op_empty(A.size, np.float64), 0.0
     while jitter < 1e-3:  # A matrix that came in float32 may be this far from definite.
         A.weighted.op_block(np.arange(A.size), matrix, parallel)

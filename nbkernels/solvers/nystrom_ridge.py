@@ -24,7 +24,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
 from nbkernels._inputs.arrays import Doubles, unstacked
 from nbkernels._inputs.memory import require_budget
-from nbkernels._inputs.remote import cuda_part, fetched, on_gpu
+from nbkernels._inputs.remote import cuda_part, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features._centers import choose_centers
@@ -126,7 +126,6 @@ def fit_nystrom_ridge(
             memory_budget = data.budget() if memory_budget is None else memory_budget
         else:
             data = as_examples(X, y, sample_weight)
-        centers = fetched(centers)[0]
         budget = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel).budget
         chosen = choose_centers(data.rows, kernel, n_centers, centers, seed, budget, parallel)
         settings = fit_intercept, None, tol, max_iter, store, memory_budget, parallel

@@ -1,9 +1,14 @@
 """A pytest plugin that stands in for CuPy and the tensor cores, under Numba's CUDA simulator.
 
-Its arrays are as strict as CuPy's: they do not mix with NumPy's, or turn into them unasked.
+Its arrays are as strict as CuPy's: they do not mix with NumPy's, or turn into them unasked. The
+simulator is slow, so with TILES_ON_CPU=1 the tiles are compiled for the CPU, and real sizes run.
 """
 
+import contextlib
+import functools
+import math
 import os
+import re
 import sys
 import threading
 from types import ModuleType, SimpleNamespace
@@ -11,11 +16,13 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import scipy.linalg
 import scipy.special
-from numba import cuda
+from numba import cuda, njit
 
 from nbkernels._compile.formula.operations import ELEMENTARY
+from nbkernels.cuda import source
 
 TRANSFERS = []  # The entries of each copy to or from the device.
+WAITS = []
 CARD = SimpleNamespace(free=10**9, tensor_products=0)
 
 
@@ -80,6 +87,8 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
 def asarray(value, dtype=None):
     if isinstance(value, Array):
         return value
+    if hasattr(value, "__cuda_array_interface__"):
+        return value.array
     TRANSFERS.append(np.size(value))
     return Array(np.array(value, dtype))
 
@@ -126,12 +135,33 @@ def launch(kernel, grid, threads, stream, *args):
     kernel[grid, threads](*unwrap(args))
 
 
+def compiled_for_cpu(design):
+    """The tile's source with a thread's numbers as arguments, in a loop over the threads."""
+    text = source.source(design).replace("span):", "span, threadIdx_x, blockIdx_x, blockIdx_y):", 1)
+    scope = names(design.itemsize) | {"erf": math.erf, "float64": np.float64, "inf": math.inf}
+    exec(re.sub(r"cuda\.(\w+)\.", r"\1_", text), scope)
+    one_thread = njit(scope["tiles"], error_model="numpy", boundscheck=True)
+
+    @njit
+    def run(grid, threads, *args):
+        for place in np.ndindex((threads,) + grid):
+            one_thread(*(args + place))
+
+    return run
+
+
+def launch_on_cpu(kernel, grid, threads, stream, *args):
+    args[4].data.fill(np.nan)
+    kernel(grid, threads, *unwrap(args))
+
+
 def install(name, **members):
     sys.modules[name] = module = ModuleType(name)
     vars(module).update(members)
     return module
 
 
+STREAM = SimpleNamespace(ptr=0, synchronize=lambda: WAITS.append(1))
 runtime = SimpleNamespace(
     getDeviceCount=lambda: 1, getDevice=lambda: 0, memGetInfo=lambda: (CARD.free, 0)
 )
@@ -141,10 +171,11 @@ cupy = install(
     asarray=asarray,
     asnumpy=asnumpy,
     linalg=SimpleNamespace(cholesky=lifted(np.linalg.cholesky)),
-    cuda=SimpleNamespace(runtime=runtime, get_current_stream=lambda: SimpleNamespace(ptr=0)),
+    cuda=SimpleNamespace(runtime=runtime, get_current_stream=lambda: STREAM),
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     __getattr__=lambda name: lifted(getattr(np, name)) if name[0] != "_" else getattr(None, name),
 )
+install("cupyx", errstate=lambda linalg: contextlib.nullcontext())
 install("cupyx.scipy.linalg", solve_triangular=lifted(scipy.linalg.solve_triangular))
 install("cupyx.scipy.special", erf=lifted(scipy.special.erf))
 if os.environ.get("NUMBA_ENABLE_CUDASIM"):
@@ -152,3 +183,9 @@ if os.environ.get("NUMBA_ENABLE_CUDASIM"):
 
     FakeCUDAModule.syncwarp = lambda self: None  # `mma` has its own barrier.
     install("nbkernels.cuda.primitives", names=names, launch=launch, has_tensor_cores=lambda: True)
+elif os.environ.get("TILES_ON_CPU"):
+    install("nbkernels.cuda.primitives", launch=launch_on_cpu, has_tensor_cores=lambda: False)
+    from nbkernels.cuda import tiles
+
+    source._MOST_NODES = 0  # Narrow tiles compile faster.
+    tiles._compiled = functools.cache(compiled_for_cpu)

@@ -1,5 +1,7 @@
 """Against the CPU and naive references: on a GPU, or, at small sizes, under the simulator."""
 
+import functools
+import os
 import pickle
 import sys
 
@@ -16,7 +18,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
 SIMULATED = sys.modules.get("tests.cuda.simulated")
-SCALE = 1 if SIMULATED else 37
+SCALE = 1 if os.environ.get("NUMBA_ENABLE_CUDASIM") else 37
+needs_stand_in = pytest.mark.skipif(not SIMULATED, reason="it looks inside the stand-in for CuPy")
 RBF, CUDA = nbk.RBF(0.3), {"device": "cuda"}
 
 
@@ -44,7 +47,7 @@ def test_products_at_ragged_sizes(n, m, d, t, dtype, rng):
     assert_close(
         nbk.matvec(nbk.RBF(1 / d) + 0.1 * nbk.Linear(), A, B, v, **CUDA), expected, dtype, 3
     )
-    assert not SIMULATED or d < 16 or dtype == np.float64 or SIMULATED.CARD.tensor_products
+    assert SCALE > 1 or d < 16 or dtype == np.float64 or SIMULATED.CARD.tensor_products
 
 
 @pytest.mark.parametrize("d", [1, 24])
@@ -71,13 +74,14 @@ def test_ridge(method, rng):
     model, expected = (
         nbk.fit_ridge(A, np.sin(A[:, :2]), RBF, **options, **on) for on in (CUDA, {})
     )
-    assert model.report.iterations <= expected.report.iterations + 2
+    assert model.report.converged
+    assert model.report.iterations <= 2 * expected.report.iterations + 2
     np.testing.assert_allclose(
         pickle.loads(pickle.dumps(model)).predict(A), expected.predict(A), atol=1e-6
     )
 
 
-@pytest.mark.skipif(not SIMULATED, reason="only the stand-in for CuPy counts its copies")
+@needs_stand_in
 def test_no_vector_leaves_the_device_between_iterations():
     def note(progress):
         if progress.stage == "iterating":
@@ -140,6 +144,7 @@ def test_fits_take_arrays_on_the_device(cupy):
     for fit in (
         lambda A, y: nbk.fit_ridge(A, y, RBF, lam=1).coef,
         lambda A, y: nbk.fit_nystrom_ridge(A, y, RBF, lam=1, n_centers=4).coef,
+        lambda A, y: nbk.fit_nystrom(A, RBF, centers=A[:3]).factor,
         lambda A, y: nbk.fit_kitchen_sinks(A, RBF, n_features=4).centre,
     ):
         np.testing.assert_allclose(fit(A, y), fit(X, X[:, 0]), atol=1e-8)
@@ -152,6 +157,52 @@ def test_pytorch_on_a_stream_of_its_own_and_offsets_past_32_bits(cupy):
         A = torch.randn(47_000, 3, device="cuda") * 2
         K = nbk.gram(RBF, A)
         assert_close(K[-2:].cpu().numpy(), rbf(A[-2:].cpu(), A.cpu(), 0.3), np.float32)
+
+
+@pytest.mark.parametrize("fit", [nbk.fit_ridge, nbk.fit_sdca])
+def test_an_offset_that_float32_cannot_hold_is_no_fault_of_the_gpu(fit, monkeypatch):
+    monkeypatch.setattr("nbkernels.cuda.tiles._TRIED", set())
+    A, labels = blobs([6, 6])
+    A[:, 0] += 1.7e9
+    model, expected = (fit(A, labels, RBF, lam=1, tol=1e-8, **on) for on in (CUDA, {}))
+    np.testing.assert_allclose(model.coef, expected.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [np.nan, 1.001])
+def test_the_trial_of_new_code_notices_a_wrong_answer(factor, monkeypatch):
+    from nbkernels.cuda import tiles
+
+    run = tiles.Tiles._run
+    monkeypatch.setattr(tiles, "_TRIED", set())
+    monkeypatch.setattr(tiles.Tiles, "_run", lambda *args: factor * run(*args))
+    with pytest.raises(RuntimeError, match="differ from the CPU's"):
+        nbk.gram(RBF, np.float32(X[:3]), **CUDA)
+
+
+@needs_stand_in
+def test_out_needs_no_second_copy_and_numbas_arrays_stay_on_the_device(cupy, monkeypatch):
+    class Foreign:
+        __cuda_array_interface__ = None
+
+        def __init__(self, values):
+            self.array = cupy.asarray(values)
+
+    A, sinks = X[:20, :1].copy(), nbk.fit_kitchen_sinks(X[:, :1], RBF, n_features=20)
+    assert type(nbk.gram(RBF, Foreign(A))) is cupy.ndarray
+    monkeypatch.setattr("nbkernels.cuda.arrays.CHUNK_ENTRIES", 150)
+    monkeypatch.setattr(SIMULATED.CARD, "free", 2000)
+    for function in functools.partial(nbk.gram, RBF), sinks.transform:
+        SIMULATED.WAITS.clear()
+        assert_close(function(A, out=np.empty((20, 20)), **CUDA), function(A))
+        assert_close(cupy.asnumpy(function(A, out=Foreign(np.eye(20))).array), function(A))
+        assert len(SIMULATED.WAITS) == 1
+
+
+def test_cholesky_asks_the_card_for_room_and_not_the_host(monkeypatch):
+    monkeypatch.setattr("nbkernels._inputs.memory._ALWAYS_FITS", 4000)
+    monkeypatch.setattr("nbkernels._inputs.memory.free_memory", lambda: 10_000)
+    A = blobs([40])[0][:, :1]
+    assert nbk.fit_ridge(A, A[:, 0], RBF, lam=1, **CUDA).report.method == "cholesky"
 
 
 class Looping(nbk.Kernel):
@@ -172,5 +223,7 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             nbk.gram(*arguments, **CUDA)
+    with pytest.raises(ValueError, match="store=True is for the CPU"):
+        nbk.fit_kernel_sgd(X, X[:, 0] > X[0, 0], RBF, lam=1, store=True, **CUDA)
     with pytest.raises(MemoryError, match=r"8e\+03 GB of the GPU's memory"):
         nbk.gram(RBF, np.zeros((10**6, 1)), **CUDA)

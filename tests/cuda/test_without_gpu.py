@@ -25,19 +25,13 @@ def test_a_missing_extra_or_a_wrong_device_is_named(monkeypatch):
 
 @pytest.mark.cold
 @needs_compiler
-def test_the_gpu_tests_pass_under_the_simulator(programs):
+@pytest.mark.parametrize(
+    ("mode", "chosen"), [("NUMBA_ENABLE_CUDASIM", ""), ("TILES_ON_CPU", "_ridge or _classifiers")]
+)
+def test_the_gpu_tests_pass_on_a_stand_in(mode, chosen, programs):
+    command = "-m pytest -p tests.cuda.simulated -p no:cacheprovider -n0 -mgpu -k"
     tests = str(ROOT / "tests/cuda/test_on_device.py")
-    arguments = (
-        "pytest",
-        "-p",
-        "tests.cuda.simulated",
-        "-p",
-        "no:cacheprovider",
-        "-n0",
-        "-mgpu",
-        tests,
-    )
-    process = programs.start("-m", *arguments, NUMBA_ENABLE_CUDASIM="1")
+    process = programs.start(*command.split(), chosen, tests, **{mode: "1"})
     out, errors = process.communicate(timeout=900)
     assert process.returncode == 0, out[-6000:] + errors
 
