@@ -19,10 +19,15 @@ _SCAN = 1 << 20  # Numbers checked at a time, so that a memory map is never copi
 NOT_FINITE = "{} has a NaN or an infinity in row {}"
 
 
-def as_floats(values: ArrayLike, name: str) -> Floats:
-    """A C-ordered array, copied only if need be: float32 if no wider, else float64."""
+def refuse_masked(values: Any, name: str) -> None:
+    """Converting a masked array would bring out the values that it hides."""
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries: fill or drop them first")
+
+
+def as_floats(values: ArrayLike, name: str) -> Floats:
+    """A C-ordered array, copied only if need be: float32 if no wider, else float64."""
+    refuse_masked(values, name)
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import NOT_FINITE, Doubles, Integers
+from nbkernels._inputs.arrays import NOT_FINITE, Doubles, Integers, refuse_masked
 from nbkernels._inputs.parameters import nonnegative
 from nbkernels._inputs.targets import as_column
 
@@ -44,6 +44,7 @@ def is_missing(label: Any) -> bool:
 
 
 def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
+    refuse_masked(y, name)
     labels = np.asarray(y)
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(

@@ -2,14 +2,19 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from nbkernels._compile.faults import InputError, KernelInputError
+from nbkernels._inputs.arrays import refuse_masked
+from nbkernels._inputs.labels import encode_labels
 from nbkernels._inputs.remote import is_dask
+from nbkernels._inputs.rows import is_sparse
 
 
 def _with_numpy_types(frame: Any) -> Any:
@@ -18,16 +23,28 @@ def _with_numpy_types(frame: Any) -> Any:
     return frame if all(isinstance(kind, np.dtype) for kind in kinds) else frame.astype(object)
 
 
+def _one_chunk(value: Any, name: str) -> Any:
+    """Data in this process, checked for what converting it would hide."""
+    if value is None:
+        raise InputError(f"{name} is None")
+    refuse_masked(value, name)
+    array = value.tocsr() if is_sparse(value) else np.asarray(value)
+    if array.dtype.kind == "U" and array.ndim and not isinstance(value, np.ndarray):
+        encode_labels(value, len(array))
+    return da.from_array(array, chunks=-1)
+
+
 def by_rows(value: Any, name: str, dimensions: tuple[int, ...]) -> Any:
     """The heights of its chunks may be unknown."""
-    if hasattr(value, "to_dask_array"):
+    if hasattr(type(value), "to_dask_array"):
         value = _with_numpy_types(value).to_dask_array()
     elif not is_dask(value):
-        value = da.from_array(value if hasattr(value, "tocsr") else np.asarray(value), chunks=-1)
+        value = _one_chunk(value, name)
     if not isinstance(value, da.Array):
         raise TypeError(f"{name} must be a Dask array or DataFrame, not {type(value).__name__}")
     if value.ndim not in dimensions:
-        raise InputError(f"{name} must have {dimensions[-1]} dimensions, not {value.ndim}")
+        allowed = " or ".join(map(str, dimensions))
+        raise InputError(f"{name} must have {allowed} dimensions, not {value.ndim}")
     if value.ndim == 1:
         return value
     if np.isnan(value.shape[1]):
@@ -48,11 +65,39 @@ def cut_like(value: Any, name: str, heights: tuple[int, ...]) -> Any:
     return array.rechunk({0: heights}) if array.chunks[0] != heights else array
 
 
+class Place(NamedTuple):
+    """The user's chunk that some rows lie in, and the number of the first; NaN if unknown."""
+
+    chunk: int
+    origin: float
+
+
+def places_of(array: Any) -> list[Place]:
+    """Those of its chunks."""
+    return list(
+        itertools.starmap(Place, enumerate([0, *itertools.accumulate(array.chunks[0][:-1])]))
+    )
+
+
+def split(array: Any, pieces: Callable[[int], int]) -> tuple[Any, list[Place]]:
+    """The array with each chunk of a known height cut into so many even pieces; and their places."""
+    if np.isnan(array.shape[0]):
+        return array, places_of(array)
+    counts = [max(pieces(height), 1) for height in array.chunks[0]]
+    pairs = zip(array.chunks[0], counts, strict=True)
+    heights = tuple(int(height + k) // n for height, n in pairs for k in range(n))
+    cut = array.rechunk({0: heights}) if heights != array.chunks[0] else array
+    owners = np.repeat(np.arange(len(counts)), counts).tolist()
+    return cut, [Place(owners[k], origin) for k, origin in places_of(cut)]
+
+
 @contextlib.contextmanager
-def in_chunk(number: int, first_row: float = np.nan) -> Iterator[None]:
-    """Name the chunk in an error, whose rows are counted within it."""
+def in_chunk(place: Place, name: str = "X") -> Iterator[None]:
+    """Name the chunk in an error, and count its row from the start of the whole array."""
     try:
         yield
     except (InputError, KernelInputError) as error:
-        start = "" if np.isnan(first_row) else f", which starts at row {first_row}"
-        raise InputError(f"In chunk {number}{start}: {error}") from None
+        start, known = f"In chunk {place.chunk} of {name}", not np.isnan(place.origin)
+        shift = int(place.origin) if known else 0
+        text = re.sub(r"(?<=\brow )\d+", lambda row: str(int(row[0]) + shift), str(error))
+        raise InputError(f"{start}{'' if known else ', counting its own rows'}: {text}") from None

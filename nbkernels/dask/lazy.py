@@ -8,10 +8,11 @@ import numpy as np
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import as_floats
 from nbkernels._inputs.rows import as_rows
-from nbkernels.dask.arrays import by_rows, cut_like, in_chunk, sized
+from nbkernels.dask.arrays import by_rows, cut_like, in_chunk, places_of, sized, split
 from nbkernels.dask.tasks import Parcel, delayed_parcel, one_thread
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators import matvec as local
+from nbkernels.operators.gram import gram_diagonal
 
 _MOST_ENTRIES = 1 << 24  # Of a chunk of results.
 
@@ -21,9 +22,10 @@ def _none_of(array: Any, name: str) -> Any:
     return as_floats(np.empty((0, *array.shape[1:]), array.dtype), name)
 
 
-def _apply(chunk: Any, model: Parcel, method: str, block_id: Any = None) -> Any:
-    with one_thread(), in_chunk(block_id[0]):
-        return getattr(model.content, method)(chunk, parallel=False)
+def _apply(chunk: Any, job: Parcel, method: str, block_id: Any = None) -> Any:
+    model, places = job.content
+    with one_thread(), in_chunk(places[block_id[0]]):
+        return getattr(model, method)(chunk, parallel=False)
 
 
 def mapped(model: Any, method: str, X: Any, options: dict[str, Any]) -> Any:
@@ -33,12 +35,11 @@ def mapped(model: Any, method: str, X: Any, options: dict[str, Any]) -> Any:
     rows = by_rows(X, "X", (2,))
     empty = getattr(model, method)(_none_of(rows, "X"), **options)
     height = max(_MOST_ENTRIES // int(np.prod(empty.shape[1:])), 1)
-    if max(rows.chunks[0]) > height:
-        rows = rows.rechunk({0: height})
+    rows, places = split(rows, lambda own: -(-own // height))
     return da.map_blocks(
         _apply,
         rows,
-        delayed_parcel(model),
+        delayed_parcel((model, places)),
         method,
         chunks=(rows.chunks[0], *empty.shape[1:]),
         drop_axis=[1] if empty.ndim == 1 else [],
@@ -47,11 +48,13 @@ def mapped(model: Any, method: str, X: Any, options: dict[str, Any]) -> Any:
     )
 
 
-def _product(X: Any, i: Any, Y: Any, v: Any, j: Any, kernel: Parcel) -> Any:
-    with in_chunk(i[0]):
+def _product(X: Any, i: Any, Y: Any, v: Any, j: Any, job: Parcel) -> Any:
+    kernel, left, right = job.content
+    with in_chunk(left[i[0]]):
         rows = as_rows(X, "X")
-    with one_thread(), in_chunk(j[0]):
-        return local.matvec(kernel.content, rows, Y, v, parallel=False)[:, None].astype(np.float64)
+        gram_diagonal(kernel, rows)  # Here, a row that the kernel refuses gets its own number.
+    with one_thread(), in_chunk(right[j[0]], "Y"):
+        return local.matvec(kernel, rows, Y, v, parallel=False)[:, None].astype(np.float64)
 
 
 def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Any:
@@ -66,7 +69,7 @@ def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> 
         _product,
         "ij" + extra,
         *operands,
-        kernel=delayed_parcel(kernel),
+        job=delayed_parcel((kernel, places_of(left), places_of(right))),
         concatenate=True,
         align_arrays=False,
         adjust_chunks={"i": left.chunks[0], "j": 1},

@@ -1,6 +1,7 @@
 """Rows, with any targets and weights, that stay on the workers."""
 
 import itertools
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,10 +14,11 @@ from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.labels import encode_labels
 from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.remote import is_dask
 from nbkernels._inputs.rows import Rows, as_rows, is_sparse
 from nbkernels._inputs.targets import as_column, as_targets
 from nbkernels.dask import tasks
-from nbkernels.dask.arrays import by_rows, cut_like, in_chunk, sized
+from nbkernels.dask.arrays import Place, by_rows, cut_like, in_chunk, places_of, sized, split
 
 _KEPT_SHARE = 0.25  # Of the workers' memory. Larger data is read again for each pass.
 _LEAST_SPLIT = 2048
@@ -33,13 +35,14 @@ class Chunk(NamedTuple):
     weights: Doubles
 
 
-def _visit(function: Callable[..., Any], place: Any, X: Any, y: Any, w: Any, *args: Any) -> Any:
-    with in_chunk(*place):
+def _visit(function: Callable[..., Any], where: Any, X: Any, y: Any, w: Any, *args: Any) -> Any:
+    number, place = where
+    with in_chunk(place):
         rows = as_rows(X, "X")
         weights = np.ones(rows.count) if w is None else as_column(w, "sample_weight", rows.count)
         if weights.min() < 0:
             raise InputError(f"sample_weight is negative in row {weights.argmin()}")
-        return function(Chunk(place[0], place[1], rows, y, weights), *args)
+        return function(Chunk(number, place.origin, rows, y, weights), *args)
 
 
 def _chosen(chunk: Chunk, chosen: Integers) -> list[Any]:
@@ -71,8 +74,8 @@ def _census(chunk: Chunk) -> tuple[Any, Doubles]:
 class RemoteRows:
     """The arrays X, y and the weights, of which the last two may be None, are chunked alike."""
 
-    def __init__(self, X: Any, y: Any, weights: Any) -> None:
-        self.arrays = X, y, weights
+    def __init__(self, places: list[Place], X: Any, y: Any = None, weights: Any = None) -> None:
+        self._places, self.arrays = places, (X, y, weights)
         self.count, self.width = map(int, X.shape)
         self.heights = tuple(map(int, X.chunks[0]))
         self.origins = [0, *itertools.accumulate(self.heights)]
@@ -81,7 +84,9 @@ class RemoteRows:
             self._graph |= dict(array.__dask_graph__()) if array is not None else {}
 
     def entries_per_row(self) -> float:
-        return float(self.width)
+        if not is_sparse(self.arrays[0]._meta):
+            return float(self.width)
+        return sum(self.reduced(lambda chunk: [chunk.rows.values.size], tasks.listed)) / self.count
 
     def reduced(
         self,
@@ -91,35 +96,29 @@ class RemoteRows:
         only: Any = None,
     ) -> Any:
         """Combine `function(chunk, *args)` over the chunks that have rows, or `only` over some."""
-        numbers = np.flatnonzero(self.heights) if only is None else only
         calls = []
-        for k in map(int, numbers):
+        for k in map(int, np.flatnonzero(self.heights) if only is None else only):
             parts = [a if a is None else TaskRef((a.name, k, 0)[: a.ndim + 1]) for a in self.arrays]
-            calls.append((_visit, function, tasks.Parcel((k, self.origins[k])), *parts, *args))
+            calls.append((_visit, function, tasks.Parcel((k, self._places[k])), *parts, *args))
         return tasks.combined(self._graph, calls, combine)
 
     def take(self, chosen: Integers) -> Rows:
         """These rows, whose numbers rise, in this process."""
-        numbers = np.unique(np.searchsorted(self.origins, chosen, "right") - 1)
-        return as_rows(_stacked(self.reduced(_chosen, tasks.listed, chosen, only=numbers)), "X")
+        holders = np.unique(np.searchsorted(self.origins, chosen, "right") - 1)
+        return as_rows(_stacked(self.reduced(_chosen, tasks.listed, chosen, only=holders)), "X")
 
     def gathered(self) -> tuple[Rows, Any, Doubles]:
         """All three, in this process."""
         advice = "An exact model keeps every row: use fit_nystrom_ridge."
-        require_memory(48.0 * self.count * self.width, "Gathering X", advice)
+        require_memory(48.0 * self.count * self.entries_per_row(), "Gathering X", advice)
         X, y, weights = map(_stacked, zip(*self.reduced(_whole, tasks.listed), strict=True))
         return as_rows(X, "X"), y, weights
 
     def census(self) -> tuple[Any, Doubles]:
         """y's sorted classes, and the weight of each."""
-        return self.reduced(_census, _merged_census)
-
-
-def _for_every_thread(heights: tuple[int, ...]) -> tuple[int, ...]:
-    """The heights, with those split that hold more than a thread's share."""
-    share = max(sum(heights) / tasks.thread_count(), _LEAST_SPLIT)
-    counts = [max(round(height / share), 1) for height in heights]
-    return tuple((h + k) // n for h, n in zip(heights, counts, strict=True) for k in range(n))
+        classes, weights = self.reduced(_census, _merged_census)
+        numeric = classes.dtype == object and all(isinstance(c, numbers.Real) for c in classes)
+        return np.array(classes.tolist()) if numeric else classes, weights
 
 
 def _fits_in_memory(arrays: list[Any]) -> bool:
@@ -128,18 +127,29 @@ def _fits_in_memory(arrays: list[Any]) -> bool:
     return bool(sum(array.nbytes for array in arrays) <= _KEPT_SHARE * memory)
 
 
-def remote_rows(X: Any, y: Any = None, sample_weight: Any = None) -> RemoteRows:
-    """With y, for a solver's many passes: kept in the workers' memory, if there is room."""
+def _sized_rows(X: Any) -> Any:
     tasks.client()
     rows = sized(by_rows(X, "X", (2,)))
     if len(rows) == 0:
         raise InputError("X has no rows")
-    if y is None:
-        return RemoteRows(dask.optimize(rows)[0], None, None)
-    heights = _for_every_thread(tuple(map(int, rows.chunks[0])))
-    arrays = [rows.rechunk({0: heights}) if heights != rows.chunks[0] else rows]
-    arrays.append(cut_like(y, "y", heights))
-    if sample_weight is not None:
-        arrays.append(cut_like(sample_weight, "sample_weight", heights))
-    ready = (dask.persist if _fits_in_memory(arrays) else dask.optimize)(*arrays)
-    return RemoteRows(ready[0], ready[1], ready[2] if sample_weight is not None else None)
+    return rows
+
+
+def remote_rows(X: Any) -> RemoteRows:
+    """For a few samples."""
+    rows = _sized_rows(X)
+    return RemoteRows(places_of(rows), dask.optimize(rows)[0])
+
+
+def remote_data(X: Any, y: Any, sample_weight: Any) -> RemoteRows:
+    """For many passes: a chunk for each thread, and in the workers' memory if there is room."""
+    rows = _sized_rows(X)
+    share = max(len(rows) / tasks.thread_count(), _LEAST_SPLIT)
+    rows, places = split(rows, lambda height: round(height / share))
+    given = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
+    arrays = [rows, *(cut_like(value, name, rows.chunks[0]) for name, value in given.items())]
+    if _fits_in_memory(arrays):
+        return RemoteRows(places, *dask.persist(*arrays))
+    for k, value in enumerate(given.values(), 1):  # Or each pass would send these again.
+        arrays[k] = arrays[k] if is_dask(value) else arrays[k].persist()
+    return RemoteRows(places, *dask.optimize(*arrays))

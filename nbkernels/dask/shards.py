@@ -12,7 +12,7 @@ from nbkernels._inputs.arrays import Doubles, Floats, stacked
 from nbkernels._inputs.labels import encode_labels
 from nbkernels._inputs.targets import as_targets
 from nbkernels.dask import tasks
-from nbkernels.dask.rows import Chunk, RemoteRows, remote_rows
+from nbkernels.dask.rows import Chunk, RemoteRows, remote_data
 from nbkernels.operators.feature_matrix import FeatureRows
 from nbkernels.operators.shard import Examples, Shard
 from nbkernels.operators.sketch import SKETCH_UNIT
@@ -58,9 +58,7 @@ def _remote(rows: RemoteRows, like: Doubles, reader: Callable[[Chunk], Examples]
 
 def remote_examples(X: Any, y: Any, sample_weight: Any) -> Examples:
     """For regression."""
-    if y is None:
-        raise InputError("y is None")
-    rows = remote_rows(X, y, sample_weight)
+    rows = remote_data(X, y, sample_weight)
     return _remote(rows, np.empty((0, *rows.arrays[1].shape[1:])), _regression)
 
 

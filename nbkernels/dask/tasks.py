@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import dask
 import distributed
 import numba
@@ -29,10 +30,24 @@ def thread_count() -> int:
 
 
 class Parcel:
-    """A value that Dask passes on whole, where it would look inside a dataclass or a tuple."""
+    """A value that Dask passes on whole, where it would look inside a dataclass or a tuple.
 
-    def __init__(self, content: Any) -> None:
-        self.content = content
+    It is unpickled within a task. A module that a worker lacks then fails that task, and not the
+    worker.
+    """
+
+    def __init__(self, content: Any, pickled: bytes | None = None) -> None:
+        self._content, self._pickled = content, pickled
+
+    def __reduce__(self) -> Any:
+        return Parcel, (None, self._pickled or cloudpickle.dumps(self._content))
+
+    @property
+    def content(self) -> Any:
+        if pickled := self._pickled:
+            self._content = cloudpickle.loads(pickled)
+            self._pickled = None
+        return self._content
 
 
 def _same(parcel: Parcel) -> Parcel:

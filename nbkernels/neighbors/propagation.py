@@ -23,7 +23,7 @@ import numpy as np
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY, Record
-from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.arrays import Doubles, Integers, refuse_masked
 from nbkernels._inputs.labels import as_indices, encode_labels, is_missing
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import as_rows
@@ -195,6 +195,7 @@ def fit_label_propagation(
     The kernel's values weigh the edges. With `n_neighbors`, each row is joined to its nearest only.
     """
     formula, rows = kernel_and_rows(kernel, X, n_neighbors is not None)
+    refuse_masked(y, "y")
     plain = isinstance(getattr(y, "dtype", None), np.dtype) or _is_marker(unlabeled, -1)
     given = np.asarray(y, None if plain else object)
     if given.shape not in ((rows.count,), (rows.count, 1)):

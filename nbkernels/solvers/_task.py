@@ -50,6 +50,14 @@ def named_loss(loss: Loss | str) -> Loss:
     return _LOSSES[loss]
 
 
+def require_every_class(classes: Any, weighed: Any) -> None:
+    """Refuse a class that has no row with a weight."""
+    if not weighed.all():
+        absent = f"no {classes.tolist()[weighed.argmin()]!r}"
+        problem = "only one class" if weighed.sum() == 1 else absent
+        raise InputError(f"y has {problem} among the rows with a weight")
+
+
 def as_task(
     y: Any, count: int, loss: Loss | str, sample_weight: Any, class_weight: Any, classes: Any = None
 ) -> Task:
@@ -64,7 +72,9 @@ def as_task(
         return Task(loss, as_targets(y, count), weights, None)
     found, indices = encode_labels(y, count, classes)
     if len(found) == 1:
-        raise InputError(f"{'y' if classes is None else 'classes'} has only one class")
+        raise InputError(
+            f"{'y' if classes is None or classes is y else 'classes'} has only one class"
+        )
     if (
         classes is None
         and isinstance(found[0], float | np.floating)
@@ -75,11 +85,8 @@ def as_task(
         )
     weights = class_weights(class_weight, found, indices, weights)
     weighed = np.bincount(indices, weights, len(found)) > 0
-    if classes is None and not weighed.all():
-        problem = (
-            "only one class" if weighed.sum() == 1 else f"no {found.tolist()[weighed.argmin()]!r}"
-        )
-        raise InputError(f"y has {problem} among the rows with a weight")
+    if classes is None:
+        require_every_class(found, weighed)
     if not weighed.any():
         raise InputError("class_weight is zero for every row of y")
     return Task(loss, indices, weights, found)

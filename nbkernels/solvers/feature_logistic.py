@@ -41,11 +41,11 @@ from nbkernels.linalg.report import (
     warn_unless_converged,
 )
 from nbkernels.losses.logistic import Logistic
-from nbkernels.operators.feature_matrix import feature_rows
+from nbkernels.operators.feature_matrix import as_source, feature_rows
 from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._sketched import sketch_height, sketched_inverse, whiten
 from nbkernels.solvers._tall_ridge import Options
-from nbkernels.solvers._task import as_task
+from nbkernels.solvers._task import as_task, require_every_class
 from nbkernels.solvers.feature_ridge import tall_options
 from nbkernels.solvers.linear_models import LinearClassifier
 from nbkernels.solvers.ridge_model import RidgeFit
@@ -188,7 +188,7 @@ def solve_feature_logistic(
     parallel: bool = True,
 ) -> RidgeFit:
     """The core. X is a matrix of features, or a map's `rows(X)`; y is -1 or +1."""
-    data = as_examples(X, y, sample_weight)
+    data = as_examples(as_source(X), y, sample_weight)
     if (np.abs(data.y) != 1).any():
         raise InputError("y must be -1 or +1")
     options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
@@ -206,12 +206,12 @@ def _labelled(X: Any, y: Any, sample_weight: Any, class_weight: Any) -> tuple[Ex
         rows = as_rows(X, "X")
         task = as_task(y, rows.count, Logistic(), sample_weight, class_weight)
         return as_examples(rows, task.targets(), task.weights), task.classes
-    chunks = dask_part("rows").remote_rows(X, y, sample_weight)
+    chunks = dask_part("rows").remote_data(X, y, sample_weight)
     classes, totals = chunks.census()
-    task = as_task(classes, len(classes), Logistic(), totals, class_weight)  # A row for each class.
-    return dask_part("shards").classified(
-        chunks, classes, task.targets(), task.weights / totals
-    ), classes
+    task = as_task(classes, len(classes), Logistic(), totals, class_weight, classes)  # A row each.
+    require_every_class(classes, task.weights > 0)
+    factors = task.weights / totals
+    return dask_part("shards").classified(chunks, classes, task.targets(), factors), classes
 
 
 def fit_feature_logistic(

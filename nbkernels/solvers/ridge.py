@@ -290,7 +290,9 @@ def fit_ridge(
             raise InputError("variance, store and the structured methods are for the CPU only")
         memory_budget = elsewhere.budget() if memory_budget is None else memory_budget
     elif is_dask(X):
-        X, y, sample_weight = dask_part("rows").remote_rows(X, y, sample_weight).gathered()
+        if store or method not in ("auto", "cholesky", "cg"):
+            raise InputError("store and the structured methods are not for Dask: compute X first")
+        X, y, sample_weight = dask_part("rows").remote_data(X, y, sample_weight).gathered()
         elsewhere = dask_part("gram").spread_gram(as_kernel(kernel, "kernel"), X, parallel)
     (rows, count), rank = _counted(X), 0
     if variance and count:

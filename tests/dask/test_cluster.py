@@ -1,8 +1,10 @@
 """On a cluster of real processes, on the loopback address."""
 
+import importlib
 import os
 from dataclasses import dataclass
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numba
@@ -13,7 +15,7 @@ import scipy.sparse
 from distributed import Client
 
 import nbkernels as nbk
-from nbkernels.dask import tasks
+from nbkernels.dask import shards, tasks
 from tests.reference import blobs, rbf
 
 pytestmark = pytest.mark.cold
@@ -50,7 +52,7 @@ def test_ridge_on_features_equals_one_machines_for_any_chunks(client, chunks):
     )
 
 
-def test_few_rows_sparse_chunks_and_unknown_sizes(client):
+def test_few_rows_sparse_chunks_and_unknown_sizes(client, monkeypatch):
     rows, kept = da.from_array(X[:900], (200, 4)), X[:900, 0] > 0
     expected = nbk.fit_nystrom_ridge(X[:900][kept], y[:900][kept], RBF, **NYSTROM)
     unknown = rows[rows[:, 0] > 0]
@@ -58,6 +60,8 @@ def test_few_rows_sparse_chunks_and_unknown_sizes(client):
     assert np.isnan(unknown.shape[0])
     sparse = da.from_array(X[:900][kept], (99, 4)).map_blocks(scipy.sparse.csr_array)
     assert_same(nbk.fit_nystrom_ridge(sparse, y[:900][kept], RBF, **NYSTROM), expected)
+    monkeypatch.setattr("nbkernels.dask.rows._KEPT_SHARE", 0.0)
+    assert_same(nbk.fit_nystrom_ridge(unknown, y[:900][kept], RBF, **NYSTROM), expected)
 
 
 @pytest.mark.parametrize("kept", [0.25, 0.0])
@@ -115,7 +119,7 @@ def test_bad_chunks_are_named(client):
     bad = X.copy()
     bad[7003, 1] = np.nan
     rows, good = da.from_array(bad, (1000, 4)), da.from_array(X, (1000, 4))
-    message = "chunk 7, which starts at row 7000: {} has a NaN or an infinity in row 3"
+    message = "In chunk 7 of X: {} has a NaN or an infinity in row 7003"
     for fit, options in (nbk.fit_nystrom_ridge, NYSTROM), (nbk.fit_ridge, {"lam": 1}):
         with pytest.raises(ValueError, match=message.format("X")):
             fit(rows, y, RBF, **options)
@@ -123,9 +127,46 @@ def test_bad_chunks_are_named(client):
             fit(good, rows[:, 1], RBF, **options)
         with pytest.raises(ValueError, match="y has 19999 rows"):
             fit(good, y[1:], RBF, **options)
-    lazy = nbk.fit_jl(good, n_components=2).transform(rows)
-    with pytest.raises(ValueError, match="chunk 7: X has a NaN"):
-        lazy.compute()
+    wide, uneven = nbk.fit_kitchen_sinks(X, RBF, n_features=8192), rows.rechunk((19_000, 4))
+    with pytest.raises(ValueError, match=r"chunk 0 of X: .* row 7003"):
+        wide.transform(uneven).blocks[3].compute()
+    with pytest.raises(ValueError, match=r"chunk 0 of X: .* row 7003"):
+        nbk.fit_nystrom_ridge(uneven, y, RBF, **NYSTROM)
+    with pytest.raises(ValueError, match=r"chunk 7 of X, counting its own rows: .* row 3"):
+        nbk.fit_jl(good, n_components=2).transform(rows[rows[:, 0] < np.inf]).compute()
+
+
+def test_what_stays_in_this_process_is_checked_as_usual(client):
+    rows, sinks = da.from_array(X[:60], 30), nbk.fit_kitchen_sinks(X, RBF, n_features=6)
+    for given, message in [
+        (np.ma.masked_less(np.arange(60) % 3, 1), "y has masked entries"),
+        (["a", "b", np.nan] * 20, "none missing"),
+        (None, "y is None"),
+        (["a"] * 60, "y has only one class"),
+    ]:
+        for data in rows, X[:60]:
+            with pytest.raises(ValueError, match=message if given is not None else "^y "):
+                nbk.fit_feature_logistic(data, given, sinks, lam=1)
+    assert len(nbk.fit_feature_logistic(rows, np.arange(60.0) % 22, sinks, lam=1).classes) == 22
+    with pytest.raises(ValueError, match="not for Dask"):
+        nbk.fit_ridge(rows, y[:60], RBF, lam=1, store=True)
+    with pytest.raises(TypeError, match="not Delayed"):
+        nbk.fit_ridge(dask.delayed(X), y, RBF, lam=1)
+
+
+def test_wide_sparse_rows_are_gathered_by_their_non_zeros(client):
+    wide = scipy.sparse.random_array((2000, 2_000_000), density=1e-6, format="csr", rng=0)
+    model = nbk.fit_ridge(da.from_array(wide, (1000, -1)), y[:2000], RBF, lam=1)
+    np.testing.assert_allclose(model.coef, nbk.fit_ridge(wide, y[:2000], RBF, lam=1).coef)
+
+
+def test_a_kernel_whose_module_the_workers_lack_is_an_error(client, tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("import nbkernels\nclass Own(nbkernels.RBF): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    kernel, workers = importlib.import_module("only_here").Own(), client.run(os.getpid)
+    with pytest.raises(ModuleNotFoundError, match="only_here"):
+        nbk.fit_nystrom_ridge(da.from_array(X, (9000, 4)), y, kernel, **NYSTROM)
+    assert client.run(os.getpid) == workers
 
 
 def test_a_task_takes_one_thread(client):
@@ -148,4 +189,19 @@ def test_a_killed_worker_changes_nothing(client, exact):
     expected, model = fit(*data, **options), fit(*data, callback=kill, **options)
     assert killed
     assert np.array_equal(model.coef, expected.coef)
+    client.wait_for_workers(2, timeout=120)
+
+
+def test_a_worker_that_dies_within_a_task_changes_nothing(client, tmp_path, monkeypatch):
+    def dying(chunk, *args):
+        if chunk.number == 2 and args[1] == "normal" and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), 9)
+        return shards._sum(chunk, *args)  # On the worker, where it is not replaced.
+
+    data = da.from_array(X, (1500, 4)), y, RBF
+    expected = nbk.fit_nystrom_ridge(*data, **NYSTROM)
+    monkeypatch.setattr(shards, "_sum", dying)
+    assert np.array_equal(nbk.fit_nystrom_ridge(*data, **NYSTROM).coef, expected.coef)
+    assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=120)
