@@ -23,6 +23,7 @@ def main():
         losses,
         products,
         ridge,
+        shapes,
         startup,
         structure,
         svm,
@@ -33,6 +34,7 @@ def main():
     tables = {
         "products": lambda _: products.against_peers(),
         "kernels": lambda _: products.other_kernels(),
+        "shapes": lambda _: shapes.table(),
         "ridge": ridge.against_peers,
         "svm": svm.against_peers,
         "logistic": losses.kernel_logistic,

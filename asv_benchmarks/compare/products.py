@@ -12,21 +12,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 import nbkernels as nbk
 
 from ..benchmarks.workloads import FLOATS, WIDTHS, kernels, normal_points
+from .shapes import numpy_blocks
 from .timing import best_seconds, product_rate
 
 KEOPS_WIDEST = 16  # Beyond this it is several times slower than NumPy.
-
-
-def numpy_blocks(X, Y, v, gamma):
-    """The product by 256-row blocks, in place."""
-    out, block = np.empty(len(X), X.dtype), np.empty((256, len(Y)), X.dtype)
-    x_terms, y_terms, scaled = -gamma * (X * X).sum(1), -gamma * (Y * Y).sum(1), 2 * gamma * Y.T
-    for i in range(0, len(X), 256):
-        np.matmul(X[i : i + 256], scaled, out=block)
-        block += y_terms
-        block += x_terms[i : i + 256, None]
-        out[i : i + 256] = np.exp(block, out=block) @ v
-    return out
 
 
 def keops(X, Y, v, gamma):

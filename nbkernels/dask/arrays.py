@@ -80,7 +80,7 @@ def places_of(array: Any) -> list[Place]:
 
 
 def split(array: Any, pieces: Callable[[int], int]) -> tuple[Any, list[Place]]:
-    """The array with each chunk of a known height cut into so many even pieces; and their places."""
+    """The array with each chunk of a known height cut into so many pieces; and their places."""
     if np.isnan(array.shape[0]):
         return array, places_of(array)
     counts = [max(pieces(height), 1) for height in array.chunks[0]]

@@ -13,6 +13,7 @@ from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, read_real
+from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
 from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
@@ -54,8 +55,9 @@ class Layout(Record):
 
 @worker
 def _prepare_tasks(
-    queue: Queue, layout: Layout, rows: Rows, chosen: Integers, packed: bool, out: Bytes
+    queue: Queue, counted: Layout, source: Rows, chosen: Integers, packed: bool, out: Bytes
 ) -> int:
+    layout, rows = borrowed(counted), borrowed(source)
     lanes, size = layout.program.lanes, layout.point_bytes
     row, staging = np.zeros(rows.width), np.empty(lanes * size, np.uint8)
     for task in queue:
@@ -72,7 +74,7 @@ def _prepare_tasks(
                     return i * FAULT_KINDS + fault
             if packed:
                 layout.pack(points, count, place)
-    keep_alive(staging)
+    keep_alive((counted, source, staging))
     return 0
 
 
@@ -142,10 +144,11 @@ def _layout(program: Program, rows: Rows, name: str) -> Layout:
 def _gather(layout: Layout, points: Bytes, chosen: Integers, out: Bytes, panels: Bytes) -> None:
     """Copy the chosen points to `out`, and pack them too unless `panels` is empty."""
     size, lanes = layout.point_bytes, layout.program.lanes
+    source, target, words = points.view(np.uint32), out.view(np.uint32), np.uint64(size // 4)
     for i in range(len(chosen)):
-        source, target = points[chosen[i] * size :], out[i * size :]
-        for k in range(size):
-            target[k] = source[k]
+        old, new = np.uint64(chosen[i]) * words, np.uint64(i) * words  # No test of their signs.
+        for k in range(words):
+            target[new + k] = source[old + k]
     for i in range(0, len(chosen) if len(panels) else 0, lanes):
         layout.pack(
             address(out) + i * size, min(lanes, len(chosen) - i), address(panels) + i * size

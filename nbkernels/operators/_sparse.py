@@ -90,6 +90,27 @@ def _prepare(
     return SparsePoints(rows, chosen, ends, positions, values)
 
 
+@jit
+def _taken(program: Program, points: SparsePoints, chosen: Integers) -> SparsePoints:
+    """A copy of some of the points."""
+    old, features, words = points.ends, program.feature_count, program.itemsize // 4
+    ends = np.zeros(len(chosen) * features + 1, np.int64)
+    for point, i in enumerate(chosen):
+        for f in range(features):
+            length = old[i * features + f + 1] - old[i * features + f]
+            ends[point * features + f + 1] = ends[point * features + f] + length
+    positions, values = np.empty(ends[-1], np.int64), np.empty(ends[-1] * words, np.uint32)
+    old_positions, old_values = points.positions, points.values.view(np.uint32)
+    for point, i in enumerate(chosen):
+        source, target = old[i * features], ends[point * features]
+        for k in range(ends[(point + 1) * features] - target):
+            positions[target + k] = old_positions[source + k]
+        for k in range(words * (ends[(point + 1) * features] - target)):
+            values[words * target + k] = old_values[words * source + k]
+    rows = points.chosen[chosen]
+    return SparsePoints(points.source, rows, ends, positions, values.view(np.uint8))
+
+
 @jitable
 def sparse_value(
     program: Program, x: Doubles, Y: Rows, j: int, y: Doubles, support: Integers, found: int
@@ -150,7 +171,7 @@ class SparseBlocks(Record):
         return SparseBlocks(self.code, self.starts, left, self.right, len(chosen), self.n_columns)
 
     def take(self, chosen: Integers, square: bool) -> "SparseBlocks":
-        left = _prepare(self.code, self.starts, self.left.source, self.left.chosen[chosen], "X")
+        left = _taken(self.code, self.left, chosen)
         right = left if square else self.right
         return SparseBlocks(self.code, self.starts, left, right, len(chosen), len(right.chosen))
 
@@ -197,14 +218,18 @@ class SparseBlocks(Record):
     def fill(
         self, workspace: _Workspace, i: int, rows: int, j: int, columns: int, out: int, stride: int
     ) -> int:
-        code, left = self.code, self.left
-        points = left.ends[i * code.feature_count :], left.positions, left.values, rows
-        block = workspace.lines, workspace.panel, columns, out, stride
-        if call(code.fill, (code.constants, self.starts) + points + block):
-            for r in range(rows):
-                fault = self.repair(workspace, i + r, j, columns, out + r * stride * code.itemsize)
-                if fault:
-                    return fault
+        code, left, step, done = self.code, self.left, stride * self.code.itemsize, 0
+        while done < rows:
+            ends = address(left.ends) + 8 * (i + done) * code.feature_count
+            points = ends, left.positions, left.values, rows - done
+            block = workspace.lines, workspace.panel, columns, out + done * step, stride
+            written = call(code.fill, (code.constants, self.starts) + points + block)
+            if written == 0:
+                break
+            done += written
+            fault = self.repair(workspace, i + done - 1, j, columns, out + (done - 1) * step)
+            if fault:
+                return fault
         return 0
 
     def repair(self, workspace: _Workspace, i: int, j: int, columns: int, out: int) -> int:

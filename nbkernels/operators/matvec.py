@@ -36,6 +36,7 @@ from nbkernels.operators._blocks import (
     column_blocks,
     program_for,
 )
+from nbkernels.operators._many import multiply_by_tiles, suits_tiles
 from nbkernels.operators._schedule import Schedule, schedule
 
 _STRIP = 12  # A multiple of the rows of every tile, and of the rows multiplied at once.
@@ -151,6 +152,8 @@ def multiply_tasks(
 @jitable
 def multiply(blocks: Blocks, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
     """The blocks times each row of `vectors`, as the rows of the result."""
+    if suits_tiles(blocks, symmetric, len(vectors)):
+        return multiply_by_tiles(blocks, vectors, parallel)
     plan = product_schedule(blocks, symmetric, len(vectors), parallel)
     return multiply_tasks(blocks, plan, 0, plan.tasks, False, vectors)
 

@@ -44,8 +44,10 @@ from nbkernels.linalg.structured import (
 _NEGLIGIBLE = 1e-17  # Of the first entry: the sum of the tail that is dropped.
 _COLUMN_TOL = 1e-2  # Of the caller's.
 _FINEST_TOL = 1e-13
-_CIRCULANT_STEPS = 20
-_DOUBLING_STEPS, _DOUBLING_TOL = 100, 1e-6  # For each size short of the whole.
+_TRIAL_STEPS, _PROMISING = 8, 1e-2  # The circulant goes on, if that many reach this residual,
+_CIRCULANT_STEPS = 20  # for at most so many more.
+_MOST_ROUNDING = 1e-6
+_DOUBLING_STEPS, _DOUBLING_TOL = 100, 1e-3  # For each size short of the whole.
 
 
 @jit
@@ -197,12 +199,17 @@ class Toeplitz(Structured):
         circulant = Circulant(
             n, 1 / (np.maximum(_eigenvalues(self.first_column, True), 0.0) + shift)
         )
-        brief = Limits(tol, min(max_iter, _CIRCULANT_STEPS), monitor, parallel)
+        brief = Limits(tol, min(max_iter, _TRIAL_STEPS), monitor, parallel)
         first = _first_column(self._embedding, circulant, shift, np.zeros(n), brief)
+        if first.stop == ITERATION_LIMIT and first.residual < _PROMISING:
+            left = min(max_iter - first.iterations, _CIRCULANT_STEPS)
+            longer = Limits(tol, left, monitor, parallel)
+            more = _first_column(self._embedding, circulant, shift, first.x[0], longer)
+            first = continued(more, more.x, first.iterations)
         rounding = LEAST_SHIFT * largest * np.abs(first.x).max()
         if first.stop != ITERATION_LIMIT or first.iterations == max_iter:
             return first
-        if first.residual <= min(rounding, _DOUBLING_TOL):
+        if first.residual <= min(rounding, _MOST_ROUNDING):
             return Outcome(first.x, STALLED, first.iterations, first.residual, math.inf)
         rest = Limits(tol, max_iter - first.iterations, monitor, parallel)
         second = _by_doubling(self.first_column, shift, rest)

@@ -1,6 +1,7 @@
 """What the estimators share: checks of parameters and data, seeds, and warnings."""
 
 import numbers
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -82,6 +83,13 @@ def flag(value: Any, name: str) -> bool:
 def iteration_limit(max_iter: Any) -> int | None:
     """None for -1, which asks for the solver's own limit."""
     return None if whole(max_iter, "max_iter", -1) == -1 else int(max_iter)
+
+
+def is_parallel(n_jobs: Any) -> bool:
+    """Whether to use threads."""
+    if n_jobs is not None and whole(n_jobs, "n_jobs", -sys.maxsize) == 0:
+        raise InputError("n_jobs must not be 0")
+    return bool(n_jobs != 1)
 
 
 def progress(verbose: Any) -> bool:

@@ -14,7 +14,7 @@ from nbkernels._inputs.rows import is_sparse
 from nbkernels.kernels.base import Precomputed
 from nbkernels.kernels.indefinite import AnyMatrix
 from nbkernels.reduction.kernel_pca import fit_kernel_pca
-from nbkernels.sklearn._common import FLOATS, Transformer, flag, seed_of, solved
+from nbkernels.sklearn._common import FLOATS, Transformer, flag, is_parallel, seed_of, solved
 from nbkernels.sklearn._kernels import KernelEstimator
 from nbkernels.sklearn._ridge import KernelRidge
 
@@ -72,13 +72,14 @@ class KernelPCA(KernelEstimator, Transformer):
         if self.iterated_power != "auto":
             whole(self.iterated_power, "iterated_power", 0)
         flag(self.copy_X, "copy_X")
+        nonnegative(self.alpha, "alpha")
         if flag(self.fit_inverse_transform, "fit_inverse_transform") and self._is_precomputed():
             raise InputError("Cannot fit_inverse_transform with a precomputed kernel.")
         return {
             "tol": nonnegative(self.tol, "tol") or _TOL,
             "max_iter": 1000 if self.max_iter is None else self.max_iter,
             "seed": 0 if self.random_state is None else seed_of(self.random_state),
-            "parallel": self.n_jobs != 1,
+            "parallel": is_parallel(self.n_jobs),
         }
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -1,7 +1,6 @@
 """`Nystroem`."""
 
 import contextlib
-import sys
 import warnings
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from nbkernels.features.nystrom import fit_nystrom
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.indefinite import Indefinite
 from nbkernels.operators.gram import gram
-from nbkernels.sklearn._common import Transformer, generator_of
+from nbkernels.sklearn._common import Transformer, generator_of, is_parallel
 from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
 
 _LEAST_EIGENVALUE = 1e-12  # Of the largest.
@@ -87,8 +86,7 @@ class Nystroem(CentreEstimator, Transformer):
             warnings.warn(
                 f"n_components > n_samples: all {X.shape[0]} rows are used.", stacklevel=2
             )
-        if self.n_jobs is not None and whole(self.n_jobs, "n_jobs", -sys.maxsize) == 0:
-            raise InputError("n_jobs must not be 0")
+        parallel = is_parallel(self.n_jobs)
         self._kernel = self._resolved(X)
         shuffled = generator_of(self.random_state).permutation(X.shape[0])
         self.component_indices_ = shuffled[:count]
@@ -97,7 +95,7 @@ class Nystroem(CentreEstimator, Transformer):
         with contextlib.suppress(IndefiniteError):
             if self._is_definite():
                 own = self.components_
-                self.model_ = fit_nystrom(own, self._kernel, centers=own, parallel=self.n_jobs != 1)
+                self.model_ = fit_nystrom(own, self._kernel, centers=own, parallel=parallel)
         self._root: Any = self._inverse_root() if self.model_ is None else None
         return self
 

@@ -125,10 +125,9 @@ def find_kronecker(K: Gram) -> Found:
                 f"in {n} rows"
             )
         axes = _merged(axes, axis)
-    lengths = [len(axis.firsts) for axis in axes]
-    size = math.prod(lengths)
-    if size > _MOST_CELLS_A_ROW * n:
-        raise MissingError(f"X is not a grid: its {n} rows fill under 1% of {size} cells")
+        lengths = [len(axis.firsts) for axis in axes]
+        if (size := math.prod(lengths)) > _MOST_CELLS_A_ROW * n:  # It can only grow.
+            raise MissingError(f"X is not a grid: its {n} rows fill under 1% of its cells")
     cells = functools.reduce(
         lambda c, axis: c * len(axis.firsts) + axis.numbers, axes, 0 * axis.numbers
     )

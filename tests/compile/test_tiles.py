@@ -23,6 +23,9 @@ def test_every_shape_on_this_machine(family, dtype, rng, monkeypatch):
         assert_close(nbk.gram(kernel, dtype(X), dtype(Y)), reference(X, Y), dtype)
         A = dtype(X)
         assert_close(nbk.matvec(kernel, A, A, A[:, 0]), reference(X, X) @ X[:, 0], dtype)
+        with monkeypatch.context() as patch:
+            patch.setattr("nbkernels.operators.matvec.suits_tiles", lambda *_: True)
+            assert_close(nbk.matvec(kernel, A, A, A[:, :7]), reference(X, X) @ X[:, :7], dtype)
         model = nbk.fit_ridge(X, X[:, 0], kernel, lam=1)
         assert model.predict_one(Y[0]) == pytest.approx(
             reference(Y, X)[0] @ model.coef + model.intercept

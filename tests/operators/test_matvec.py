@@ -45,6 +45,16 @@ def test_each_leaf_has_its_own_view_of_the_data(n, form, rng):
     assert_product(nbk.matvec(MIXED, A, A, v), mixed(X, X), v, np.float64)
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("n", "m", "t"), [(1031, 1031, 101), (257, 4099, 49), (17_001, 63, 31)])
+def test_many_vectors(n, m, t, dtype, form, rng):
+    X, Y, v = (dtype(rng.standard_normal(shape)) for shape in [(n, 3), (m, 3), (m, t)])
+    found = nbk.matvec(nbk.RBF(0.3), form(X), form(Y), v)
+    assert_product(found, rbf(X, Y, 0.3), v, dtype)
+    assert np.array_equal(found, nbk.matvec(nbk.RBF(0.3), form(X), form(Y), v, parallel=False))
+
+
 def test_long_sums_keep_their_accuracy():
     Y, v = np.zeros((3_000_000, 1), np.float32), np.full(3_000_000, 0.1, np.float32)
     assert nbk.matvec(nbk.RBF(), Y[:2], Y, v)[0] == pytest.approx(3e5, rel=1e-6)

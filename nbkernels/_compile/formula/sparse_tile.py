@@ -34,17 +34,18 @@ def fill(
     out: Value,
     stride: Value,
 ) -> None:
-    """`out[i, j] = k(x_i, y_j)`, or NaN where that is in doubt; returns whether any entry is.
+    """`out[i, j] = k(x_i, y_j)`, or NaN where that is in doubt.
 
-    An entry is in doubt where a sum has cancelled, and everywhere if the formula has no plan.
+    An entry is in doubt where a sum has cancelled, and everywhere if the formula has no plan. It
+    stops after the first row that has one, and returns how many rows it wrote; or else 0.
     """
     features, pair = plan(variant.root, variant.itemsize, True)
     real, lanes = FLOATS[variant.itemsize], PANEL_BYTES // variant.itemsize
     values, panel, out = (address.pointer_to(real) for address in (values, panel, out))
     starts, ends, positions = (address.pointer_to(INT) for address in (starts, ends, positions))
     if pair is None:
-        with code.loop(0, rows) as i, code.loop(0, columns) as j:
-            out[i * stride + j] = code.real(math.nan, real)
+        with code.loop(0, columns) as j:
+            out[j] = code.real(math.nan, real)
         code.result[0] = code.integer(1)
         return
 
@@ -75,8 +76,8 @@ def fill(
             known[node] = total[0]
             if least:
                 doubt |= ~(known[node].llvm("fabs") >= evaluate(least[0]))
-        result = code.variable(evaluate(pair))
-        with code.when(doubt.any(), likely=False):
+        result, doubted = code.variable(evaluate(pair)), doubt.any()
+        with code.when(doubted, likely=False):
             result[0] = doubt.select(math.nan, result[0])
-            code.result[0] = code.integer(1)
         row.store([out + i * stride], lambda _: result[0], columns)
+        code.require(~doubted, i + 1)
