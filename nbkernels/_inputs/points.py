@@ -11,12 +11,16 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jitable
 from nbkernels._inputs.arrays import Floats, as_floats
 
+_NOT_FINITE = "x has a NaN or an infinity"
+
 
 def as_vector(x: Any, width: int) -> Floats:
-    """Any kind of point as a vector of this width. Python only."""
+    """Any kind of point as a finite vector of this width. Python only."""
     point = as_floats(x.toarray().ravel() if hasattr(x, "toarray") else x, "x")
     if point.shape != (width,):
         raise InputError(f"x must have the shape ({width},), not {point.shape}")
+    if not np.isfinite(point).all():  # Numba would leak the model, if compiled code raised this.
+        raise InputError(_NOT_FINITE)
     return point
 
 
@@ -59,7 +63,7 @@ def check_point(x: Floats, width: int) -> None:
     for k in range(len(x)):
         finite &= np.isfinite(x[k])
     if not finite:
-        raise InputError("x has a NaN or an infinity")
+        raise InputError(_NOT_FINITE)
 
 
 @by_type

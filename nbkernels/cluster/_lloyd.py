@@ -227,7 +227,8 @@ def best_partition(X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> P
     for _ in range(n_init):
         space = Coordinates(np.zeros((k, X.width)), np.full(X.count, -1), 0.0, X, blocks)
         run = lloyd(space, _seeded(space, stream, limits.parallel), limits)
-        best = run if run.inertia < best.inertia else best
+        # Rounding must not choose between two numberings of one partition.
+        best = run if run.inertia < (1 - 1e-10) * best.inertia else best
     return best
 
 

@@ -150,6 +150,7 @@ def remote_data(X: Any, y: Any, sample_weight: Any) -> RemoteRows:
     arrays = [rows, *(cut_like(value, name, rows.chunks[0]) for name, value in given.items())]
     if _fits_in_memory(arrays):
         return RemoteRows(places, *dask.persist(*arrays))
+    ready = list(dask.optimize(*arrays))
     for k, value in enumerate(given.values(), 1):  # Or each pass would send these again.
-        arrays[k] = arrays[k] if is_dask(value) else arrays[k].persist()
-    return RemoteRows(places, *dask.optimize(*arrays))
+        ready[k] = ready[k] if is_dask(value) else ready[k].persist()
+    return RemoteRows(places, *ready)

@@ -15,6 +15,7 @@ GUARDED = """
     import scipy.sparse
     import nbkernels as nbk
     from nbkernels._compile import pointers
+    from nbkernels.operators import _many
 
     protect = ctypes.CDLL(None).mprotect
     protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -40,12 +41,15 @@ GUARDED = """
         nbk.gram(kernel, X, scipy.sparse.csr_array(Y), out=out(n, m))
         assert np.allclose(nbk.matvec(kernel, X, Y, v), K @ v, rtol=1e-4)
         nbk.matvec(kernel, Y, Y, v)
+        blocks = nbk.gram_operator(kernel, Y).fast
+        _many.multiply_by_tiles(blocks, guarded(np.ones((n, m)), at_end), True)
         nbk.fit_neighbors(Y).query(X, 1)
-        nbk.fit_kitchen_sinks(X, nbk.RBF(), n_features=m).transform(X, out=out(n, m))
+        sinks = nbk.fit_kitchen_sinks(X, nbk.RBF(), n_features=m, variant="random")
+        sinks.transform(X, out=out(n, m))
         nbk.gram_operator(nbk.Precomputed(), guarded(np.eye(m, dtype=dtype), at_end)) @ v
 
     for dtype in np.float32, np.float64:  # Compile first, with the true allocator.
-        run(3, 3, 3, dtype, False)
+        run(97, 259, 3, dtype, False)
     usual = pointers.aligned_bytes
     for module in list(sys.modules.values()):
         if module.__name__.startswith("nbkernels.") and vars(module).get("aligned_bytes") is usual:
@@ -64,6 +68,7 @@ def test_ragged_edges_stay_within_their_arrays(programs):
     assert programs.run("guarded.py") == "done"
 
 
+@pytest.mark.cold
 def test_many_calls_leak_no_memory_and_no_references(rng):
     X = rng.random((20, 3))
     model, index = nbk.fit_ridge(X, X[:, 0], nbk.RBF(), lam=1), nbk.fit_neighbors(X)

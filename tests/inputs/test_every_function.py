@@ -32,7 +32,8 @@ BESIDES = {
     "mmd_test": {"permutations": 5},
     "fit": {"lam": 0.5},
 }
-ELSEWHERE = "sparse_rows", "structured_operator", "objectives"
+ELSEWHERE = "sparse_rows", "structured_operator", "objectives", "plan"
+pytestmark = pytest.mark.filterwarnings("ignore:The least error is at the bound")
 
 
 def takes_rows(name):
@@ -49,7 +50,9 @@ def parameters(name):
 
 def call(name, rows, count=None, **changes):
     """With the first `count` rows of the other data."""
-    needed = [key for key, p in parameters(name).items() if p.default is p.empty]
+    needed = [
+        key for key, p in parameters(name).items() if p.default is p.empty and key != "options"
+    ]
     given = {key: ARGUMENTS.get(key, rows) for key in needed} | BESIDES.get(name, {})
     given |= {key: given[key][:count] for key in ("y", "Y", "v") if key in given}
     return getattr(nbk, name)(**given | changes)
@@ -64,7 +67,7 @@ def numbers(result):
             return numbers(getattr(result, method)(X))
     if isinstance(result, nbk.Operator):
         return result @ np.ones(result.size)
-    for field in "null", "linkage", "labels", "embedding", "correlations", "errors", "choice":
+    for field in "null", "linkage", "labels", "embedding", "correlations", "errors":
         if hasattr(result, field):
             return numbers(getattr(result, field))
     return np.ravel(getattr(result, "bytes", result)).astype(float)
