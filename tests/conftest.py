@@ -58,3 +58,10 @@ class Programs:
 @pytest.fixture
 def programs(tmp_path):
     return Programs(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "programs" in item.fixturenames:
+            item.add_marker(pytest.mark.cold)

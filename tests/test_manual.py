@@ -14,13 +14,9 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-def marked(page):
-    return pytest.param(
-        page, id=page.name, marks=[pytest.mark.cold] * (page.name in ("embedding.md", "dask.md"))
-    )
-
-
-@pytest.mark.parametrize("page", [marked(page) for page in PAGES if code_of(page)])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+)
 def test_the_code_on_each_page_runs(page, programs):
     programs.write("page.py", code_of(page) + "\nprint('done')")
     assert programs.run("page.py", PYTHONWARNINGS="error").endswith("done")

@@ -86,7 +86,8 @@ def _copy(source: Doubles, target: Doubles) -> None:
 
 def _eigh(matrix: Doubles) -> tuple[Doubles, Doubles]:
     """By SciPy, like our other calls: the threads of NumPy's BLAS would compete with those."""
-    return scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+    driver: Any = "evd" if len(matrix) > 1 else "ev"  # SciPy 1.13.0 fails on one row.
+    return scipy.linalg.eigh(matrix, driver=driver, check_finite=False)
 
 
 compiled_as(_eigh)(lambda matrix: lambda matrix: np.linalg.eigh(matrix))

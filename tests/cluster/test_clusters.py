@@ -93,7 +93,7 @@ def test_linkage_is_scipys(n, d, linkage):
     X = rng.standard_normal((n, d)) + 9 * rng.integers(0, 4, (n, 1))
     ours, theirs = nbk.fit_hierarchical(X, linkage=linkage), hierarchy.linkage(X, linkage)
     np.testing.assert_allclose(ours.linkage, theirs, atol=1e-10)
-    assert same_partition(ours.cut(min(n, 5)), hierarchy.fcluster(theirs, 5, "maxclust"))
+    assert same_partition(ours.cut(min(n, 5)), hierarchy.cut_tree(theirs, min(n, 5))[:, 0])
     assert same_partition(ours.cut_at(1.0), hierarchy.fcluster(theirs, 1.0, "distance"))
 
 

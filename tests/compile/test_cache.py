@@ -3,8 +3,6 @@
 import shutil
 from pathlib import Path
 
-import pytest
-
 import nbkernels
 
 KERNELS = """
@@ -39,7 +37,6 @@ CALLER = """
 """
 
 
-@pytest.mark.cold
 def test_edits_to_a_users_kernel_are_seen(programs):
     programs.write("caller.py", CALLER)
     for constant, operator, helper, expected in [
@@ -58,7 +55,6 @@ def test_edits_to_a_users_kernel_are_seen(programs):
     assert programs.run("other.py") == "[[9.]]"
 
 
-@pytest.mark.cold
 def test_a_users_cached_code_loads_and_runs_in_a_second_process(programs):
     programs.write(
         "caller.py",
@@ -137,7 +133,6 @@ PRODUCT = """
 """
 
 
-@pytest.mark.cold
 def test_eight_processes_on_an_empty_cache_then_a_damaged_one(programs):
     programs.write("product.py", PRODUCT)
     cache = programs.folder / "cache"

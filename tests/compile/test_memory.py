@@ -61,7 +61,6 @@ GUARDED = """
 """
 
 
-@pytest.mark.cold
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_ragged_edges_stay_within_their_arrays(programs):
     programs.write("guarded.py", GUARDED)

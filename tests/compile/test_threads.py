@@ -52,7 +52,6 @@ def has_openmp():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
-@pytest.mark.cold
 def test_every_way_of_sharing_gives_the_serial_result(programs, layer):
     if layer == "omp" and not has_openmp():
         pytest.skip("no OpenMP library")

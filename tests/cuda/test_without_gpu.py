@@ -23,7 +23,6 @@ def test_a_missing_extra_or_a_wrong_device_is_named(monkeypatch):
             fit(np.eye(2), [0, 1], nbk.RBF(), lam=1, device="gpu")
 
 
-@pytest.mark.cold
 @needs_compiler
 @pytest.mark.parametrize(
     ("mode", "chosen"), [("NUMBA_ENABLE_CUDASIM", ""), ("TILES_ON_CPU", "_ridge or _classifiers")]
@@ -66,7 +65,6 @@ COMPILE = """
 """
 
 
-@pytest.mark.cold
 @needs_compiler
 def test_tiles_compile_to_ptx_in_their_own_precision(programs):
     programs.write("compile.py", COMPILE)

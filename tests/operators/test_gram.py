@@ -121,6 +121,7 @@ def test_a_matrix_larger_than_memory_is_refused():
 
 
 @pytest.mark.skipif(free_memory() < 14e9, reason="the matrix takes 8.7 GB")
+@pytest.mark.cold
 def test_more_than_two_to_the_31_entries(rng):
     X = rng.standard_normal((46_500, 2)).astype(np.float32)
     edges = [0, 23_000, 46_200, 46_499]
