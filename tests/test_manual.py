@@ -41,3 +41,8 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_chart_finds_its_figures(programs):
+    ratios = programs.run(str(ROOT / "docs" / "make_chart.py"), "speed.png", MPLBACKEND="Agg")
+    assert min(map(float, ratios.split())) > 1
