@@ -82,6 +82,7 @@ def test_many_calls_leak_no_memory_and_no_references(rng):
             with pytest.raises(ValueError, match="NaN"):
                 model.predict_one([np.nan] * 3)
         gc.collect()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         counts = rtsys.get_allocation_stats()
         held = sys.getrefcount(X), sys.getrefcount(model._predictor.coef)
         return np.array([counts.mi_alloc - counts.mi_free, *held, sys.getallocatedblocks()])

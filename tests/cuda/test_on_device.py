@@ -164,7 +164,7 @@ def test_an_offset_that_float32_cannot_hold_is_no_fault_of_the_gpu(fit, monkeypa
     monkeypatch.setattr("nbkernels.cuda.tiles._TRIED", set())
     A, labels = blobs([6, 6])
     A[:, 0] += 1.7e9
-    model, expected = (fit(A, labels, RBF, lam=1, tol=1e-8, **on) for on in (CUDA, {}))
+    model, expected = (fit(A, labels == labels[0], RBF, lam=1, tol=1e-8, **on) for on in (CUDA, {}))
     np.testing.assert_allclose(model.coef, expected.coef, atol=1e-6)
 
 
@@ -200,8 +200,8 @@ def test_out_needs_no_second_copy_and_numbas_arrays_stay_on_the_device(cupy, mon
 
 def test_cholesky_asks_the_card_for_room_and_not_the_host(monkeypatch):
     monkeypatch.setattr("nbkernels._inputs.memory._ALWAYS_FITS", 4000)
-    monkeypatch.setattr("nbkernels._inputs.memory.free_memory", lambda: 10_000)
-    A = blobs([40])[0][:, :1]
+    monkeypatch.setattr("nbkernels._inputs.memory.free_memory", lambda: 15_000)
+    A = blobs([50])[0][:, :1]
     assert nbk.fit_ridge(A, A[:, 0], RBF, lam=1, **CUDA).report.method == "cholesky"
 
 

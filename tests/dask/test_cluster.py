@@ -29,7 +29,9 @@ NYSTROM = {"lam": 0.1, "n_centers": 60, "tol": 1e-10}
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with Client(n_workers=2, threads_per_worker=1, **options) as client:
+    # Or the cluster would give up on a killed worker's name, as a later test kills its successor.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, Client(n_workers=2, threads_per_worker=1, **options) as client:
         yield client
 
 
