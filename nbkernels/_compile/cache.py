@@ -21,6 +21,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, config, serialize
+from numba.core.runtime import rtsys
 
 
 def digest(*parts: object) -> str:
@@ -95,7 +96,9 @@ class ContentCache(caching.NullCache):
         return f"{self._function.__module__}.{self._function.__name__}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Numba's own cache refreshes the whole context here, which takes a quarter of a first fit.
+        # Our machine code needs only the run-time library.
+        rtsys.initialize(target_context)
         if self._format is None:
             return None
         try:

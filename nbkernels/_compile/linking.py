@@ -5,16 +5,49 @@ compiled once on a machine, and a user's function that calls it compiles in a se
 """
 
 import functools
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
+import numba
 from llvmlite import binding
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
-from nbkernels._compile.cache import Passenger, digest
+from nbkernels._compile.cache import ContentCache, Passenger, digest
 
-DISPATCHERS: dict[str, Any] = {}
+
+def import_late(module: str) -> ModuleType:
+    """Import one of our modules, perhaps in the middle of compiling the function that names it."""
+    imported = importlib.import_module(module)
+    if global_compiler_lock.is_locked():  # Numba looks for new registrations only as it starts.
+        cpu_target.target_context.refresh()
+    return imported
+
+
+class Registry(dict[str, Any]):
+    """Things that modules enter as "module.name". A cached caller may ask before the import."""
+
+    def __missing__(self, key: str) -> Any:
+        import_late(key.rpartition(".")[0])
+        if key not in self:
+            raise KeyError(key)
+        return self[key]
+
+
+FUNCTIONS = Registry()  # Each with its options.
+
+
+@functools.cache
+def dispatcher_of(name: str) -> Any:
+    """The named function's compiled form, made on first use to keep imports quick."""
+    function, options = FUNCTIONS[name]
+    dispatcher = numba.njit(function, **options)
+    dispatcher._cache = ContentCache(function)
+    return dispatcher
 
 
 @dataclass(frozen=True)
@@ -34,7 +67,7 @@ class _Import:
 
 @functools.cache
 def _publish(wanted: _Import) -> Any:
-    dispatcher = DISPATCHERS[wanted.name]
+    dispatcher = dispatcher_of(wanted.name)
     dispatcher.compile(wanted.argument_types)
     compiled = dispatcher.overloads[wanted.argument_types]
     binding.add_symbol(
@@ -45,7 +78,7 @@ def _publish(wanted: _Import) -> Any:
 
 def signature_of(name: str, args: Sequence[Any], kws: dict[str, Any]) -> Any:
     """Compile or load the named function for a call, and give the call's signature."""
-    parameters, folded = DISPATCHERS[name].fold_argument_types(args, kws)
+    parameters, folded = dispatcher_of(name).fold_argument_types(args, kws)
     return _publish(_Import(name, tuple(folded))).signature.replace(pysig=parameters)
 
 

@@ -5,13 +5,11 @@ import types as python_types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 from numba import types
 from numba.core.imputils import lower_builtin
 from numba.core.typing import templates
 
 from nbkernels._compile import linking
-from nbkernels._compile.cache import ContentCache
 from nbkernels._compile.deferred import DeferredFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -48,7 +46,7 @@ def jit(function: Function, **options: Any) -> Function:
 
     @functools.wraps(function)
     def call_compiled(*args: Any) -> Any:
-        return _call(function, linking.DISPATCHERS[name], args)
+        return _call(function, linking.dispatcher_of(name), args)
 
     name = _name(function)
     return _linked_by_name(cast(Function, call_compiled), function, options)
@@ -60,9 +58,7 @@ def _name(function: Callable[..., Any]) -> str:
 
 def _linked_by_name(handle: Function, function: Function, options: dict[str, Any]) -> Function:
     name = _name(function)
-    dispatcher = numba.njit(function, **{**_OPTIONS, "nogil": True, **options})
-    dispatcher._cache = ContentCache(function)
-    linking.DISPATCHERS[name] = dispatcher
+    linking.FUNCTIONS[name] = function, {**_OPTIONS, "nogil": True, **options}
     template = _template(handle, lambda args, kws: linking.signature_of(name, args, kws))
     templates.infer_global(handle, types.Function(template))
     lower_builtin(handle, types.VarArg(types.Any))(functools.partial(linking.call_by_name, name))

@@ -166,7 +166,7 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 class SharedInteger:
     """One 64-bit integer for the whole process, which cached machine code finds by name.
 
-    Make it at import: a cached caller is linked as it loads, and crashes on an unknown name.
+    `import nbkernels` must make it: a cached caller crashes, as it loads, on an unknown name.
     """
 
     def __init__(self, symbol: str, value: int) -> None:

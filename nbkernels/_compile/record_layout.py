@@ -24,8 +24,9 @@ from numba.extending import (
 )
 
 from nbkernels._compile.cache import PACKAGE_HASH, digest
+from nbkernels._compile.linking import Registry
 
-CLASSES: dict[str, Any] = {}
+CLASSES = Registry()
 
 
 class RecordType(types.Type):

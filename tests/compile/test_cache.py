@@ -125,6 +125,7 @@ PRODUCT = """
     from numba.core import event
     with event.install_recorder("numba:run_pass") as compilations:
         import nbkernels as nbk
+        from nbkernels import *
         assert not compilations.buffer
         assert not {"sklearn", "matplotlib", "dask", "numba.cuda", "tqdm"} & set(sys.modules)
         degree = int(sys.argv[1])
@@ -164,3 +165,63 @@ def test_no_writable_folder(programs):
         == "16 True"
     )
     assert not list(programs.folder.rglob("*.nbc"))
+
+
+LATE_NAMES = """
+    import sys
+    import numpy as np
+    from numba import njit
+    import nbkernels as nbk
+
+    @njit(cache=True)
+    def solve(column, b):  # Nothing has imported these names when it compiles, or loads.
+        T = nbk.Toeplitz(column)
+        return T, nbk.solve_cg(T, b).x
+
+    assert "nbkernels.operators.toeplitz" not in sys.modules
+    T, x = solve(np.array([2.0, 1.0]), np.array([3.0, 3.0]))
+    print(type(T).__name__, x.round(6), len(solve.stats.cache_hits))
+"""
+
+
+def test_compiled_code_may_be_the_first_to_use_a_name(programs):
+    programs.write("caller.py", LATE_NAMES)
+    assert programs.run("caller.py") == "Toeplitz [1. 1.] 0"
+    assert programs.run("caller.py") == "Toeplitz [1. 1.] 1"
+
+
+def test_every_symbol_is_defined_before_any_machine_code_loads(programs):
+    programs.write(
+        "caller.py",
+        """
+        import nbkernels as nbk
+        from llvmlite import binding
+        from numba.core.registry import cpu_target
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(cpu_target.target_context)
+        late, add = [], binding.add_symbol
+        binding.add_symbol = lambda name, address: (late.append(name), add(name, address))
+        from nbkernels import *
+        cpu_target.target_context.refresh()
+        print({name.rpartition("_hashsecret_")[1] for name in late})
+        """,
+    )
+    assert programs.run("caller.py") == "{'_hashsecret_'}"  # For text, which we never hash.
+
+
+def test_a_filled_cache_serves_every_model_without_starting_the_compiler(programs):
+    programs.write(
+        "caller.py",
+        """
+        from numba.core import event
+        from tests import saved_models
+
+        with event.install_recorder("numba:compile") as compiled:
+            for name in saved_models.MAKERS.keys() - {"ridge_custom"}:
+                saved_models.outputs(saved_models.MAKERS[name]())
+        print(len(compiled.buffer))
+        """,
+    )
+    programs.run("caller.py")
+    assert programs.run("caller.py") == "0"

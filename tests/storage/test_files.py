@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import inspect
 import json
 import os
 import pickle
@@ -53,7 +54,7 @@ def test_files_of_every_format_version_open(path):
 
 
 def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
-    classes = [thing for thing in vars(nbk).values() if dataclasses.is_dataclass(thing)]
+    classes = [thing for _, thing in inspect.getmembers(nbk, dataclasses.is_dataclass)]
     not_models = {"BandwidthSearch", "LowRank", "Progress", "Solution"}
     assert {cls.__name__ for cls in classes if not issubclass(cls, nbk.Operator)} - set(
         CLASSES

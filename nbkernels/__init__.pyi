@@ -1,0 +1,176 @@
+# The public names. `__init__.py` reads this file, and imports each name on its first use.
+
+from nbkernels._inputs.rows import sparse_rows as sparse_rows
+from nbkernels.cluster.dbscan import DensityClusters as DensityClusters, fit_dbscan as fit_dbscan
+from nbkernels.cluster.hierarchical import (
+    Hierarchy as Hierarchy,
+    fit_hierarchical as fit_hierarchical,
+)
+from nbkernels.cluster.kernel_kmeans import (
+    KernelKMeans as KernelKMeans,
+    fit_kernel_kmeans as fit_kernel_kmeans,
+)
+from nbkernels.cluster.spectral import (
+    SpectralClusters as SpectralClusters,
+    fit_spectral as fit_spectral,
+)
+from nbkernels.features.base import FeatureMap as FeatureMap
+from nbkernels.features.exact import (
+    ExactFeatures as ExactFeatures,
+    fit_exact_features as fit_exact_features,
+)
+from nbkernels.features.jl import (
+    Distortion as Distortion,
+    Projection as Projection,
+    fit_jl as fit_jl,
+    jl_dimension as jl_dimension,
+)
+from nbkernels.features.kitchen_sinks import (
+    KitchenSinks as KitchenSinks,
+    fit_kitchen_sinks as fit_kitchen_sinks,
+)
+from nbkernels.features.nystrom import Nystrom as Nystrom, fit_nystrom as fit_nystrom
+from nbkernels.kernels.bandwidth import (
+    median_distance as median_distance,
+    median_gamma as median_gamma,
+    scale_gamma as scale_gamma,
+)
+from nbkernels.kernels.base import (
+    Constant as Constant,
+    Kernel as Kernel,
+    Power as Power,
+    Precomputed as Precomputed,
+    Product as Product,
+    Scaled as Scaled,
+    Sum as Sum,
+)
+from nbkernels.kernels.chi_squared import ChiSquared as ChiSquared
+from nbkernels.kernels.cosine import Cosine as Cosine
+from nbkernels.kernels.identity import Identity as Identity
+from nbkernels.kernels.laplacian import Laplacian as Laplacian
+from nbkernels.kernels.linear import Linear as Linear
+from nbkernels.kernels.matern import Matern as Matern
+from nbkernels.kernels.periodic import Periodic as Periodic
+from nbkernels.kernels.points import (
+    dot as dot,
+    l1_distance as l1_distance,
+    squared_distance as squared_distance,
+    where as where,
+)
+from nbkernels.kernels.polynomial import Polynomial as Polynomial
+from nbkernels.kernels.rational_quadratic import RationalQuadratic as RationalQuadratic
+from nbkernels.kernels.rbf import RBF as RBF
+from nbkernels.kernels.rules import (
+    Exp as Exp,
+    LengthScaled as LengthScaled,
+    OnColumns as OnColumns,
+    Warped as Warped,
+    Weighted as Weighted,
+)
+from nbkernels.kernels.table import Table as Table
+from nbkernels.kernels.tanimoto import Tanimoto as Tanimoto
+from nbkernels.kernels.wendland import Wendland as Wendland
+from nbkernels.linalg.centering import centered as centered
+from nbkernels.linalg.cg import Solution as Solution, solve_cg as solve_cg
+from nbkernels.linalg.interface import Operator as Operator
+from nbkernels.linalg.lanczos import Eigenpairs as Eigenpairs, top_eigenpairs as top_eigenpairs
+from nbkernels.linalg.report import (
+    ConvergenceWarning as ConvergenceWarning,
+    Progress as Progress,
+    Report as Report,
+)
+from nbkernels.linalg.rpcholesky import LowRank as LowRank, pivoted_cholesky as pivoted_cholesky
+from nbkernels.linalg.woodbury import low_rank_preconditioner as low_rank_preconditioner
+from nbkernels.losses.base import Loss as Loss
+from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive as EpsilonInsensitive
+from nbkernels.losses.hinge import Hinge as Hinge
+from nbkernels.losses.logistic import Logistic as Logistic
+from nbkernels.losses.squared import Squared as Squared
+from nbkernels.losses.squared_hinge import SquaredHinge as SquaredHinge
+from nbkernels.neighbors.index import NeighborIndex as NeighborIndex, fit_neighbors as fit_neighbors
+from nbkernels.neighbors.knn import (
+    NeighborClassifier as NeighborClassifier,
+    NeighborRegressor as NeighborRegressor,
+    fit_knn_classifier as fit_knn_classifier,
+    fit_knn_regressor as fit_knn_regressor,
+)
+from nbkernels.neighbors.nadaraya_watson import (
+    Smoother as Smoother,
+    fit_nadaraya_watson as fit_nadaraya_watson,
+)
+from nbkernels.neighbors.outliers import (
+    OutlierRatio as OutlierRatio,
+    fit_outlier_ratio as fit_outlier_ratio,
+)
+from nbkernels.neighbors.propagation import (
+    Propagation as Propagation,
+    fit_label_propagation as fit_label_propagation,
+)
+from nbkernels.neighbors.recommender import (
+    Recommender as Recommender,
+    fit_recommender as fit_recommender,
+)
+from nbkernels.operators.banded import Banded as Banded
+from nbkernels.operators.diagonal import Diagonal as Diagonal
+from nbkernels.operators.distance import kernel_distances as kernel_distances
+from nbkernels.operators.gauss import gauss_transform as gauss_transform
+from nbkernels.operators.gram import gram as gram, gram_diagonal as gram_diagonal
+from nbkernels.operators.kronecker import Kronecker as Kronecker
+from nbkernels.operators.low_rank import DiagonalPlusLowRank as DiagonalPlusLowRank
+from nbkernels.operators.matvec import matvec as matvec
+from nbkernels.operators.operator import gram_operator as gram_operator
+from nbkernels.operators.sparse_symmetric import SparseSymmetric as SparseSymmetric
+from nbkernels.operators.toeplitz import Toeplitz as Toeplitz
+from nbkernels.reduction.autoencoder import (
+    Autoencoder as Autoencoder,
+    fit_autoencoder as fit_autoencoder,
+)
+from nbkernels.reduction.kernel_cca import KernelCCA as KernelCCA, fit_kernel_cca as fit_kernel_cca
+from nbkernels.reduction.kernel_pca import KernelPCA as KernelPCA, fit_kernel_pca as fit_kernel_pca
+from nbkernels.reduction.lsh import HashIndex as HashIndex, fit_lsh as fit_lsh
+from nbkernels.reduction.mds import MDS as MDS, fit_mds as fit_mds
+from nbkernels.reduction.pca import PCA as PCA, fit_pca as fit_pca
+from nbkernels.solvers.coordinate_descent import fit_coordinate_descent as fit_coordinate_descent
+from nbkernels.solvers.duality import Objectives as Objectives, objectives as objectives
+from nbkernels.solvers.feature_logistic import fit_feature_logistic as fit_feature_logistic
+from nbkernels.solvers.feature_ridge import fit_feature_ridge as fit_feature_ridge
+from nbkernels.solvers.kernel_models import (
+    KernelClassifier as KernelClassifier,
+    KernelRegressor as KernelRegressor,
+    PairwiseClassifier as PairwiseClassifier,
+)
+from nbkernels.solvers.kernel_sgd import fit_kernel_sgd as fit_kernel_sgd
+from nbkernels.solvers.linear_models import (
+    LinearClassifier as LinearClassifier,
+    LinearRegressor as LinearRegressor,
+)
+from nbkernels.solvers.linear_sdca import fit_linear_sdca as fit_linear_sdca
+from nbkernels.solvers.linear_sgd import fit_linear_sgd as fit_linear_sgd
+from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge as fit_nystrom_ridge
+from nbkernels.solvers.planned_fit import (
+    PlannedClassifier as PlannedClassifier,
+    PlannedRegressor as PlannedRegressor,
+    fit as fit,
+)
+from nbkernels.solvers.planner import Option as Option, Plan as Plan, plan as plan
+from nbkernels.solvers.ridge import fit_ridge as fit_ridge
+from nbkernels.solvers.ridge_model import RidgeModel as RidgeModel
+from nbkernels.solvers.sag import fit_sag as fit_sag
+from nbkernels.solvers.sdca import fit_sdca as fit_sdca
+from nbkernels.solvers.variance import Variance as Variance
+from nbkernels.stats.hsic import hsic_test as hsic_test
+from nbkernels.stats.mmd import mmd_test as mmd_test
+from nbkernels.stats.permutation import PermutationTest as PermutationTest
+from nbkernels.storage.files import load as load, save as save
+from nbkernels.structure.finding import structured_operator as structured_operator
+from nbkernels.tuning.bandwidth_search import (
+    BandwidthSearch as BandwidthSearch,
+    search_bandwidth as search_bandwidth,
+)
+from nbkernels.tuning.leave_one_out import (
+    LeaveOneOut as LeaveOneOut,
+    leave_one_out as leave_one_out,
+)
+from nbkernels.tuning.sdca_path import sdca_path as sdca_path
+
+__version__: str
