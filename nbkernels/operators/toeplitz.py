@@ -44,10 +44,10 @@ from nbkernels.linalg.structured import (
 _NEGLIGIBLE = 1e-17  # Of the first entry: the sum of the tail that is dropped.
 _COLUMN_TOL = 1e-2  # Of the caller's.
 _FINEST_TOL = 1e-13
-_TRIAL_STEPS, _PROMISING = 8, 1e-2  # The circulant goes on, if that many reach this residual,
-_CIRCULANT_STEPS = 20  # for at most so many more.
+_TRIAL_STEPS, _PROMISING = 5, 1e-1  # The circulant goes on, if that many reach this residual,
+_CIRCULANT_STEPS = 23  # for at most so many more.
 _MOST_ROUNDING = 1e-6
-_DOUBLING_STEPS, _DOUBLING_TOL = 100, 1e-3  # For each size short of the whole.
+_DOUBLING_STEPS, _DOUBLING_TOL = 100, 1e-3  # For each size.
 
 
 @jit
@@ -148,24 +148,33 @@ def _first_column(
 
 
 @jitable
-def _by_doubling(column: Doubles, shift: float, limits: Limits) -> Outcome:
+def _by_doubling(whole: Circulant, column: Doubles, shift: float, limits: Limits) -> Outcome:
     n, (tol, max_iter, monitor, parallel) = len(column), limits
     outcome = directly(np.full((1, 1), 1 / (abs(column[0]) + shift)))
     for level in range(math.ceil(math.log2(n)) - 1, -1, -1):
         size = -(-n >> level)
         x = np.concatenate((outcome.x[0], np.zeros(size - outcome.x.size)))
-        T = Circulant(size, _eigenvalues(column[:size], False))
-        aim = Limits(
-            _DOUBLING_TOL if level else tol,
-            _DOUBLING_STEPS if level else max_iter,
-            monitor,
-            parallel,
-        )
-        outcome = _first_column(T, _inverse_from(x, parallel), shift, x, aim)
-        if level and (is_interrupted(outcome.stop) or not outcome.x[0, 0] > 0):
+        T = Circulant(size, _eigenvalues(column[:size], False)) if level else whole
+        steps = min(_DOUBLING_STEPS << min(level, 4), max_iter)  # Small sizes can afford more.
+        rough = Limits(_DOUBLING_TOL, steps, monitor, parallel)
+        outcome = _first_column(T, _inverse_from(x, parallel), shift, x, rough)
+        if is_interrupted(outcome.stop) or not outcome.x[0, 0] > 0:
             stop = outcome.stop if is_interrupted(outcome.stop) else STALLED
             return Outcome(np.zeros((1, n)), stop, 0, math.inf, math.inf)
-    return outcome
+    # At the full size, each x gives a better preconditioner than the one that found it.
+    while outcome.iterations < max_iter:
+        x, steps = outcome.x[0], min(_DOUBLING_STEPS, max_iter - outcome.iterations)
+        fine = Limits(tol, steps, monitor, parallel)
+        better = _first_column(whole, _inverse_from(x, parallel), shift, x.copy(), fine)
+        if better.stop != ITERATION_LIMIT:
+            return continued(better, better.x, outcome.iterations)
+        gained = better.residual < outcome.residual / 2 and better.x[0, 0] > 0
+        if not gained and steps == _DOUBLING_STEPS:
+            return Outcome(
+                outcome.x, STALLED, outcome.iterations + steps, outcome.residual, math.inf
+            )
+        outcome = continued(better, better.x, outcome.iterations)
+    return Outcome(outcome.x, ITERATION_LIMIT, max_iter, outcome.residual, math.inf)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -212,7 +221,7 @@ class Toeplitz(Structured):
         if first.residual <= min(rounding, _MOST_ROUNDING):
             return Outcome(first.x, STALLED, first.iterations, first.residual, math.inf)
         rest = Limits(tol, max_iter - first.iterations, monitor, parallel)
-        second = _by_doubling(self.first_column, shift, rest)
+        second = _by_doubling(self._embedding, self.first_column, shift, rest)
         return continued(
             second, second.x if second.residual < first.residual else first.x, first.iterations
         )

@@ -195,3 +195,10 @@ def test_a_sharp_spectrum_takes_few_iterations(shape, rng):
     assert solution.report.iterations < 50
     residual = scipy.linalg.matmul_toeplitz(column, solution.x) + 1e-4 * solution.x - b
     assert np.linalg.norm(residual) < 1e-6 * np.linalg.norm(b)
+
+
+def test_a_hopeless_toeplitz_system_stalls_early(rng):
+    column = np.exp(-500 * np.sin(np.arange(3000) / 318.4) ** 2)
+    with pytest.warns(nbk.ConvergenceWarning):
+        report = nbk.solve_cg(nbk.Toeplitz(column), rng.standard_normal(3000), lam=1e-11).report
+    assert (report.reason, report.iterations < 1000) == ("stalled", True)
