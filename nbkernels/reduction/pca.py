@@ -27,7 +27,7 @@ from nbkernels.linalg import stored
 from nbkernels.linalg.centering import center_rows
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.lanczos import ROUNDING, iteration_limits, top_spectrum
-from nbkernels.linalg.moments import BLOCK, absorb, completed, new_moments
+from nbkernels.linalg.moments import BLOCK, Moments, absorb, completed, new_moments
 from nbkernels.linalg.report import Report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.vectors import dots
@@ -107,12 +107,19 @@ def _by_products(X: Rows, job: tuple[int, int, Limits]) -> Directions:
 
 
 @jitable
-def _by_scatter(X: DenseRows, dtype: Any, job: tuple[int, int, Limits]) -> tuple[Directions, bool]:
-    """The result, and whether each variance is far above float32's rounding."""
+def _moments(X: DenseRows, dtype: Any) -> Moments:
     moments = new_moments(X.width)
     for top in range(0, X.count, BLOCK):
         absorb(moments, top, np.asarray(X.values[top : top + BLOCK], dtype))
-    (mean, S), count = completed(moments), X.count - 1
+    return completed(moments)
+
+
+@jitable
+def _by_scatter(
+    X: DenseRows, moments: Moments, job: tuple[int, int, Limits]
+) -> tuple[Directions, bool]:
+    """The result, and whether each variance is far above float32's rounding."""
+    (mean, S), count = moments, X.count - 1
     matrix = MatrixOperator(X.width, stored.stored(S))
     found = top_spectrum(matrix, None, job[0], 0.0, job[1], job[2])
     # Rounding in S follows the columns' own scales, so a small column's variance is still good.
@@ -127,11 +134,13 @@ def _by_scatter(X: DenseRows, dtype: Any, job: tuple[int, int, Limits]) -> tuple
 def _from_dense(X: DenseRows, job: tuple[int, int, Limits]) -> Directions:
     if X.width > min(max(_NARROW, 64 * job[0]), 2 * X.count + 200):
         return _by_products(X, job)
-    if X.values.itemsize == 4 and max(X.values.max(), -X.values.min()) < 1e15:
-        result, accurate = _by_scatter(X, np.float32, job)
-        if accurate:
-            return result
-    return _by_scatter(X, np.float64, job)[0]
+    if X.values.itemsize == 4:
+        rough = _moments(X, np.float32)
+        if np.trace(rough.scatter) < 1e35:  # It has not overflowed.
+            result, accurate = _by_scatter(X, rough, job)
+            if accurate:
+                return result
+    return _by_scatter(X, _moments(X, np.float64), job)[0]
 
 
 @by_type

@@ -141,3 +141,10 @@ def test_pca_keeps_small_variances_beside_a_large_one(single, rng):
     X = np.float32(X @ np.linalg.qr(X[:3, ::-1] / X.std(0)[::-1])[0]) if single else X
     expected = scipy.linalg.svdvals(X - X.mean(0, dtype=float)) ** 2 / 599
     np.testing.assert_allclose(nbk.fit_pca(X, n_components=3).variances, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e17, 1e38])
+def test_pca_of_float32_whose_squares_overflow(scale, rng):
+    X = np.float32(scale * rng.uniform(-3, 3, (300, 4)))
+    expected = decomposition.PCA(2).fit(np.float64(X)).explained_variance_
+    np.testing.assert_allclose(nbk.fit_pca(X, n_components=2).variances, expected, rtol=1e-5)
