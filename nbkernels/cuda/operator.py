@@ -1,7 +1,6 @@
 """A Gram matrix whose entries and products are computed on the GPU."""
 
 import dataclasses
-import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -25,7 +24,7 @@ from nbkernels.cuda.arrays import (
 )
 from nbkernels.cuda.tiles import Tiles
 from nbkernels.kernels.base import Kernel
-from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.interface import RemoteOperator
 from nbkernels.operators.gram import gram_diagonal
 from nbkernels.operators.operator import NOT_FINITE_DIAGONAL, typical_gap
 
@@ -35,17 +34,15 @@ BUDGET_SHARE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class DeviceGram(Operator):
-    """`tiles` and `points` are in float32, and then in float64. `noise` is that of the first.
+class DeviceGram(RemoteOperator):
+    """`tiles` and `points` are in float32, and then in float64.
 
     If it is `resident`, a solver keeps its vectors and factors on the GPU too.
     """
 
-    size: int
     tiles: tuple[Tiles, ...]
     points: tuple[Array, ...]
     diagonal: Doubles
-    noise: float
     resident: bool
 
     def budget(self) -> float:
@@ -100,12 +97,6 @@ class DeviceGram(Operator):
             self, size=len(chosen), points=points, diagonal=self.diagonal[chosen]
         )
 
-    def op_has_fast_product(self) -> bool:
-        return self.noise < math.inf
-
-    def op_within(self, noise: float) -> Self:
-        return self if self.noise < noise else dataclasses.replace(self, noise=math.inf)
-
     def op_cost(self) -> float:
         return _RESIDENT_COST if self.resident else _COST
 
@@ -138,4 +129,4 @@ def device_gram(kernel: Kernel, X: Any, resident: bool) -> DeviceGram:
     samples = (
         own.fill(part[:, :: n // 16 + 1], part) for own, part in zip(tiles, points, strict=True)
     )
-    return DeviceGram(n, tiles, points, diagonal, typical_gap(*map(to_host, samples)), resident)
+    return DeviceGram(n, typical_gap(*map(to_host, samples)), tiles, points, diagonal, resident)

@@ -28,10 +28,9 @@ from nbkernels.cuda.operator import BUDGET_SHARE
 from nbkernels.cuda.tiles import Tiles
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators.feature_matrix import FeatureRows
-from nbkernels.operators.shard import Examples, Shard
+from nbkernels.operators.shard import Examples, Shard, dozen_rows
 
 _KEPT_SHARE = 0.2  # Of the card's free memory.
-_SAMPLE = 12
 _STACKS = 2
 
 
@@ -44,7 +43,7 @@ class DeviceExamples(Examples):
 
     def shards(self, make: Callable[..., Shard], args: tuple[Any, ...]) -> "DeviceShards":
         """`args` are a kernel, the centres, any factor that whitens, and `parallel`."""
-        rows = self.rows.take(np.arange(0, self.rows.count, self.rows.count // _SAMPLE + 1))
+        rows = dozen_rows(self.rows)
         sample = make(Examples(rows, self.y, self.weights, self.like, 0), *args).Z
         return DeviceShards(self, sample, *args[:-1])
 

@@ -4,10 +4,9 @@ Each worker holds all of X, which is small beside the work, and takes a run of t
 schedule. So symmetry still halves the kernel values. Single entries are computed in this process.
 """
 
-import dataclasses
 import itertools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from nbkernels._inputs.arrays import Doubles, Floats, Integers
 from nbkernels._inputs.rows import Rows
 from nbkernels.dask import tasks
 from nbkernels.kernels.base import Kernel
-from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.interface import RemoteOperator
 from nbkernels.operators._blocks import Blocks, program_for
 from nbkernels.operators._schedule import Schedule
 from nbkernels.operators.matvec import multiply_tasks, product_schedule
@@ -47,12 +46,10 @@ def _share(
 
 
 @dataclass(frozen=True, eq=False)
-class SpreadGram(Operator):
-    """`noise` is that of the float32 product. `points` is a future."""
+class SpreadGram(RemoteOperator):
+    """`points` is a future."""
 
-    size: int
     local: GramOperator
-    noise: float
     points: Any
     threads: int
 
@@ -65,12 +62,6 @@ class SpreadGram(Operator):
         job, v = tasks.Parcel((plan, exact)), tasks.sent(vectors)
         calls = [(_share, self.points, job, *run, v) for run in itertools.pairwise(ends)]
         return tasks.combined({}, calls, tasks.added)
-
-    def op_has_fast_product(self) -> bool:
-        return self.noise < np.inf
-
-    def op_within(self, noise: float) -> Self:
-        return self if self.noise < noise else dataclasses.replace(self, noise=np.inf)
 
     def op_cost(self) -> float:
         """As this process sees it, whose preconditioner must pay against all the workers."""
@@ -90,4 +81,4 @@ def spread_gram(kernel: Kernel, X: Rows, parallel: bool) -> SpreadGram:
     """K(X, X), on the cluster in use."""
     local, noise = mixed_operator(kernel, X, parallel)
     noise = noise if local.op_has_fast_product() else np.inf
-    return SpreadGram(X.count, local, noise, tasks.sent(_Points(kernel, X)), tasks.thread_count())
+    return SpreadGram(X.count, noise, local, tasks.sent(_Points(kernel, X)), tasks.thread_count())

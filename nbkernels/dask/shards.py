@@ -14,11 +14,10 @@ from nbkernels._inputs.targets import as_targets
 from nbkernels.dask import tasks
 from nbkernels.dask.rows import Chunk, RemoteRows, remote_data
 from nbkernels.operators.feature_matrix import FeatureRows
-from nbkernels.operators.shard import Examples, Shard
+from nbkernels.operators.shard import Examples, Shard, dozen_rows
 from nbkernels.operators.sketch import SKETCH_UNIT
 
 _SHARING = 4  # Chunks to a slab, which lends a varied one the room of the others.
-_SAMPLE = 12
 _NO_STORE = "store=True is not for Dask collections, whose features are always recomputed"
 Sketches = dict[int, tuple[Floats, Doubles]]
 
@@ -47,7 +46,7 @@ class RemoteExamples(Examples):
 
     def shards(self, make: Callable[..., Shard], args: tuple[Any, ...]) -> "RemoteShards":
         """As `make(examples, *args)` at each chunk. A sample meets any error here, and at once."""
-        rows = self.rows.take(np.arange(0, self.rows.count, self.rows.count // _SAMPLE + 1))
+        rows = dozen_rows(self.rows)
         local = make(Examples(rows, self.y, self.weights, self.like, 0), *args)
         return RemoteShards(self.rows, local.Z, tasks.sent((self.reader, make, args)))
 

@@ -1,5 +1,6 @@
 """The one interface between solvers and matrices."""
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -124,3 +125,17 @@ class Operator(Record):
     def op_stored(self, store: int, budget: float, parallel: bool) -> Self:
         """The same matrix, kept in memory if `store` is 1, or if it is -1 and that is faster."""
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteOperator(Operator):
+    """One that multiplies elsewhere. `noise` is that of its float32 product; infinite if none."""
+
+    size: int
+    noise: float
+
+    def op_has_fast_product(self) -> bool:
+        return self.noise < np.inf
+
+    def op_within(self, noise: float) -> Self:
+        return self if self.noise < noise else replace(self, noise=np.inf)

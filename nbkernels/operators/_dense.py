@@ -15,8 +15,8 @@ from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call, keep_alive, read_real
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import Record
-from nbkernels._compile.slices import slices
-from nbkernels._compile.threads import Queue, spread, worker
+from nbkernels._compile.slices import run_in_slices
+from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Bytes, Doubles, Integers
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import Rows
@@ -78,21 +78,6 @@ def _prepare_tasks(
     return 0
 
 
-@jit
-def _prepare_slice(
-    first: int,
-    last: int,
-    layout: Layout,
-    rows: Rows,
-    chosen: Integers,
-    packed: bool,
-    out: Bytes,
-    parallel: bool,
-) -> int:
-    job = layout, rows, chosen, packed, out
-    return spread(_prepare_tasks, first, last, job, parallel)
-
-
 @shared
 def _prepare(
     layout: Layout, rows: Rows, chosen: Integers, name: str, packed: bool, parallel: bool
@@ -101,10 +86,10 @@ def _prepare(
     size = (len(chosen) + layout.program.lanes * packed) * layout.point_bytes
     require_memory(size, "Preparing the points", "Use fewer rows at a time.")
     out, parallel = aligned_bytes(size), parallel and size > _THREADED_BYTES
-    for first, last in slices(-(-len(chosen) // _ROWS_PER_TASK), 64):
-        fault = _prepare_slice(first, last, layout, rows, chosen, packed, out, parallel)
-        if fault:
-            raise KernelInputError(name, fault, True)
+    tasks, job = -(-len(chosen) // _ROWS_PER_TASK), (layout, rows, chosen, packed, out)
+    fault = run_in_slices(_prepare_tasks, tasks, 64, job, parallel)
+    if fault:
+        raise KernelInputError(name, fault, True)
     return out
 
 

@@ -146,7 +146,7 @@ class SparseBlocks(Record):
         return self.right.source.width
 
     def cost(self) -> float:
-        entries = len(self.right.source.values) / max(self.right.source.count, 1)
+        entries = self.right.source.entries_per_row()
         return self.code.fixed_cost + 2 * self.code.coordinate_cost * entries
 
     def group(self) -> int:

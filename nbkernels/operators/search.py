@@ -101,9 +101,10 @@ def _tree_axes(Y: Any) -> Any:
 @shared
 def searchable(metric: Metric, Y: Rows, name: str, parallel: bool) -> Searchable:
     """The points Y, made ready."""
-    largest = max(Y.values.max(), -Y.values.min()) if Y.values.size else 0.0
-    if metric.power == 2 and 0 < largest < (1e-14 if metric.program.itemsize == 4 else 1e-140):
-        raise InputError("{} is so small that its distances underflow: scale it", name)
+    if metric.power == 2 and Y.values.size:
+        largest = max(Y.values.max(), -Y.values.min())
+        if 0 < largest < (1e-14 if metric.program.itemsize == 4 else 1e-140):
+            raise InputError("{} is so small that its distances underflow: scale it", name)
     d = _tree_axes(Y) if metric.power and Y.count > 4 * LEAF else 0
     tree, offsets = grown(_coordinates(Y, np.arange(Y.count), d)), metric.offsets(Y, name)
     if d:

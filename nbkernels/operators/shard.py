@@ -86,6 +86,12 @@ def _logistic_terms(scores: Doubles, signs: Doubles, weights: Doubles, slopes: D
     return total
 
 
+@jitable
+def dozen_rows(rows: Any) -> Any:
+    """An evenly spaced sample, in this process."""
+    return rows.take(np.arange(0, rows.count, rows.count // 12 + 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Shard(Record):
     """The features Z, the targets y as rows, and the weights W. Rows are numbered from `origin`."""
@@ -108,8 +114,8 @@ class Shard(Record):
 
     def sample(self) -> FeatureRows:
         """A dozen rows of Z, in this process."""
-        rows = np.arange(0, self.Z.count, self.Z.count // 12 + 1)
-        return FeatureRows(self.Z.source.take(rows), self.Z.encoder, len(rows), self.Z.width)
+        rows = dozen_rows(self.Z.source)
+        return FeatureRows(rows, self.Z.encoder, rows.count, self.Z.width)
 
     def stored(self, budget: float, parallel: bool) -> "Shard":
         """The same, with Z computed once and kept."""

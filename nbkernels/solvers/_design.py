@@ -59,7 +59,7 @@ def _feature_extent(X: FeatureRows) -> tuple[float, int, bool]:
 
 
 def _sparse_extent(X: SparseRows) -> tuple[float, int, bool]:
-    return len(X.values) / X.count, 1 << 62, True
+    return X.entries_per_row(), 1 << 62, True
 
 
 def _dense_extent(X: DenseRows) -> tuple[float, int, bool]:

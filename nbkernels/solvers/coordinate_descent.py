@@ -311,4 +311,4 @@ def fit_coordinate_descent(
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
         fit = solve_coordinate_descent(Z, task.targets(), task.loss, lam, *settings)
     warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
-    return linear_model(task, features, lam, fit)
+    return linear_model(task.loss, task.classes, features, lam, fit)

@@ -11,20 +11,18 @@ each of a few sketches. Memory is about 70 m^2 bytes, so X may be a memory map, 
 Stopping: g' inv(H) g / 2, which estimates P's excess over its minimum, is at most tol P.
 """
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable, shared
-from nbkernels._inputs.arrays import Doubles, stacked, unstacked
+from nbkernels._inputs.arrays import Doubles, stacked
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.parameters import positive
 from nbkernels._inputs.remote import dask_part, is_dask
 from nbkernels._inputs.rows import as_rows
-from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features.base import FeatureMap, as_feature_map
 from nbkernels.linalg.cholesky import CholeskyInverse
 from nbkernels.linalg.report import (
@@ -47,8 +45,8 @@ from nbkernels.solvers._sketched import sketch_height, sketched_inverse, whiten
 from nbkernels.solvers._tall_ridge import Options
 from nbkernels.solvers._task import as_task, require_every_class
 from nbkernels.solvers.feature_ridge import tall_options
-from nbkernels.solvers.linear_models import LinearClassifier
-from nbkernels.solvers.ridge_model import RidgeFit
+from nbkernels.solvers.linear_models import LinearClassifier, linear_model
+from nbkernels.solvers.ridge_model import RidgeFit, ridge_fit
 
 _PAIRS = 16
 _STALE = 0.95
@@ -130,15 +128,14 @@ def _descend(
     while True:
         residual = _dot(g, _newton(H, g)) / (2 * P)
         stop = observe(monitor, "iterating", rounds, residual, share_done(residual, options.tol))
-        stop = (
-            STALLED
-            if size < _LEAST_STEP
-            else ITERATION_LIMIT
-            if rounds >= options.max_iter
-            else stop
-        )
-        if residual <= options.tol or stop != RUNNING:
-            return x, CONVERGED if residual <= options.tol else stop, rounds, residual
+        if residual <= options.tol:
+            stop = CONVERGED
+        elif size < _LEAST_STEP:
+            stop = STALLED
+        elif rounds >= options.max_iter:
+            stop = ITERATION_LIMIT
+        if stop != RUNNING:
+            return x, stop, rounds, residual
         step = size * _direction(H, g, pairs)
         (new_P, new_g), slope = _evaluate(data, t, lower, x + step, options), _dot(g, step)
         rounds += 1
@@ -171,8 +168,7 @@ def _solve(
 def _fit(shard: Shard, like: Doubles, lower: Doubles, options: Options, monitor: Any) -> RidgeFit:
     positive(options.lam, "lam")
     v, b, report = _solve(shard, len(stacked(like)), lower, options, monitor)
-    coef = unstacked(v, like, np.float64)
-    return RidgeFit(coef, one_for_each_target(b, like), report.converged, report)
+    return ridge_fit(v, b, like, report)
 
 
 @jitable
@@ -242,6 +238,4 @@ def fit_feature_logistic(
         data, classes = _labelled(X, y, sample_weight, class_weight)
         fit = _fit(_encoded(data, features), data.like, lower, options, monitor)
     warn_unless_converged(fit.report, tol)
-    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    parts = Logistic(), features, fit.coef, fit.intercept, float(lam), math.nan, fit.report, None
-    return LinearClassifier(*parts, classes, True)
+    return cast(LinearClassifier, linear_model(Logistic(), classes, features, lam, fit))

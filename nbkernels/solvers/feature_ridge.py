@@ -10,23 +10,22 @@ their right-hand side.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles, unstacked
+from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features.base import FeatureMap, as_feature_map
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
 from nbkernels.losses.squared import Squared
 from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._tall_ridge import Options, solve_tall
-from nbkernels.solvers.linear_models import LinearRegressor
-from nbkernels.solvers.ridge_model import RidgeFit
+from nbkernels.solvers.linear_models import LinearRegressor, linear_model
+from nbkernels.solvers.ridge_model import RidgeFit, ridge_fit
 
 _WORTH_STORING = 60.0  # A feature that costs less is computed as fast as it is read.
 
@@ -55,8 +54,7 @@ def tall_options(
 @jitable
 def _solve(shard: Shard, like: Doubles, options: Options, monitor: Monitor | None) -> RidgeFit:
     v, b, report = solve_tall(shard, np.empty((0, 0)), options, "sketched cg", monitor)
-    coef = unstacked(v, like, np.float64)
-    return RidgeFit(coef, one_for_each_target(b, like), report.converged, report)
+    return ridge_fit(v, b, like, report)
 
 
 @at_each_chunk
@@ -112,6 +110,4 @@ def fit_feature_ridge(
         shard = _mapped(data, as_feature_map(features), data.may_store(store), options)
         fit = _solve(shard, data.like, options, monitor)
     warn_unless_converged(fit.report, tol)
-    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    parts = Squared(), features, fit.coef, fit.intercept, float(lam), np.nan, fit.report, None
-    return LinearRegressor(*parts)
+    return cast(LinearRegressor, linear_model(Squared(), None, features, lam, fit))

@@ -1,5 +1,6 @@
 """The models that the linear solvers return."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,6 @@ from nbkernels.losses.logistic import Logistic
 from nbkernels.operators.linear_map import linear_map
 from nbkernels.operators.predictor import Predictor
 from nbkernels.solvers._model import Classifier, Model, Regressor
-from nbkernels.solvers._task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,20 +57,17 @@ class LinearClassifier(_Linear, Classifier):
 
 
 def linear_model(
-    task: Task, features: FeatureMap | None, lam: float, fit: Any, sgd_state: Any = None
+    loss: Loss,
+    classes: Any,
+    features: FeatureMap | None,
+    lam: float,
+    fit: Any,
+    sgd_state: Any = None,
 ) -> LinearClassifier | LinearRegressor:
-    """The model of a fit."""
+    """The model of a fit. One without a dual has NaN for its gap."""
     fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
-    parts = (
-        task.loss,
-        features,
-        fit.coef,
-        fit.intercept,
-        float(lam),
-        float(fit.gap),
-        fit.report,
-        sgd_state,
-    )
-    if task.classes is None:
+    numbers = fit.coef, fit.intercept, float(lam), float(getattr(fit, "gap", math.nan))
+    parts = loss, features, *numbers, fit.report, sgd_state
+    if classes is None:
         return LinearRegressor(*parts)
-    return LinearClassifier(*parts, task.classes, type(task.loss) is Logistic)
+    return LinearClassifier(*parts, classes, type(loss) is Logistic)

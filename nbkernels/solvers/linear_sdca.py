@@ -223,4 +223,4 @@ def fit_linear_sdca(
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
         fit = solve_linear_sdca(Z, task.targets(), task.loss, lam, *settings)
     warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
-    return linear_model(task, features, lam, fit)
+    return linear_model(task.loss, task.classes, features, lam, fit)

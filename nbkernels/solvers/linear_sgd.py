@@ -286,4 +286,4 @@ def fit_linear_sgd(
         fit = solve_linear_sgd(Z, task.targets(), task.loss, lam, fit_intercept, *settings)
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, tol or SGD_TOLERANCE, "epochs")
-    return linear_model(task, features, lam, fit, fit.state)
+    return linear_model(task.loss, task.classes, features, lam, fit, fit.state)

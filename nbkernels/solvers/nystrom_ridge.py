@@ -22,11 +22,10 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles, unstacked
+from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.remote import cuda_part, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows
-from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.features._centers import choose_centers
 from nbkernels.features.nystrom import DOUBLE_JITTER, centre_factor, whitened
 from nbkernels.kernels.base import Kernel
@@ -37,7 +36,7 @@ from nbkernels.operators.feature_matrix import feature_rows
 from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._tall_ridge import solve_tall
 from nbkernels.solvers.feature_ridge import tall_options
-from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
+from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_fit, ridge_model
 
 _WORTH_WHITENING = 1e-6  # A stall below this residual is not worth the slower way.
 
@@ -90,8 +89,7 @@ def solve_nystrom_ridge(
         if outcome.residual < report.residual:
             cholesky.substitute(lower, u, True)
             v, b, report = u, levels, outcome
-    coef = unstacked(v, data.like, np.float64)
-    return RidgeFit(coef, one_for_each_target(b, data.like), report.converged, report)
+    return ridge_fit(v, b, data.like, report)
 
 
 def fit_nystrom_ridge(

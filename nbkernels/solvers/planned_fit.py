@@ -175,7 +175,7 @@ def fit(
     kernel = _default_kernel(rows) if kernel is None else kernel
     chosen = named_loss(_default_loss(y) if loss is None else loss)
     lam = (0.1 if type(chosen) is Squared else 1.0) if lam is None else lam
-    nonzeros = rows.values.size / rows.count if is_sparse(rows.matrix()) else None
+    nonzeros = rows.entries_per_row() if is_sparse(rows.matrix()) else None
     found = plan(
         rows.count,
         rows.width,

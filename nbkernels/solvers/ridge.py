@@ -26,12 +26,12 @@ from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles, Floats, stacked, unstacked
+from nbkernels._inputs.arrays import Doubles, Floats, stacked
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.remote import cuda_part, dask_part, fetched, is_dask, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
-from nbkernels._inputs.targets import as_targets, one_for_each_target, sample_weights
+from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
@@ -55,7 +55,7 @@ from nbkernels.solvers._ridge_system import (
     ridge_solution,
     ridge_system,
 )
-from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_model
+from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_fit, ridge_model
 from nbkernels.solvers.variance import fit_variance, variance_rank
 
 
@@ -226,8 +226,7 @@ def solve_ridge(
     )
     scales = np.sqrt(sample_weights(sample_weight, count))
     coef, intercept, report = _solve_for(kernel, rows, stacked(targets), scales, options, _monitor)
-    coef = unstacked(coef, targets, np.float64)
-    return RidgeFit(coef, one_for_each_target(intercept, targets), report.converged, report)
+    return ridge_fit(coef, intercept, targets, report)
 
 
 def _likeliest_scale(y: Floats, fit: RidgeFit, weights: Doubles, fit_intercept: bool) -> Any:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type
+from nbkernels._compile.options import by_type, jitable
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, unstacked
 from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
+from nbkernels._inputs.targets import one_for_each_target
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.report import Report
 from nbkernels.operators.expansion import expansion
@@ -32,6 +33,13 @@ class RidgeFit(NamedTuple):
     intercept: Any
     converged: bool
     report: Report
+
+
+@jitable
+def ridge_fit(coef: Doubles, intercepts: Doubles, like: Floats, report: Report) -> RidgeFit:
+    """A solver's rows, one for each target, in the shape of targets `like` these."""
+    shaped = unstacked(coef, like, np.float64), one_for_each_target(intercepts, like)
+    return RidgeFit(shaped[0], shaped[1], report.converged, report)
 
 
 @by_type

@@ -54,7 +54,7 @@ GUARDED = """
     for module in list(sys.modules.values()):
         if module.__name__.startswith("nbkernels.") and vars(module).get("aligned_bytes") is usual:
             module.aligned_bytes = lambda size: fenced(-(-int(size) // 64) * 64, True)[:size]
-    sizes = [1, 5, 13, 97], [1, 15, 17, 63, 65, 259], [1, 7, 129]
+    sizes = [1, 5, 13, 97], [1, 15, 17, 63, 65, 259], [1, 7, 129, 1100]
     for case in itertools.product(*sizes, [np.float32, np.float64], [False, True]):
         run(*case)
     print("done")

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numba
 import numpy as np
 import pytest
@@ -30,6 +32,33 @@ def test_every_shape_on_this_machine(family, dtype, rng, monkeypatch):
         assert model.predict_one(Y[0]) == pytest.approx(
             reference(Y, X)[0] @ model.coef + model.intercept
         )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("family", processor.SHAPES)
+def test_points_so_wide_that_a_group_is_one_panel(family, dtype, rng, monkeypatch):
+    monkeypatch.setattr(processor, "SHAPE", processor.SHAPES[family])
+    X = dtype(points(rng, 203, 2100))
+    Y = np.vstack([X[[0, 7, 100]], dtype(points(rng, 66, 2100))])  # Some tiles use differences.
+    X, Y = X / 16, Y / 16  # Or Matern's values would all be 0.
+    for name in "mixed", "matern32":
+        kernel, reference = KERNELS[name]
+        K = reference(np.float64(X), np.float64(Y))
+        assert_close(nbk.gram(kernel, X, Y), K, dtype)
+        assert_close(nbk.matvec(kernel, X, Y, Y[:, 0]), K @ Y[:, 0], dtype)
+        assert_close(nbk.gram(kernel, X), reference(np.float64(X), np.float64(X)), dtype)
+
+
+@dataclass(frozen=True)
+class SumInSum(nbk.Kernel):
+    def value(self, x, y):
+        return np.sum(np.cos(x * y * nbk.dot(x, y)))
+
+
+def test_a_sum_within_a_sum_of_wide_points(rng):
+    X, Y = rng.standard_normal((2, 20, 300)) / 2
+    expected = np.cos(X[:, None] * Y[:5] * (X @ Y[:5].T)[..., None]).sum(axis=2)
+    assert_close(nbk.gram(SumInSum(), X, Y[:5]), expected, np.float64)
 
 
 @pytest.mark.parametrize(
