@@ -5,7 +5,7 @@ from .workloads import _Clustered
 
 class Fit(_Clustered):
     def fit(self, X, y):
-        return nbk.fit_dbscan(X, eps=1.5)
+        return nbk.fit_dbscan(X, eps=2)
 
     def track_purity(self):
         return self.agreement(self.result().labels)

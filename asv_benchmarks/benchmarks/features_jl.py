@@ -6,7 +6,7 @@ from .workloads import normal_points, sparse_points
 class Project:
     """Choosing a projection of 8,192 columns to 512, and applying it to 2,048 rows."""
 
-    params = ["gaussian", "sign", "hashed", "hadamard"], ["dense", "sparse"]
+    params = ["gaussian", "hashed", "hadamard"], ["dense", "sparse"]
     param_names = ["kind", "form"]
 
     def setup(self, kind, form):

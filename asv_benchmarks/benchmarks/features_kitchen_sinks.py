@@ -29,3 +29,4 @@ class Transform:
         return self.features.kernel_error(self.X)
 
     track_kernel_error.unit = "relative error"
+    peakmem_transform.params = track_kernel_error.params = [["float32"], [8]]

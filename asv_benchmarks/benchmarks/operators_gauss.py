@@ -6,7 +6,7 @@ import nbkernels as nbk
 class Transform:
     """200,000 sources and targets in the unit cube."""
 
-    params, param_names = [[1, 2, 3], [1e2, 1e4, 1e8]], ["d", "gamma"]
+    params, param_names = [[1, 2, 3], [1e2, 1e6]], ["d", "gamma"]
     timeout = 300
 
     def setup(self, d, gamma):

@@ -6,7 +6,7 @@ from .workloads import flights, kernels
 
 
 class Gradient:
-    params, param_names, timeout = list(kernels(8)), ["kernel"], 600
+    params, param_names, timeout = ["rbf", "matern"], ["kernel"], 600
 
     def setup(self, kernel):
         X, self.X_test, y, _ = flights(1000)

@@ -29,3 +29,4 @@ class Gram:
         return float(np.abs(nbk.gram(self.kernel, self.X[:100], self.Y) - exact).max())
 
     track_error.unit = "largest error"
+    peakmem_cross.params = track_error.params = [[3, 64], FLOATS]

@@ -33,6 +33,8 @@ class Dense:
         return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
 
     track_error.unit = "relative error"
+    time_sixteen_vectors.params = peakmem_cross.params = [[16], FLOATS]
+    track_error.params = [[3, 64], FLOATS]
 
 
 class Kernels:

@@ -4,10 +4,10 @@ from .workloads import _Regression, smooth_targets
 
 
 class Fit(_Regression):
-    params, param_names = [100_000, 1_000_000], ["n"]
+    """100,000 rows, on 1,024 centres."""
 
-    def data(self, n):
-        return smooth_targets(n)
+    def data(self):
+        return smooth_targets(100_000)
 
-    def fit(self, X, y, n):
+    def fit(self, X, y):
         return nbk.fit_nystrom_ridge(X, y, nbk.RBF(0.125), lam=0.1, n_centers=1024)

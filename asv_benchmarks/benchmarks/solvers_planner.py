@@ -6,7 +6,7 @@ from .workloads import _Regression, smooth_targets
 class Fit(_Regression):
     """The default fit, on each side of the change from the kernel to an approximate map."""
 
-    params, param_names = [2000, 10_000, 100_000], ["n"]
+    params, param_names = [2000, 100_000], ["n"]
 
     def data(self, n):
         return smooth_targets(n)

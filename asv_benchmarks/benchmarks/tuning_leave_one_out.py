@@ -6,7 +6,7 @@ from .workloads import flights
 
 
 class LeaveOneOut:
-    params, param_names, timeout = [1000, 2000], ["n"], 600
+    params, param_names, timeout = [500, 1500], ["n"], 600
 
     def setup(self, n):
         self.X, _, self.y, _ = flights(n)
