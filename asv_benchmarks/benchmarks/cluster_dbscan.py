@@ -4,8 +4,10 @@ from .workloads import _Clustered
 
 
 class Fit(_Clustered):
+    columns = 16  # In 8 the clusters touch, and no eps parts them.
+
     def fit(self, X, y):
-        return nbk.fit_dbscan(X, eps=2)
+        return nbk.fit_dbscan(X, eps=4)
 
     def track_purity(self):
         return self.agreement(self.result().labels)

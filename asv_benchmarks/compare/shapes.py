@@ -51,8 +51,8 @@ def table(dtype="float32", shapes=SHAPES):
         s = best_seconds(works, 1)
         yield {
             "n, m, d, vectors": f"{n:,}; {m:,}; {d:,}; {t:,}",
-            "`matvec`, ms": f"{1e3 * s['matvec']:.3g}",
+            "`matvec`, ms": f"{1e3 * s['matvec']:.1f}",
             "Against NumPy": f"{s['NumPy'] / s['matvec']:.1f}x",
-            "`gram`, ms": f"{1e3 * s['gram']:.3g}" if "gram" in s else "",
+            "`gram`, ms": f"{1e3 * s['gram']:.1f}" if "gram" in s else "",
             "Against `rbf_kernel`": f"{s['rbf_kernel'] / s['gram']:.1f}x" if "gram" in s else "",
         }
