@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nbkernels._compile.faults import TooLargeError
 from nbkernels._compile.options import compiled_as, jitable
 from nbkernels._compile.pointers import SharedInteger
@@ -16,6 +18,7 @@ from nbkernels._inputs.parameters import positive
 _ROOT = Path("/")
 _ALWAYS_FITS = 1 << 26  # Asking the system costs more than a request this small risks.
 _UNLIMITED = 1 << 62
+_LARGEST_HINT = 31 << 20  # glibc learns nothing from a block of 32 MiB or more.
 # Where each version of control groups keeps its limit, its usage, and the usage it can reclaim.
 _VERSION_2 = "sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"
 _VERSION_1 = (
@@ -113,3 +116,13 @@ def require_budget(size: float, budget: float, what: str) -> None:
     if size > budget:
         template = "{} needs {:.3g} GB, and memory_budget is {:.3g} GB."
         raise TooLargeError(template, what, size / 1e9, budget / 1e9)
+
+
+@jitable
+def expect_temporaries(size: int) -> None:
+    """Have the allocator keep about this many freed bytes, for a loop that will ask for them again.
+
+    glibc keeps twice the largest block yet freed and returns the rest to the system, which then
+    zeroes each page anew. One block, never touched, raises that mark.
+    """
+    np.empty(min(size // 2, _LARGEST_HINT), np.uint8)

@@ -27,6 +27,7 @@ from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.fourier import Spectra, fast_length, signals, spectra
 from nbkernels._compile.options import jit, jitable
 from nbkernels._inputs.arrays import Doubles, add_into, copied_vector
+from nbkernels._inputs.memory import expect_temporaries
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import CONVERGED, ITERATION_LIMIT, STALLED, is_interrupted
@@ -41,6 +42,7 @@ from nbkernels.linalg.structured import (
     directly,
 )
 
+_BYTES_A_ROW = 300  # What one iteration allocates and frees.
 _NEGLIGIBLE = 1e-17  # Of the first entry: the sum of the tail that is dropped.
 _COLUMN_TOL = 1e-2  # Of the caller's.
 _FINEST_TOL = 1e-13
@@ -231,6 +233,7 @@ class Toeplitz(Structured):
             limits,
             np.abs(self._embedding.eigenvalues).max(),
         )
+        expect_temporaries(_BYTES_A_ROW * self.size)
         shift = shift_for(roots, lam, largest)
         finer = max(_COLUMN_TOL * tol * (roots.min() == roots.max()), _FINEST_TOL)
         first = self._inverse_column(shift, largest, Limits(finer, max_iter, monitor, parallel))
