@@ -47,6 +47,8 @@ for panel, (name, kernel) in zip(panels, kernels.items(), strict=True):
         panel.loglog(*zip(*points, strict=True), style, color=colour, label=option)
     panel.loglog(sizes, chosen, "ko", fillstyle="none", markersize=11, label="the planner's choice")
     panel.set(title=f"Ridge, {name}, 8 columns", xlabel="rows")
-    panel.legend()
 panels[0].set(ylabel="seconds")
+lines = {line.get_label(): line for panel in panels for line in panel.lines}
+handles = [lines[label] for label in sorted(lines)]
+figure.legend(handles=handles, loc="outside lower center", ncols=4)
 figure.savefig(picture)
