@@ -10,7 +10,7 @@ DOCS = Path(__file__).parent
 # A label, and where its ratio stands: the section, the start of the row, and the column.
 BARS = [
     ("Gram matrix, 16 columns, against rbf_kernel", "Products", "float32 | 16", 3),
-    ("Kernel times vector, against NumPy and KeOps", "Products", "float32 | 16", 5),
+    ("Its product with a vector, against NumPy and KeOps", "Products", "float32 | 16", 5),
     ("Exact ridge, against KernelRidge in float32", "Exact ridge", "elevators", 4),
     ("SVM on a9a, against Intel's scikit-learn", "SVMs", "a9a", 4),
     ("SVM on 26 classes, against LIBSVM and Intel's", "SVMs", "letter", 4),

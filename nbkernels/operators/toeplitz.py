@@ -14,7 +14,8 @@ smooth window that keeps it positive definite. That blurs the sharp spectrum of 
 wide kernel, which would then take thousands of iterations. So if a few do not suffice, the size is
 doubled from 1, each time with the formula on the last x as the preconditioner.
 
-Cost: n log n operations an iteration, of which there are 5 to 50; about 300 n bytes.
+Cost: n log n operations an iteration; about 300 n bytes. There are usually 5 to 50 iterations, but
+hundreds or thousands for a sharp periodic kernel with almost no shift.
 """
 
 import math
@@ -42,7 +43,7 @@ from nbkernels.linalg.structured import (
     directly,
 )
 
-_BYTES_A_ROW = 300  # What one iteration allocates and frees.
+_BYTES_A_ROW = 300
 _NEGLIGIBLE = 1e-17  # Of the first entry: the sum of the tail that is dropped.
 _COLUMN_TOL = 1e-2  # Of the caller's.
 _FINEST_TOL = 1e-13
@@ -50,6 +51,7 @@ _TRIAL_STEPS, _PROMISING = 5, 1e-1  # The circulant goes on, if that many reach 
 _CIRCULANT_STEPS = 23  # for at most so many more.
 _MOST_ROUNDING = 1e-6
 _DOUBLING_STEPS, _DOUBLING_TOL = 100, 1e-3  # For each size.
+_LEAST_GROWTH = 1 + 1e-4
 
 
 @jit
@@ -151,31 +153,43 @@ def _first_column(
 
 @jitable
 def _by_doubling(whole: Circulant, column: Doubles, shift: float, limits: Limits) -> Outcome:
-    n, (tol, max_iter, monitor, parallel) = len(column), limits
+    n, (_, max_iter, monitor, parallel) = len(column), limits
     outcome = directly(np.full((1, 1), 1 / (abs(column[0]) + shift)))
     for level in range(math.ceil(math.log2(n)) - 1, -1, -1):
         size = -(-n >> level)
         x = np.concatenate((outcome.x[0], np.zeros(size - outcome.x.size)))
         T = Circulant(size, _eigenvalues(column[:size], False)) if level else whole
-        steps = min(_DOUBLING_STEPS << min(level, 4), max_iter)  # Small sizes can afford more.
+        # Smaller sizes can afford more steps, which are not counted.
+        steps = _DOUBLING_STEPS << min(level, 4) if level else min(_DOUBLING_STEPS, max_iter)
         rough = Limits(_DOUBLING_TOL, steps, monitor, parallel)
         outcome = _first_column(T, _inverse_from(x, parallel), shift, x, rough)
         if is_interrupted(outcome.stop) or not outcome.x[0, 0] > 0:
             stop = outcome.stop if is_interrupted(outcome.stop) else STALLED
             return Outcome(np.zeros((1, n)), stop, 0, math.inf, math.inf)
-    # At the full size, each x gives a better preconditioner than the one that found it.
+    return _by_refreshing(whole, shift, outcome, limits)
+
+
+@jitable
+def _by_refreshing(T: Circulant, shift: float, outcome: Outcome, limits: Limits) -> Outcome:
+    """Go on in ever longer rounds, each with the formula on the last x as its preconditioner.
+
+    The residual can rise for hundreds of steps. x[0] rises as the error's energy falls, and so
+    shows progress until it has all its leading digits.
+    """
+    (tol, max_iter, monitor, parallel), steps = limits, _DOUBLING_STEPS
     while outcome.iterations < max_iter:
-        x, steps = outcome.x[0], min(_DOUBLING_STEPS, max_iter - outcome.iterations)
-        fine = Limits(tol, steps, monitor, parallel)
-        better = _first_column(whole, _inverse_from(x, parallel), shift, x.copy(), fine)
+        x, left = outcome.x[0], max_iter - outcome.iterations
+        fine = Limits(tol, min(steps, left), monitor, parallel)
+        better = _first_column(T, _inverse_from(x, parallel), shift, x.copy(), fine)
         if better.stop != ITERATION_LIMIT:
             return continued(better, better.x, outcome.iterations)
-        gained = better.residual < outcome.residual / 2 and better.x[0, 0] > 0
-        if not gained and steps == _DOUBLING_STEPS:
+        growth = better.x[0, 0] / x[0]
+        gained = growth > _LEAST_GROWTH or (growth > 0 and better.residual < outcome.residual / 2)
+        if not gained and steps < left:
             return Outcome(
                 outcome.x, STALLED, outcome.iterations + steps, outcome.residual, math.inf
             )
-        outcome = continued(better, better.x, outcome.iterations)
+        outcome, steps = continued(better, better.x, outcome.iterations), 2 * steps
     return Outcome(outcome.x, ITERATION_LIMIT, max_iter, outcome.residual, math.inf)
 
 

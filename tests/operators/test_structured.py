@@ -197,8 +197,20 @@ def test_a_sharp_spectrum_takes_few_iterations(shape, rng):
     assert np.linalg.norm(residual) < 1e-6 * np.linalg.norm(b)
 
 
-def test_a_hopeless_toeplitz_system_stalls_early(rng):
-    column = np.exp(-500 * np.sin(np.arange(3000) / 318.4) ** 2)
+@pytest.mark.parametrize(
+    ("sharpness", "period", "max_iter"),
+    [(50, 600, None), (200, 600, None), (500, 600, None), (50, 31.84, 30)],
+)
+def test_toeplitz_goes_on_while_its_residual_rises(sharpness, period, max_iter, rng):
+    column = np.exp(-sharpness * np.sin(np.arange(3000) / period) ** 2)
+    b = rng.standard_normal(3000)
+    x = nbk.solve_cg(nbk.Toeplitz(column), b, lam=1e-6, max_iter=max_iter).x
+    residual = scipy.linalg.matmul_toeplitz(column, x) + 1e-6 * x - b
+    assert np.linalg.norm(residual) < 1.1e-6 * np.linalg.norm(b)
+
+
+def test_a_toeplitz_solve_stalls_at_the_limit_of_rounding(rng):
+    column = np.exp(-50 * np.sin(np.arange(3000) / 31.84) ** 2)
     with pytest.warns(nbk.ConvergenceWarning):
         report = nbk.solve_cg(nbk.Toeplitz(column), rng.standard_normal(3000), lam=1e-11).report
-    assert (report.reason, report.iterations < 1000) == ("stalled", True)
+    assert report.reason == "stalled"
