@@ -206,11 +206,13 @@ def test_toeplitz_goes_on_while_its_residual_rises(sharpness, period, max_iter, 
     b = rng.standard_normal(3000)
     x = nbk.solve_cg(nbk.Toeplitz(column), b, lam=1e-6, max_iter=max_iter).x
     residual = scipy.linalg.matmul_toeplitz(column, x) + 1e-6 * x - b
-    assert np.linalg.norm(residual) < 1.1e-6 * np.linalg.norm(b)
+    assert np.linalg.norm(residual) < 1e-6 * np.linalg.norm(b)
 
 
-def test_a_toeplitz_solve_stalls_at_the_limit_of_rounding(rng):
-    column = np.exp(-50 * np.sin(np.arange(3000) / 31.84) ** 2)
+@pytest.mark.parametrize(("sharpness", "period"), [(500, 318.4), (50, 31.84)])
+def test_a_hopeless_toeplitz_system_stalls_early(sharpness, period, rng):
+    column = np.exp(-sharpness * np.sin(np.arange(3000) / period) ** 2)
     with pytest.warns(nbk.ConvergenceWarning):
         report = nbk.solve_cg(nbk.Toeplitz(column), rng.standard_normal(3000), lam=1e-11).report
     assert report.reason == "stalled"
+    assert report.iterations < 1000
