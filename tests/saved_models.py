@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 import nbkernels as nbk
@@ -52,6 +53,8 @@ MAKERS = {
     "ridge_precomputed": lambda: nbk.fit_ridge(
         rbf(X, X, 1)[:6, :6], y[:6], nbk.Precomputed(), lam=1
     ),
+    "ridge_named": lambda: nbk.fit_ridge(pd.DataFrame(X, columns=list("abcdef")), y, RBF, lam=0.1),
+    "ridge_trends": lambda: nbk.fit_ridge(X, y, RBF + 1e12 * nbk.Linear(), lam=0.1),
     "kernel_regressor": lambda: nbk.fit_sdca(X, y, RBF, loss="epsilon_insensitive", lam=0.1),
     "kernel_classifier": lambda: nbk.fit_sdca(
         X, LABELS.astype(object), RBF, loss="logistic", lam=1
@@ -60,7 +63,7 @@ MAKERS = {
     "linear_regressor": lambda: nbk.fit_feature_ridge(X, y, _sinks(), lam=0.1),
     "linear_classifier": lambda: nbk.fit_linear_sgd(X, y > 0, loss="hinge", lam=0.1, epochs=2),
     "planned_regressor": lambda: nbk.fit(X, y, RBF),
-    "planned_classifier": lambda: nbk.fit(X, np.arange(24) % 3, RBF),
+    "planned_classifier": lambda: nbk.fit(X, np.arange(24) % 3, RBF, task="classification"),
     "kitchen_sinks": _sinks,
     "kitchen_sinks_hadamard": lambda: _sinks("hadamard"),
     "nystrom": lambda: nbk.fit_nystrom(X, RBF, n_centers=5),

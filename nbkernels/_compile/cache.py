@@ -127,3 +127,9 @@ class ContentCache(caching.NullCache):
             for other in path.parent.glob(f"{self._stem}-*.nbc"):
                 if PACKAGE_HASH not in other.name:
                     other.unlink()
+
+
+def on_load(context: Any, action: Callable[[], object]) -> None:
+    """Call `action` now, and whenever the function being compiled is loaded from a cache."""
+    action()
+    context.active_code_library._reload_init.add(Passenger(action))

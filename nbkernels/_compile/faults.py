@@ -1,6 +1,11 @@
 """Errors that compiled code can raise, and the codes by which generated code reports them."""
 
+import sys
+import warnings
 from enum import IntEnum
+from typing import Any
+
+from nbkernels._compile.lost_errors import NeverLostError
 
 
 class Fault(IntEnum):
@@ -32,7 +37,7 @@ _CAUSES = {
 }
 
 
-class InputError(ValueError):
+class InputError(NeverLostError, ValueError):
     """Bad input. The message is formatted here because compiled code formats no numbers."""
 
     def __init__(self, template: str, *values: object) -> None:
@@ -49,14 +54,14 @@ class IndefiniteError(InputError):
         return InputError, self.args
 
 
-class TooLargeError(MemoryError):
+class TooLargeError(NeverLostError, MemoryError):
     """Work that cannot fit in memory, formatted as `InputError` is."""
 
     def __init__(self, template: str, *values: object) -> None:
         super().__init__(template.format(*values) if values else template)
 
 
-class KernelInputError(ValueError):
+class KernelInputError(NeverLostError, ValueError):
     """A `Fault` in words: the kernel cannot be evaluated on the argument `name`."""
 
     def __init__(self, name: str, fault: int, has_row: bool) -> None:
@@ -67,3 +72,13 @@ class KernelInputError(ValueError):
         row, kind = divmod(fault, FAULT_KINDS)
         place = f"{name}, row {row}" if has_row else name
         return f"{place}: {_CAUSES[Fault(kind)]}"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however many of the package's frames lie below it."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nbkernels."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)

@@ -23,8 +23,8 @@ Matrix = NDArray[Any]
 
 CALL_OPERATIONS = 5e10  # The most to ask of one call, so that Python can answer Ctrl-C.
 
-_LIBRARIES = dict.fromkeys(["gemm", "sbmv", "syrk", "trsm"], "blas")
-_LIBRARIES |= dict.fromkeys(["pbtrf", "pbtrs", "potrf"], "lapack")
+_LIBRARIES = dict.fromkeys(["gemm", "sbmv", "syr2k", "syrk", "trsm"], "blas")
+_LIBRARIES |= dict.fromkeys(["latrd", "ormtr", "pbtrf", "pbtrs", "potrf", "stedc"], "lapack")
 _ADDRESSES = {
     prefix + name: get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
     for name, library in _LIBRARIES.items()
@@ -38,7 +38,10 @@ _GEMM, _SYRK = Static(("gemm", "cciiiraiairai")), Static(("syrk", "cciirairai"))
 _TRSM, _POTRF = Static(("trsm", "cccciiraiai")), Static(("potrf", "ciaia"))
 _SBMV, _PBTRF = Static(("sbmv", "ciiraiairai")), Static(("pbtrf", "ciiaia"))
 _PBTRS = Static(("pbtrs", "ciiiaiaia"))
-_N, _T, _U, _L, _R = b"NTULR"
+_LATRD, _SYR2K = Static(("latrd", "ciiaiaaai")), Static(("syr2k", "cciiraiairai"))
+_STEDC, _ORMTR = Static(("stedc", "ciaaaiaiaia")), Static(("ormtr", "ccciiaiaaiaia"))
+_N, _T, _U, _L, _R, _I = b"NTULRI"
+_PANEL = 32  # Columns reduced at a time, as in LAPACK's own `sytrd`.
 
 
 @functools.cache
@@ -161,3 +164,37 @@ def solve_band(factor: Matrix, b: Matrix) -> None:
     """Multiply each row of b by the inverse of the matrix that has this factor."""
     (n, width), info = factor.shape, np.zeros(1, np.intc)
     _fortran(_PBTRS, factor, (_L, n, width - 1, len(b), factor, width, b, n, info))
+
+
+def eigenpairs_in_steps(a: Matrix) -> tuple[Matrix, Matrix]:
+    """The rising eigenvalues of a symmetric matrix, and its vectors as rows. Python only.
+
+    These are the three stages of LAPACK's `syevd`, in calls short enough for Python to answer
+    Ctrl-C between them. It reads the upper triangle of `a`, and overwrites it.
+    """
+    n = len(a)
+    off_diagonal, reflectors = np.zeros(n), np.zeros(n)
+    panel = np.zeros((_PANEL, n))
+    for i in range(0, n, _PANEL):
+        width = min(_PANEL, n - i)
+        rest = n - i - width
+        outputs = off_diagonal[i:], reflectors[i:], panel, n
+        _fortran(_LATRD, a, (_L, n - i, width, a[i:, i:], n, *outputs))
+        if rest:
+            update = -1.0, a[i:, i + width :], n, panel[:, width:], n
+            _fortran(_SYR2K, a, (_L, _N, rest, width, *update, 1.0, a[i + width :, i + width :], n))
+
+    values, vectors = a.diagonal().copy(), np.empty((n, n))
+    work, integers = np.empty(n * n + 4 * n + 1), np.empty(5 * n + 3, np.intc)
+    info = np.zeros(1, np.intc)
+    spaces = work, len(work), integers, len(integers)
+    _fortran(_STEDC, a, (_I, n, values, off_diagonal, vectors, n, *spaces, info))
+    if info[0]:
+        raise np.linalg.LinAlgError("the eigenvalues did not converge")
+
+    height = max(int(CALL_OPERATIONS / (2 * n * n)), _PANEL)
+    for top in range(0, n, height):
+        rows = vectors[top : top + height]
+        given = n, len(rows), a, n, reflectors, rows, n
+        _fortran(_ORMTR, a, (_L, _L, _N, *given, work, len(work), info))
+    return values, vectors

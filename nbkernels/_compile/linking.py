@@ -17,12 +17,13 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from nbkernels._compile.cache import ContentCache, Passenger, digest
+from nbkernels._compile.cache import ContentCache, digest, on_load
 
 
 def import_late(module: str) -> ModuleType:
     """Import one of our modules, perhaps in the middle of compiling the function that names it."""
-    imported = importlib.import_module(module)
+    with global_compiler_lock:  # A fork waits for this lock, and so for the import.
+        imported = importlib.import_module(module)
     if global_compiler_lock.is_locked():  # Numba looks for new registrations only as it starts.
         cpu_target.target_context.refresh()
     return imported
@@ -85,8 +86,7 @@ def signature_of(name: str, args: Sequence[Any], kws: dict[str, Any]) -> Any:
 def call_by_name(name: str, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     """Generate a call that `signature_of` has typed."""
     wanted = _Import(name, tuple(signature.args))
-    wanted()
-    context.active_code_library._reload_init.add(Passenger(wanted))
+    on_load(context, wanted)
     prototype = context.call_conv.get_function_type(signature.return_type, signature.args)
     callee = cgutils.get_or_insert_function(builder.module, prototype, wanted.symbol)
     status, result = context.call_conv.call_function(

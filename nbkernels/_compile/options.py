@@ -11,6 +11,7 @@ from numba.core.typing import templates
 
 from nbkernels._compile import linking
 from nbkernels._compile.deferred import DeferredFunction
+from nbkernels._compile.fallbacks import FALLBACKS, call_or_fall_back
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -131,7 +132,10 @@ def lower_calls(key: Any, chooser: Callable[..., Any]) -> None:
 
     @lower_builtin(key, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        compiled = inner(chooser(*signature.args)).compile(signature.args)
+        body = chooser(*signature.args)
+        if body in FALLBACKS:
+            return call_or_fall_back(context, builder, body, inner, signature.args, args)
+        compiled = inner(body).compile(signature.args)
         context.add_linking_libs([compiled.library])
         return context.call_internal(builder, compiled.fndesc, compiled.signature, args)
 

@@ -1,7 +1,7 @@
 """Raw memory for compiled code: addresses, calls through them, and aligned or stack buffers."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from nbkernels._compile.cache import on_load
 from nbkernels._compile.options import inlined, jitable
 
 INT = ir.IntType(64)
@@ -178,10 +179,11 @@ class SharedInteger:
         known = module.globals.get(self.symbol)
         return ir.GlobalVariable(module, INT, self.symbol) if known is None else known
 
-    def reader(self) -> Any:
-        """A function with which compiled code reads the integer."""
+    def reader(self, prepare: Callable[[], object] = tuple) -> Any:
+        """A function with which compiled code reads the integer, once `prepare` has run."""
 
         def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            on_load(context, prepare)
             return builder.load(self.pointer(builder.module))
 
         return intrinsic(lambda _: (types.int64(), codegen))

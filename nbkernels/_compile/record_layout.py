@@ -123,13 +123,48 @@ def _unbox_values(kind: Any, values: Any, c: Any, failed: Any) -> Any:
     return allocate(c.context, c.builder, kind, fields)
 
 
+def _checked_snapshot(name: str, value: Any) -> Any:
+    """The snapshot of a value that was declared to have the named type."""
+    actual = numba.typeof(value)
+    if actual.name != name:
+        raise TypeError(f"a value of the type {actual} was declared to be a {name}")
+    return value._snapshot()
+
+
+def _snapshot_of(record: RecordType, obj: Any, c: Any) -> Any:
+    """A new reference to the object's snapshot; null, with an error set, if it has another type.
+
+    `typeof` has left a snapshot on every argument. What `objmode` hands over may have none.
+    """
+    builder, api = c.builder, c.pyapi
+    result = cgutils.alloca_once_value(builder, api.object_getattr_string(obj, "_native"))
+    differs = cgutils.alloca_once_value(builder, cgutils.true_bit)
+    with builder.if_then(cgutils.is_not_null(builder, builder.load(result)), likely=True):
+        prototype = ir.FunctionType(cgutils.int32_t, [api.pyobj, api.cstring])
+        compare = api._get_function(prototype, "PyUnicode_CompareWithASCIIString")
+        name = c.context.insert_const_string(builder.module, record.name)
+        order = builder.call(compare, [api.tuple_getitem(builder.load(result), 2), name])
+        builder.store(cgutils.is_not_null(builder, order), differs)
+    with builder.if_then(builder.load(differs), likely=False):
+        api.err_clear()
+        api.decref(builder.load(result))
+        check = api.unserialize(
+            api.serialize_object(functools.partial(_checked_snapshot, record.name))
+        )
+        builder.store(api.call_function_objargs(check, [obj]), result)
+        api.decref(check)
+    return builder.load(result)
+
+
 @unbox(RecordType)
 def _unbox(record: RecordType, obj: Any, c: Any) -> Any:
-    snapshot = c.pyapi.object_getattr_string(obj, "_native")  # Left there by `typeof`.
-    failed = cgutils.alloca_once_value(c.builder, cgutils.false_bit)
-    value = _unbox_values(record, c.pyapi.tuple_getitem(snapshot, 1), c, failed)
-    c.pyapi.decref(snapshot)
-    return NativeValue(value, is_error=c.builder.load(failed))
+    snapshot = _snapshot_of(record, obj, c)
+    failed = cgutils.alloca_once_value(c.builder, cgutils.is_null(c.builder, snapshot))
+    value = cgutils.alloca_once_value(c.builder, c.context.get_constant_null(record))
+    with c.builder.if_then(cgutils.is_not_null(c.builder, snapshot), likely=True):
+        c.builder.store(_unbox_values(record, c.pyapi.tuple_getitem(snapshot, 1), c, failed), value)
+        c.pyapi.decref(snapshot)
+    return NativeValue(c.builder.load(value), is_error=c.builder.load(failed))
 
 
 def _rebuild(class_key: str, values: tuple[Any, ...]) -> Any:

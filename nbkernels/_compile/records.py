@@ -78,15 +78,16 @@ class Record:
         names = (*_compiled_names(self._class_key), *self._derived)
         return {name: getattr(self, name) for name in names}
 
-    def _snapshot(self) -> tuple[RecordType, tuple[Any, ...]]:
-        """The Numba type, with the values that unboxing will read for it."""
+    def _snapshot(self) -> tuple[RecordType, tuple[Any, ...], str]:
+        """The Numba type, the values that unboxing will read for it, and the type's name."""
         if "_native" not in vars(self) or self._may_change:
             fields = self._compiled_fields()
             pairs = [_type_and_value(value) for value in fields.values()]
             layout = tuple(zip(fields, (kind for kind, _ in pairs), strict=True))
             values = tuple(value for _, value in pairs)
-            vars(self)["_native"] = _record_type(self._class_key, layout), values
-        native: tuple[RecordType, tuple[Any, ...]] = vars(self)["_native"]
+            record_type = _record_type(self._class_key, layout)
+            vars(self)["_native"] = record_type, values, record_type.name
+        native: tuple[RecordType, tuple[Any, ...], str] = vars(self)["_native"]
         return native
 
 
@@ -121,7 +122,7 @@ def _type_and_value(value: Any) -> tuple[Any, Any]:
     if type(value) in _SCALARS:
         return _SCALARS[type(value)], value
     if isinstance(value, Record):
-        return value._snapshot()
+        return value._snapshot()[:2]
     if isinstance(value, np.ndarray):
         plain = np.asarray(value, order="C")
         plain = plain if plain.flags.aligned else plain.copy()

@@ -3,6 +3,10 @@
 Workers are serial functions that draw task numbers from a shared queue. That balances uneven
 tasks, lets a worker reuse its buffers, and means Numba's slow parallel pass runs only once.
 Tasks never depend on the thread that takes them, so neither do results.
+
+The threads are Numba's, but for two cases in which `helper_threads` serve. The workqueue layer
+aborts the process if two callers meet in it, and we cannot see a user's own parallel code. And GNU
+OpenMP kills a forked child that uses its parent's pool, as one started before our import may be.
 """
 
 import os
@@ -13,18 +17,25 @@ import numba
 from llvmlite import ir
 from numba import prange, types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.extending import intrinsic, models, register_model
 
+from nbkernels._compile.cache import on_load
 from nbkernels._compile.faults import Fault
+from nbkernels._compile.helper_threads import run_with_helpers, start_helpers
 from nbkernels._compile.options import compiled_as, inner, jit
 from nbkernels._compile.pointers import INT, SharedInteger, call
 from nbkernels._compile.static import Static
 
-# Set while the pool is ours. A second caller then works alone: workqueue aborts on being shared.
+# Set while one caller has the threads. A second caller then works alone.
 _POOL_BUSY = SharedInteger("nbkernels_pool_busy", 0)
 _POOL_SIZE = SharedInteger("nbkernels_pool_size", numba.config.NUMBA_NUM_THREADS)
 _read_pool_size = _POOL_SIZE.reader()
+_USES_HELPERS = SharedInteger("nbkernels_uses_helpers", 0)
+_uses_helpers = _USES_HELPERS.reader()
+# What `numba.get_num_threads` reads. That function would stop a caller being cached.
+_allowed_threads = types.ExternalFunction("get_num_threads", types.intp())
 _NO_FAULT = 2**62
 
 Queue = Iterable[int]
@@ -40,16 +51,39 @@ def pool_size() -> int:
 compiled_as(pool_size)(lambda: lambda: _read_pool_size())
 
 
-def _after_fork() -> None:
+def _running_layer() -> str | None:
     try:
-        openmp = numba.threading_layer() == "omp"
+        return numba.threading_layer()
     except ValueError:  # The pool has not started.
-        openmp = False
-    _POOL_BUSY.cell.value = int(openmp)  # GNU OpenMP kills a child that uses its parent's pool.
+        return None
+
+
+_MAY_BE_INHERITED = _running_layer() == "omp"
+
+
+def choose_threads() -> None:
+    """Start the helpers, if they are needed. This runs as a parallel loop is compiled or loaded."""
+    numba.get_num_threads()  # Makes Numba choose its layer.
+    if not _USES_HELPERS.cell.value and (_MAY_BE_INHERITED or _running_layer() == "workqueue"):
+        start_helpers()
+        _USES_HELPERS.cell.value = 1
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads."""
+    global_compiler_lock.release()
+    _POOL_BUSY.cell.value = int(_running_layer() == "omp")
+    if _USES_HELPERS.cell.value and not _POOL_BUSY.cell.value:
+        start_helpers()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    # A fork waits for any compilation, or the child would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=_after_fork,
+    )
 
 
 def worker(function: Callable[..., int]) -> Any:
@@ -87,8 +121,11 @@ def _set_pool_busy(_: Any, busy: Any) -> Any:
 
 def _run_workers(entry: int, queue: int, job: int, tasks: int, parallel: bool) -> None:
     if parallel and tasks > 1 and not _set_pool_busy(1):
-        for _ in prange(tasks):
-            call(entry, (queue, job))
+        if _uses_helpers():
+            run_with_helpers(entry, queue, job, min(tasks, _allowed_threads()) - 1)
+        else:
+            for _ in prange(tasks):
+                call(entry, (queue, job))
         _set_pool_busy(0)
     else:
         call(entry, (queue, job))
@@ -131,6 +168,7 @@ def spread(typing: Any, function: Any, start: Any, stop: Any, arguments: Any, pa
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, first, last, job, threaded = args
         context.add_linking_libs([compiled.library])
+        on_load(context, choose_threads)
         entry = _define_entry(context, builder.module, compiled, arguments)
         slots = cgutils.pack_array(builder, [first, last, INT(_NO_FAULT)])
         places = entry, *(cgutils.alloca_once_value(builder, value) for value in (slots, job))

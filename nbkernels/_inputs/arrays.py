@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, compiled_as, jitable
+from nbkernels._inputs.frames import column_names, is_frame, refuse_first_non_number, refuse_times
 
 Floats = NDArray[Any]  # float32 or float64
 Doubles = NDArray[np.float64]
@@ -28,11 +29,15 @@ def refuse_masked(values: Any, name: str) -> None:
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """A C-ordered array, copied only if need be: float32 if no wider, else float64."""
     refuse_masked(values, name)
+    if is_frame(values):
+        refuse_times(values, name)
     try:
         array = np.asarray(values)
         if array.dtype.kind == "O":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
+        if is_frame(values):
+            refuse_first_non_number(values, name)
         raise InputError(f"{name} must be a dense rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}")
@@ -70,15 +75,28 @@ def _first_not_finite(array: Any) -> Any:
     return scan
 
 
+def _refuse_not_finite(values: Any, name: str, row: int, column: int) -> None:
+    names = column_names(values)
+    place = row if names is None else f"{row} of the column {names[column]!r}"
+    raise InputError(NOT_FINITE, name, place)
+
+
+@compiled_as(_refuse_not_finite)
+def _refuse_not_finite_in_array(*_: Any) -> Any:
+    def refuse(values: Floats, name: str, row: int, column: int) -> None:
+        raise InputError(NOT_FINITE, name, row)
+
+    return refuse
+
+
 @jitable
 def as_finite(values: ArrayLike, name: str) -> Floats:
     """`as_floats`, with every entry finite."""
     array = as_floats(values, name)
     position = first_not_finite(array)
     if position >= 0:
-        raise InputError(
-            NOT_FINITE, name, position // (array.size // len(array)) if array.ndim else 0
-        )
+        width = array.size // len(array) if array.ndim else 1
+        _refuse_not_finite(values, name, position // width, position % width)
     return array
 
 

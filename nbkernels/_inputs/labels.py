@@ -24,8 +24,14 @@ def as_indices(y: Any, count: int, least: int) -> Integers:
 
 
 def encode_labels(y: Any, count: int, classes: Any = None) -> tuple[Any, Integers]:
-    """The sorted classes, which are y's unless given, and each row's index among them."""
+    """The sorted classes, and each row's index among them.
+
+    Unless they are given, the classes are the categories that y's type lists, or else its values.
+    """
     found, indices = _distinct(y, count, "y")
+    categories = getattr(getattr(y, "dtype", None), "categories", None)
+    if classes is None and hasattr(categories, "to_numpy") and not hasattr(y, "dask"):
+        classes = np.asarray(categories)
     if classes is None:
         return found, indices
     known = _distinct(classes, np.size(classes), "classes")[0]
@@ -76,5 +82,6 @@ def class_weights(class_weight: Any, classes: Any, indices: Integers, weights: D
         return weights * np.array(factors)[indices]
     if not isinstance(class_weight, str) or class_weight != "balanced":
         raise InputError(f'class_weight must be a mapping or "balanced", not {class_weight!r}')
-    totals = np.bincount(indices, weights)[indices]
-    return weights * weights.sum() / (len(classes) * np.where(totals > 0, totals, 1))
+    totals = np.bincount(indices, weights)
+    shares = np.where(totals > 0, totals, 1) * np.count_nonzero(totals)
+    return weights * weights.sum() / shares[indices]

@@ -1,12 +1,9 @@
-"""How much memory there is, a container's limit included, and refusal of work that exceeds it."""
+"""How much memory there is, under cgroups and `ulimit`, and refusal of work that exceeds it."""
 
-import contextlib
-import ctypes
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +12,36 @@ from nbkernels._compile.options import compiled_as, jitable
 from nbkernels._compile.pointers import SharedInteger
 from nbkernels._inputs.parameters import positive
 
+if sys.platform == "linux":
+    import resource
+
 _ROOT = Path("/")
 _ALWAYS_FITS = 1 << 26  # Asking the system costs more than a request this small risks.
 _UNLIMITED = 1 << 62
 _LARGEST_HINT = 31 << 20  # glibc learns nothing from a block of 32 MiB or more.
-# Where each version of control groups keeps its limit, its usage, and the usage it can reclaim.
-_VERSION_2 = "sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"
-_VERSION_1 = (
+_RESERVE = 1 << 28  # Kept free for the compiler, BLAS's buffers and the threads' stacks.
+
+
+class _Cgroups(NamedTuple):
+    """Where a version of Linux's control groups keeps its figures. psutil does not read them."""
+
+    mount: str
+    limits: tuple[str, ...]
+    usage: str
+    page_cache: tuple[str, ...]  # Entries of memory.stat. It counts as used, but is given back.
+
+
+_VERSION_2 = _Cgroups(
+    "sys/fs/cgroup",
+    ("memory.max", "memory.high"),
+    "memory.current",
+    ("inactive_file", "active_file"),
+)
+_VERSION_1 = _Cgroups(
     "sys/fs/cgroup/memory",
-    "memory.limit_in_bytes",
+    ("memory.limit_in_bytes",),
     "memory.usage_in_bytes",
-    "total_inactive_file",
+    ("total_inactive_file", "total_active_file"),
 )
 
 
@@ -36,52 +52,60 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _entry(text: str, key: str) -> int | None:
-    lines = (line.split() for line in text.splitlines())
-    return next((int(words[1]) for words in lines if words[:1] == [key]), None)
-
-
 def _containers() -> Iterator[tuple[int, int]]:
     """The limit and the usage of each control group that holds this process."""
     for line in _read(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        mount, limit_file, usage_file, reclaimable = _VERSION_1 if controllers else _VERSION_2
+        files = _VERSION_1 if controllers else _VERSION_2
         leaf = Path(group.lstrip("/"))
-        for folder in (_ROOT / mount / part for part in (leaf, *leaf.parents)):
-            with contextlib.suppress(ValueError):  # No file, or "max".
-                if (limit := int(_read(folder / limit_file))) < _UNLIMITED:
-                    usage = int(_read(folder / usage_file) or 0)
-                    yield limit, usage - (_entry(_read(folder / "memory.stat"), reclaimable) or 0)
+        for folder in (_ROOT / files.mount / part for part in (leaf, *leaf.parents)):
+            texts = (_read(folder / name).strip() for name in files.limits)
+            limit = min((int(text) for text in texts if text.isdigit()), default=_UNLIMITED)
+            if limit < _UNLIMITED:
+                entries = map(str.split, _read(folder / "memory.stat").splitlines())
+                cached = sum(int(size) for name, size in entries if name in files.page_cache)
+                yield limit, int(_read(folder / files.usage) or 0) - cached
 
 
-def _physical() -> int:
-    if sys.platform == "win32":
-        kilobytes = ctypes.c_uint64()
-        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
-        return kilobytes.value * 1024 or 1 << 33
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def _room_under_ulimit() -> Iterator[int]:
+    """The bytes that `ulimit -v` and `ulimit -d` still allow. Only Linux enforces them."""
+    import psutil  # Here, since it would double the time to import the package.
+
+    if sys.platform == "linux":
+        for kind, used in (resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data"):
+            limit = resource.getrlimit(kind)[0]
+            if limit != resource.RLIM_INFINITY:
+                yield limit - getattr(psutil.Process().memory_info(), used)
 
 
 def _limit() -> int:
-    return min([_physical(), *(limit for limit, _ in _containers())])
+    import psutil
+
+    limits = [limit for limit, _ in _containers()]
+    return min([psutil.virtual_memory().total, *limits, *_room_under_ulimit()])
 
 
-_LIMIT = SharedInteger("nbkernels_memory_limit", _limit())
-_read_limit = _LIMIT.reader()
+_LIMIT = SharedInteger("nbkernels_memory_limit", 0)
 
 
 def memory_limit() -> int:
     """The bytes that this process may ever have. Plans follow this, so that they are repeatable."""
+    if not _LIMIT.cell.value:
+        _LIMIT.cell.value = _limit()
     return _LIMIT.cell.value
+
+
+_read_limit = _LIMIT.reader(memory_limit)
 
 
 def free_memory() -> int:
     """The bytes that this process can have now. Compiled code knows only the limit."""
-    kilobytes = _entry(_read(_ROOT / "proc/meminfo"), "MemAvailable:")
-    system = memory_limit() if kilobytes is None else kilobytes * 1024
-    return min([memory_limit(), system, *(limit - usage for limit, usage in _containers())])
+    import psutil
+
+    rooms = [limit - usage for limit, usage in _containers()]
+    return max(min([psutil.virtual_memory().available, *rooms, *_room_under_ulimit()]), 0)
 
 
 def _compiled_limit() -> Any:
@@ -103,11 +127,24 @@ def require_memory(size: float, what: str, advice: str) -> None:
 
 
 @jitable
+def _spare_memory() -> float:
+    """What is free, less a reserve."""
+    free = float(free_memory())
+    return max(min(0.9 * free, free - _RESERVE), free / 4)
+
+
+@jitable
 def budget_bytes(memory_budget: float | None) -> float:
     """The user's budget, or half of what this process may have."""
     if memory_budget is None:
-        return min(memory_limit() / 2, 0.9 * free_memory())
+        return min(memory_limit() / 2, _spare_memory())
     return positive(memory_budget, "memory_budget")
+
+
+@jitable
+def cache_bytes(budget: float) -> float:
+    """The budget for a cache, which is optional, and so must never outgrow the memory there is."""
+    return min(budget, _spare_memory()) if budget > _ALWAYS_FITS else budget
 
 
 @jitable

@@ -20,8 +20,8 @@ def checked_out(out: Any, shape: tuple[int, int], dtype: Any, source: Floats) ->
         raise InputError(f"out must be an array of {np.dtype(dtype)}, like the result, not {given}")
     if out.shape != shape:
         raise InputError(_WRONG_SHAPE, shape[0], shape[1])
-    if not (out.flags.c_contiguous and out.flags.writeable and out.flags.aligned):
-        raise InputError("out must be writable and C-contiguous")
+    if not (out.flags.writeable and out.flags.aligned):
+        raise InputError("out must be writable and aligned")
     if np.may_share_memory(out, source):
         raise InputError("out must not overlap X")
     return out
@@ -37,10 +37,14 @@ def _checked_out(out: Any, shape: Any, dtype: Any, source: Any) -> Any:
     def check(out: Floats, shape: tuple[int, int], dtype: Any, source: Floats) -> Floats:
         if out.shape != shape:
             raise InputError(_WRONG_SHAPE, shape[0], shape[1])
-        if not out.flags.c_contiguous:
-            raise InputError("out must be writable and C-contiguous")
-        start, other = out.ctypes.data, source.ctypes.data
-        if start < other + source.nbytes and other < start + out.nbytes:
+        start = np.int64(out.ctypes.data)
+        stop = start + out.itemsize
+        for axis in range(2):
+            reach = (shape[axis] - 1) * out.strides[axis]
+            start += min(reach, 0)
+            stop += max(reach, 0)
+        other = np.int64(source.ctypes.data)
+        if out.size and start < other + source.nbytes and other < stop:
             raise InputError("out must not overlap X")
         return out
 

@@ -83,3 +83,26 @@ def _into(results: Floats, out: Floats) -> Floats:
     for t, value in enumerate(results.ravel()):
         out[t] = value
     return out
+
+
+@jitable
+def filled_with_nan(out: Floats) -> Floats:
+    """`out`, marked as having no result."""
+    out.fill(np.nan)
+    return out
+
+
+@by_type
+def nan_or_out(out: Any) -> Callable[..., Any]:
+    """The mark of a failed call that returns a number, or `out` if that is given."""
+    return filled_with_nan if isinstance(out, types.Array) else lambda out: np.nan
+
+
+def no_number() -> float:
+    """The mark of a failed call that returns a number."""
+    return np.nan
+
+
+def no_class() -> int:
+    """The mark of a failed call that returns the index of a class or a cluster."""
+    return -1

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import compiled_as
 from nbkernels._inputs.rows import Rows, as_rows
 
 Result = TypeVar("Result")
@@ -80,7 +79,7 @@ def row_by_row(method: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def anywhere(function: Callable[..., Result]) -> Callable[..., Result]:
-    """As `jitable`. From Python it takes a `device`, and gives way to its namesake elsewhere."""
+    """For GPU or Dask input, call that back end's function of the same name. It adds `device`."""
 
     def route(*args: Any, device: str = "cpu", **options: Any) -> Any:
         if on_gpu(device, *args, *options.values()):
@@ -90,5 +89,4 @@ def anywhere(function: Callable[..., Result]) -> Callable[..., Result]:
         return function(*args, **options)
 
     _with_device(route, function)
-    compiled_as(route)(lambda *args, **options: function)
     return route

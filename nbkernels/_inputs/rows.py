@@ -276,23 +276,24 @@ def _as_doubles(X: DenseRows) -> DenseRows:
     return DenseRows(np.asarray(X.values, np.float64), X.count, X.width)
 
 
+@jitable
 def _scattered(X: SparseRows) -> DenseRows:
     require_memory(8.0 * X.count * X.width, "A dense copy of the sparse rows", "")
-    return DenseRows(_dense_values(X), X.count, X.width)
+    return DenseRows(_filled_in(X), X.count, X.width)
 
 
 @jit
-def _dense_values(X: SparseRows) -> Doubles:
+def _filled_in(X: SparseRows) -> Doubles:
     values = np.zeros((X.count, X.width))
     for i in range(X.count):
         X.load(i, values[i])
     return values
 
 
-def refuse_sparse_precomputed(X: Any) -> None:
-    """For a chooser that has met `Precomputed()`: X is rows, or their Numba type."""
-    if is_a(X, SparseRows):
-        raise InputError("X must be dense with Precomputed()")
+@by_type
+def dense_values(X: Any) -> Callable[..., Floats]:
+    """The rows as one array: their own, or a float64 copy of sparse ones."""
+    return (lambda X: _scattered(X).values) if is_a(X, SparseRows) else lambda X: X.values
 
 
 def is_same(X: Any, Y: Any) -> bool:
@@ -322,3 +323,23 @@ def _single(first: Any, second: Any, third: Any) -> Any:
 
 def _double(first: Any, second: Any, third: Any) -> Any:
     return np.float64
+
+
+@by_type
+def unchecked_shape(X: Any) -> Callable[..., tuple[int, int]]:
+    """The rows and columns of whatever compiled code may pass as X. It never raises."""
+    if isinstance(X, types.Array):
+        return lambda X: (len(X), X.shape[-1])
+    if "width" in dict(X.layout):
+        return lambda X: (X.count, X.width)
+    return lambda X: (X.size, X.size)
+
+
+@by_type
+def shifted_rows(X: Any, offset: Doubles) -> Callable[..., Rows]:
+    """The rows less the offset, in float64. It must be 0 where a sparse column has gaps."""
+    if is_a(X, SparseRows):
+        return lambda X, offset: SparseRows(
+            X.values - offset[X.columns], X.columns, X.ends, X.count, X.width
+        )
+    return lambda X, offset: DenseRows(X.values - offset, X.count, X.width)

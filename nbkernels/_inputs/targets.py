@@ -7,7 +7,7 @@ import numpy as np
 
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jitable
-from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked
+from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked, unstacked
 
 
 @jitable
@@ -55,3 +55,11 @@ def _only_value(values: Doubles, y: Floats) -> float:
 
 def _all_values(values: Doubles, y: Floats) -> Doubles:
     return values
+
+
+@jitable
+def missing_coefficients(count: int, y: Floats) -> tuple[Doubles, Any]:
+    """NaN for so many coefficients and for the intercept, shaped after the columns of y."""
+    columns = 1 if y.ndim == 1 else y.shape[-1]
+    coef = unstacked(np.full((columns, count), np.nan), y, np.float64)
+    return coef, one_for_each_target(np.full(columns, np.nan), y)

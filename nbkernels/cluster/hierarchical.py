@@ -33,6 +33,7 @@ from nbkernels.operators.metric import (
     kernel_and_rows,
     ranking_metric,
     squared_metric,
+    squared_unit,
     to_distances,
 )
 from nbkernels.operators.operator import square_blocks
@@ -215,8 +216,8 @@ def solve_hierarchical(
         raise InputError("linkage must be single, complete, average or ward, not {!r}", linkage)
     rule = _WARD if linkage == "ward" else _AVERAGE
     edges = _chained_edges(squared_metric(kernel, rows, np.float64), rows, rule, parallel)
-    heights = edges[:, 2].copy()
-    return Hierarchy(_as_linkage(edges, np.sqrt(heights) if rule == _WARD else heights))
+    heights = np.sqrt(edges[:, 2]) if rule == _WARD else edges[:, 2].copy()
+    return Hierarchy(_as_linkage(edges, math.sqrt(squared_unit(kernel)) * heights))
 
 
 def fit_hierarchical(

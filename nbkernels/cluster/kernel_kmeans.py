@@ -17,16 +17,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
+from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.fitted import Fitted, by_name, fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels._inputs.points import no_class
 from nbkernels._inputs.remote import row_by_row
-from nbkernels._inputs.rows import DenseRows, Rows, as_rows, refuse_sparse_precomputed
+from nbkernels._inputs.rows import (
+    DenseRows,
+    Rows,
+    as_rows,
+    dense_values,
+    is_sparse,
+    unchecked_shape,
+)
 from nbkernels.cluster._lloyd import (
     Implicit,
     best_partition,
@@ -34,17 +44,23 @@ from nbkernels.cluster._lloyd import (
     lloyd,
     squared_means,
 )
+from nbkernels.features._columns import Columns, unwrapped
 from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.linear import Linear
 from nbkernels.linalg import rpcholesky
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import Monitor, Report, warn_unless_converged
+from nbkernels.linalg.report import Monitor, Report, failed_report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.wrappers import KERNEL_MATRIX
 from nbkernels.operators.expansion import expansion
 from nbkernels.operators.linear_map import linear_map
 from nbkernels.operators.metric import is_linear
 from nbkernels.operators.operator import gram_operator
-from nbkernels.operators.predictor import Predictor, evaluate_point
+from nbkernels.operators.predictor import (
+    Predictor,
+    class_of_point,
+    refuse_nan_scores,
+)
 
 _LEAST_RANK = 96
 _ROUGH_TOL = 1e-4
@@ -89,7 +105,7 @@ def _by_kernel(kernel: Kernel, X: Rows, k: int, n_init: int, seed: int, limits: 
 
 
 def _by_matrix(kernel: Any, X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> Clusters:
-    return _implicit(gram_operator(kernel, X.values), k, n_init, seed, limits)
+    return _implicit(gram_operator(kernel, dense_values(X)), k, n_init, seed, limits)
 
 
 def _plainly(kernel: Kernel, X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> Clusters:
@@ -102,7 +118,6 @@ def _plainly(kernel: Kernel, X: Rows, k: int, n_init: int, seed: int, limits: Li
 @by_type
 def _solve(kernel: Any, X: Any, *_: Any) -> Callable[..., Clusters]:
     if is_a(kernel, Precomputed):
-        refuse_sparse_precomputed(X)
         return _by_matrix
     return _plainly if is_linear(kernel) else _by_kernel
 
@@ -116,7 +131,14 @@ def cluster_count(n_clusters: int, n_rows: int) -> int:
     return k
 
 
+def _failed(reason: str, X: Any, n_clusters: int) -> Clusters:
+    labels = np.full(unchecked_shape(X)[0], -1)
+    norms = np.full(max(int(n_clusters), 0), np.nan)
+    return Clusters(labels, np.nan, labels.copy(), norms, failed_report(reason))
+
+
 @jitable
+@on_failure(_failed)
 def solve_kernel_kmeans(
     X: Any,
     kernel: Kernel | Precomputed,
@@ -135,8 +157,16 @@ def solve_kernel_kmeans(
     return _solve(kernel, rows, k, runs, start, limits)
 
 
+def _column_weights(kernel: Any, matrix: Any) -> Doubles | None:
+    """w, if the kernel is sum_k w_k x_k y_k on rows like those of the matrix."""
+    if not isinstance(kernel, Kernel):
+        return None
+    inner, columns, scale = unwrapped(kernel, Columns.every(matrix.shape[1]))
+    return scale * columns.totals(2) if type(inner) is Linear else None
+
+
 @dataclass(frozen=True, eq=False)
-class KernelKMeans(Record):
+class KernelKMeans(Fitted):
     """`labels` has each fitted row's cluster. With `Linear()`, `centers` has the means.
 
     In general mean c is that of the `centers` where `members` is c, and has the squared norm
@@ -156,34 +186,42 @@ class KernelKMeans(Record):
     @cached_property
     def _predictor(self) -> Predictor:
         """Its scores fall as the distances to the means grow."""
-        if is_linear(self.kernel):  # Centred, or an offset in the data would cost digits.
-            middle = self.centers.mean(axis=0)
-            steps = self.centers - middle
-            return linear_map(2 * steps.T, -(steps * (steps + 2 * middle)).sum(axis=1))
         n, k = len(self.members), len(self.norms)
+        weights = _column_weights(self.kernel, self.centers) if n == k else None
+        if weights is not None and not is_sparse(self.centers):
+            middle = self.centers.mean(axis=0)  # Or an offset in the data would cost digits.
+            steps = self.centers[np.argsort(self.members)] - middle
+            slopes = weights * steps
+            return linear_map(2 * slopes.T, -(slopes * (steps + 2 * middle)).sum(axis=1))
         require_memory(16.0 * n * k, "The model", _ADVICE)
         coef = np.zeros((n, k))
         coef[np.arange(n), self.members] = 2 / np.bincount(self.members)[self.members]
         return expansion(self.kernel, self.centers, coef, -self.norms)
 
+    @by_name
     @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Integers:
         """The cluster whose mean is nearest to each row of X."""
-        return self._predictor.evaluate(as_rows(X, "X"), parallel).argmax(axis=0)
+        scores = self._predictor.evaluate(as_rows(X, "X"), parallel)
+        refuse_nan_scores(scores)
+        return scores.argmax(axis=0)
 
+    @by_name
     def predict_one(self, x: Any) -> int:
         """That of one point, on one thread. Compiled, it allocates nothing."""
         return self._chosen(self._predictor.as_point(x))
 
+    @on_failure(no_class)
     def _compiled_predict_one(self, x: Floats) -> int:
         cluster = borrowed(self)._chosen(x)
         keep_alive(self)
         return cluster
 
     def _chosen(self, x: Floats) -> int:
-        return min(evaluate_point(self._predictor, x, None)[1], len(self.norms) - 1)
+        return min(class_of_point(self._predictor, x), len(self.norms) - 1)
 
 
+@fits_table
 def fit_kernel_kmeans(
     X: Any,
     kernel: Kernel | Precomputed,
@@ -198,13 +236,18 @@ def fit_kernel_kmeans(
 ) -> KernelKMeans:
     """Cluster the rows, from the best of `n_init` starts. With `Linear()` this is plain k-means."""
     rows = as_rows(X, "X")
+    weights = _column_weights(kernel, rows.matrix())
     with Monitor(progress, None, None) as monitor:
         settings = n_init, tol, max_iter, seed, bool(parallel), monitor
-        fit = solve_kernel_kmeans(rows, kernel, n_clusters, *settings)
+        if weights is None or is_linear(kernel):
+            fit = solve_kernel_kmeans(rows, kernel, n_clusters, *settings)
+        else:
+            scaled = rows.matrix() * np.sqrt(weights)
+            fit = solve_kernel_kmeans(scaled, Linear(), n_clusters, *settings)
     warn_unless_converged(fit.report, tol, has_lam=False)
     members, k = fit.members, len(fit.norms)
     centers: Any
-    if is_linear(kernel):
+    if weights is not None:
         centers, members = cluster_means(rows, members, k), np.arange(k)
     else:  # In float64, so that a row's prediction is its label.
         centers = None if isinstance(kernel, Precomputed) else rows.matrix().astype(np.float64)

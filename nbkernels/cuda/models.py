@@ -34,6 +34,7 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.points import Point, as_point, dot
 from nbkernels.operators.expansion import Expansion
 from nbkernels.operators.linear_map import LinearMap
+from nbkernels.operators.predictor import refuse_nan_scores
 from nbkernels.operators.votes import combine_groups
 from nbkernels.reduction.base import Embedding
 from nbkernels.solvers._model import Classifier, Model, probabilities
@@ -153,6 +154,8 @@ def mapped(model: Any, method: str, X: Any, options: dict[str, Any]) -> Any:
         probabilities(np.ascontiguousarray(to_host(scores).T), shares)
         return returned(on_device(shares), X)
     if method == "predict" and isinstance(model, Classifier):
+        if cupy.isnan(scores).any():
+            refuse_nan_scores(np.ascontiguousarray(to_host(scores).T))
         chosen = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
         if model.classes.dtype.kind not in "biuf":  # A GPU has no arrays of these.
             return model.classes[to_host(chosen)]

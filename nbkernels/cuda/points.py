@@ -8,6 +8,7 @@ from cupyx.scipy.special import erf
 from nbkernels._compile.faults import FAULT_KINDS, Fault, KernelInputError
 from nbkernels._compile.formula.nodes import Node
 from nbkernels._compile.formula.operations import ELEMENTARY
+from nbkernels._compile.formula.plan import passes_differences
 from nbkernels._inputs.arrays import Doubles
 from nbkernels.cuda.arrays import Array, cupy
 
@@ -52,6 +53,13 @@ class Evaluator:
             row = self._top + int(wrong.any(axis=1).argmax())
             raise KernelInputError(self._name, row * FAULT_KINDS + int(fault), True)
 
+    def _less(self, node: Node, centre: Array) -> Array:
+        """A vector less its centre, which is subtracted before any length scale divides."""
+        if node.op == "div" and passes_differences(node):
+            scale = self(node.args[1])
+            return self._less(node.args[0], centre * scale) / scale
+        return self(node) - centre
+
     def _evaluate(self, node: Node) -> Array:
         op, constants = node.op, self._constants
         if op == "point":
@@ -68,12 +76,14 @@ class Evaluator:
         if op == "take":
             self._require(((others[0] >= -width) & (others[0] < width)).all(), Fault.COLUMN)
             return first[:, others[0][0].astype(np.int64)]
-        if op == "centred":
+        if op in ("centred", "shifted"):
             if node.detail not in self._centres:
                 self._centres[node.detail] = cupy.where(cupy.isfinite(first), first, 0.0).mean(
                     axis=0
                 )
-            first = first - self._centres[node.detail]
+            first = self._less(node.args[0], self._centres[node.detail])
+        if op == "shifted":
+            return first
         if op in ("rounded", "centred"):
             return first.astype(self._dtype).astype(np.float64)
         if op == "nonnegative":

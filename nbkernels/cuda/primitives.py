@@ -56,7 +56,7 @@ def _mma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 def names(itemsize: int) -> dict[str, Any]:
     """The globals of generated code."""
-    functions = {name: getattr(math, name) for name in ELEMENTARY.values()}
+    functions = {name: getattr(math, name) for name in (*ELEMENTARY.values(), "fmod")}
     kinds = {"real": np.float32 if itemsize == 4 else np.float64, "index": np.uint64}
     return functions | kinds | {"cuda": cuda, "tf32": _tf32, "mma": _mma}
 

@@ -27,6 +27,7 @@ _FORMS = {
     "sub": "{} - {}",
     "mul": "{} * {}",
     "div": "{} / {}",
+    "fmod": "fmod({}, {})",
     "neg": "-{}",
     "minimum": "{1} if {1} < {0} or {1} != {1} else {0}",
     "maximum": "{1} if {1} > {0} or {1} != {1} else {0}",

@@ -7,20 +7,57 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
 
 from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._inputs.arrays import refuse_masked
+from nbkernels._inputs.frames import is_frame, refuse_times
 from nbkernels._inputs.labels import encode_labels
 from nbkernels._inputs.remote import is_dask
 from nbkernels._inputs.rows import is_sparse
+
+_SHUFFLE = re.compile("diskshuffle|p2pshuffle|shuffle-barrier|hashjoinp2p|^zpartd")
 
 
 def _with_numpy_types(frame: Any) -> Any:
     """pandas' own types have no arrays. As objects, they get the usual conversion and errors."""
     kinds = [frame.dtype] if frame.ndim == 1 else frame.dtypes
     return frame if all(isinstance(kind, np.dtype) for kind in kinds) else frame.astype(object)
+
+
+def _refuse_text(frame: Any, name: str) -> None:
+    """The chunks are arrays, whose errors could no longer name the column."""
+    for label, dtype in zip(frame.columns, frame.dtypes, strict=True):
+        if name != "y" and str(dtype).lower().startswith("str"):
+            raise InputError(f"{name} has text in the column {label!r}: encode it as numbers")
+
+
+def _shuffles(collection: Any) -> set[Any]:
+    """The tasks of a collection's graph that put rows in an order of chance."""
+    names = (key[0] if isinstance(key, tuple) else key for key in collection.__dask_graph__())
+    return {name for name in names if _SHUFFLE.search(str(name))}
+
+
+def in_one_order(*values: Any) -> tuple[Any, ...]:
+    """The same collections, such that their rows stay paired whenever they are computed.
+
+    A shuffle leaves rows in the order of their arrival, and Dask would run it again for each of the
+    collections. So shuffled ones are computed together, once, and kept on the cluster.
+    """
+    lazy = [value for value in values if is_dask(value)]
+    shuffles = [_shuffles(value) for value in lazy] if len(lazy) > 1 else []
+    if not any(shuffles):
+        return values
+    pairs = zip(lazy, shuffles, strict=True)
+    fixed = {frozenset(own) for value, own in pairs if isinstance(value, da.Array) and own}
+    if fixed and (len(fixed) > 1 or not all(isinstance(value, da.Array) for value in lazy)):
+        raise InputError(
+            "These Dask arrays come from separate runs of a shuffle, so their rows are not paired. "
+            "Pass the frame's columns themselves, or persist the frame before taking arrays of it."
+        )
+    return dask.persist(*values, traverse=False)
 
 
 def _one_chunk(value: Any, name: str) -> Any:
@@ -36,6 +73,11 @@ def _one_chunk(value: Any, name: str) -> Any:
 
 def by_rows(value: Any, name: str, dimensions: tuple[int, ...]) -> Any:
     """The heights of its chunks may be unknown."""
+    if hasattr(value, "dims"):  # An xarray wraps an array.
+        value = value.data
+    if is_frame(value):
+        refuse_times(value, name)
+        _refuse_text(value, name)
     if hasattr(type(value), "to_dask_array"):
         value = _with_numpy_types(value).to_dask_array()
     elif not is_dask(value):

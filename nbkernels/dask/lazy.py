@@ -8,7 +8,7 @@ import numpy as np
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.arrays import as_floats
 from nbkernels._inputs.rows import as_rows
-from nbkernels.dask.arrays import by_rows, cut_like, in_chunk, places_of, sized, split
+from nbkernels.dask.arrays import by_rows, cut_like, in_chunk, in_one_order, places_of, sized, split
 from nbkernels.dask.tasks import Parcel, delayed_parcel, one_thread
 from nbkernels.kernels.base import Kernel
 from nbkernels.operators import matvec as local
@@ -59,6 +59,7 @@ def _product(X: Any, i: Any, Y: Any, v: Any, j: Any, job: Parcel) -> Any:
 
 def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Any:
     """A task for each pair of a chunk of X and one of Y."""
+    Y, v = in_one_order(Y, v)
     left, right = by_rows(X, "X", (2,)), sized(by_rows(Y, "Y", (2,)))
     vectors = cut_like(v, "v", right.chunks[0])
     empty = local.matvec(kernel, _none_of(left, "X"), _none_of(right, "Y"), _none_of(vectors, "v"))

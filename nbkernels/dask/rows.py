@@ -18,7 +18,16 @@ from nbkernels._inputs.remote import is_dask
 from nbkernels._inputs.rows import Rows, as_rows, is_sparse
 from nbkernels._inputs.targets import as_column, as_targets
 from nbkernels.dask import tasks
-from nbkernels.dask.arrays import Place, by_rows, cut_like, in_chunk, places_of, sized, split
+from nbkernels.dask.arrays import (
+    Place,
+    by_rows,
+    cut_like,
+    in_chunk,
+    in_one_order,
+    places_of,
+    sized,
+    split,
+)
 
 _KEPT_SHARE = 0.25  # Of the workers' memory. Larger data is read again for each pass.
 _LEAST_SPLIT = 2048
@@ -143,6 +152,8 @@ def remote_rows(X: Any) -> RemoteRows:
 
 def remote_data(X: Any, y: Any, sample_weight: Any) -> RemoteRows:
     """For many passes: a chunk for each thread, and in the workers' memory if there is room."""
+    tasks.client()
+    X, y, sample_weight = in_one_order(X, y, sample_weight)
     rows = _sized_rows(X)
     share = max(len(rows) / tasks.thread_count(), _LEAST_SPLIT)
     rows, places = split(rows, lambda height: round(height / share))

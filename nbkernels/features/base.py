@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.arithmetic import add_in_any_order
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import Fitted, by_name
 from nbkernels._inputs.outputs import checked_out
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.points import (
     as_vector,
     check_out,
     check_point,
+    filled_with_nan,
     given_or_new,
     refuse_integers,
 )
@@ -32,7 +34,7 @@ from nbkernels.operators.feature_matrix import (
     new_features,
     write_features,
 )
-from nbkernels.operators.gram import gram
+from nbkernels.operators.gram import gram, store_band
 from nbkernels.operators.linear_map import LinearMap
 from nbkernels.operators.predictor import Predictor
 
@@ -46,7 +48,13 @@ def encoded(encoder: Encoder, X: Any, out: Any, parallel: bool) -> Floats:
         result = new_features(Z, dtype)
     else:
         result = checked_out(out, (Z.count, Z.width), dtype, rows.values)
-    write_features(Z, result, parallel)
+    if result.flags.c_contiguous:
+        write_features(Z, result, parallel)
+        return result
+    height = Z.window_height()
+    for top in range(0, Z.count, height):
+        window = Z.window(np.arange(top, min(top + height, Z.count)), parallel)
+        store_band(window.values, result, top, False, False)
     return result
 
 
@@ -64,7 +72,11 @@ def _encode_point(encoder: Encoder, x: Floats, out: Floats) -> None:
         out[k] = features[k]
 
 
-class FeatureMap(Record):
+def _no_features(self: "FeatureMap", x: Floats, out: Floats | None) -> Floats:
+    return filled_with_nan(given_or_new(out, (self.n_features,), float_type(x, x, x)))
+
+
+class FeatureMap(Fitted):
     """A fitted map from points of `width` columns to `n_features` numbers."""
 
     width: int
@@ -72,11 +84,13 @@ class FeatureMap(Record):
     _encoder: Any
     _derived = ("_encoder",)
 
+    @by_name
     @row_by_row
     def transform(self, X: Any, *, out: Any = None, parallel: bool = True) -> Floats:
         """A row of features for each row of X, in X's float type. `out` may be a memory map."""
         return encoded(self._encoder, X, out, parallel)
 
+    @by_name
     def transform_one(self, x: Any, out: Floats | None = None) -> Floats:
         """The features of one point, on one thread. Compiled, with `out`, it allocates nothing."""
         point = as_vector(x, self.width)
@@ -86,12 +100,14 @@ class FeatureMap(Record):
         result[:] = features
         return result
 
+    @on_failure(_no_features)
     def _compiled_transform_one(self, x: Floats, out: Floats | None = None) -> Floats:
         result = given_or_new(out, (self.n_features,), float_type(x, x, x))
         _encode_point(borrowed(self)._encoder, x, result)
         keep_alive(self)
         return result
 
+    @by_name
     def rows(self, X: Any) -> FeatureRows:
         """X as features that are recomputed whenever read. The linear cores take it as their X."""
         return feature_rows(self._encoder, as_rows(X, "X"))
@@ -112,6 +128,7 @@ class KernelMap(FeatureMap):
 
     kernel: Kernel
 
+    @by_name
     def kernel_error(self, X: Any, *, n_samples: int = 1000, seed: int = 0) -> float:
         """|Z Z' - K| / |K| in the Frobenius norm, on a sample of the rows of X. Python only."""
         sample = sample_of(as_rows(X, "X"), whole(n_samples, "n_samples", 1), seed).astype(float)

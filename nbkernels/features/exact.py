@@ -19,6 +19,7 @@ import numpy as np
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import nonnegative, positive, whole
 from nbkernels._inputs.rows import as_rows
@@ -203,6 +204,7 @@ class ExactFeatures(KernelMap):
         return TableRows(width, root.shape[1], width, 8.0, int(indices[0]), float(factors[0]), root)
 
 
+@fits_table
 def fit_exact_features(X: Any, kernel: Kernel) -> ExactFeatures:
     """The exact map of a `Polynomial`, `Linear` or `Table` kernel, scaled or on some columns."""
     width = as_rows(X, "X").width

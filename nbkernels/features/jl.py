@@ -16,7 +16,6 @@ by Hadamard transforms.
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,17 +24,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile import lapack
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import InputError, warn
 from nbkernels._compile.options import by_type, inlined, jitable
 from nbkernels._compile.records import PYTHON_ONLY, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.fitted import by_name, fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.remote import rows_anywhere
 from nbkernels._inputs.rows import DenseRows, Rows, as_rows, column_at
 from nbkernels.features._rotations import Rotations, block_size, draw_rotations, rotated
 from nbkernels.features.base import FeatureMap, encoded, sample_of
-from nbkernels.kernels.isotropic import PlainDistance
+from nbkernels.kernels.distances import PlainDistance
 from nbkernels.linalg.random import mixed
 from nbkernels.operators.encoder import Encoder
 from nbkernels.operators.gram import gram
@@ -198,6 +198,7 @@ class Projection(FeatureMap):
         width, count = self.components.shape
         return Multiplied(width, count, count, float(width), self.components)
 
+    @by_name
     def distortion(self, X: Any, *, n_samples: int = 1000, seed: int = 0) -> Distortion:
         """Measured over all pairs of unequal rows in a sample of X. Python only."""
         sample = sample_of(as_rows(X, "X"), whole(n_samples, "n_samples", 2), seed).astype(float)
@@ -236,6 +237,7 @@ def draw_components(kind: str, width: int, count: int, seed: int) -> Floats | Ro
     return matrix
 
 
+@fits_table
 def fit_jl(
     X: Any,
     *,
@@ -263,7 +265,7 @@ def fit_jl(
     require_memory(16.0 * count, "One projected row", "Raise eps, or lower n_components.")
     if count > rows.width:
         message = f"This projection adds dimensions: from {rows.width} columns to {count}."
-        warnings.warn(f"{message} X itself is smaller, and has no distortion.", stacklevel=2)
+        warn(f"{message} X itself is smaller, and has no distortion.")
     if kind == "auto":
         kind = "gaussian" if rows.width * count <= LARGEST_MATRIX else "hashed"
     components = draw_components(kind, rows.width, count, seed)

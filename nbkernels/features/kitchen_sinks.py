@@ -21,6 +21,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, as_finite
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.remote import rows_anywhere
@@ -91,6 +92,7 @@ def _automatic_variant(terms: list[Term], width: int, pairs: int, nonzeros: floa
     return "hadamard" if valid and faster else _explicit_variant(terms, width, pairs)
 
 
+@fits_table
 def fit_kitchen_sinks(
     X: Any, kernel: Kernel, *, n_features: int, seed: int = 0, variant: str = "auto"
 ) -> KitchenSinks:

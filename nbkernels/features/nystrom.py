@@ -20,6 +20,7 @@ from nbkernels._compile.faults import IndefiniteError, InputError, KernelInputEr
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.remote import rows_anywhere
 from nbkernels._inputs.rows import Rows, as_rows
@@ -27,31 +28,34 @@ from nbkernels.features._centers import choose_centers
 from nbkernels.features.base import KernelMap, encoded
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky
+from nbkernels.linalg.random import new_stream, uniforms
 from nbkernels.linalg.report import RUNNING
 from nbkernels.operators import gram
 from nbkernels.operators.encoder import Encoder, KernelColumns, kernel_columns
 from nbkernels.operators.expansion import kernel_expansion
+from nbkernels.operators.float_range import may_leave_range
 from nbkernels.operators.linear_map import LinearMap
 from nbkernels.operators.one_point import kernel_values, point_scratch, prepare_point
 from nbkernels.operators.predictor import Predictor
 
-_SINGLE_JITTER = 2e-6  # Of the mean diagonal: enough that float32 values are not amplified.
-DOUBLE_JITTER = 1e-13
+JITTER = 1e-13  # Of each diagonal entry.
+# The most that inv(L) may amplify the variance of a kernel value's error, for float32 to serve. A
+# feature is then good to about 1e-4 of the row's length.
+_MOST_AMPLIFICATION = 1e6
 
 
 @jit
 def _raise_diagonal(matrix: Doubles, share: float) -> None:
-    trace = 0.0
+    """Each entry by a share of itself, so that one far centre does not blur the others."""
     for i in range(len(matrix)):
-        trace += abs(matrix[i, i])
-    for i in range(len(matrix)):
-        matrix[i, i] += share * (trace / len(matrix) or 1.0)
+        matrix[i, i] += share * (abs(matrix[i, i]) or 1.0)
 
 
 @shared
-def centre_factor(columns: KernelColumns, centers: Rows, jitter: float, parallel: bool) -> Doubles:
-    """L, in the lower triangle, with at least this share added to the diagonal."""
+def centre_factor(columns: KernelColumns, centers: Rows, parallel: bool) -> Doubles:
+    """L, in the lower triangle, with as little added to the diagonal as rounding allows."""
     m = columns.count
+    jitter = JITTER
     require_memory(16.0 * m * m, "The Gram matrix of the centers", "Lower n_centers.")
     blocks, matrix = columns.double.with_rows(centers, 0, m, "centers", parallel), np.empty((m, m))
     while jitter < 1e-3:
@@ -108,40 +112,53 @@ class Whitened(Encoder):
         return True
 
 
+@jit
+def _row_lengths(lower: Doubles) -> Doubles:
+    """The root of each diagonal entry of L L'."""
+    lengths = np.empty(len(lower))
+    for i in range(len(lower)):
+        lengths[i] = np.sqrt(np.sum(lower[i, : i + 1] ** 2))
+    return lengths
+
+
+@shared
+def _suits_single(columns: KernelColumns, centers: Rows, lower: Doubles) -> bool:
+    """Whether float32 kernel values give accurate features, judged on random errors."""
+    if may_leave_range(columns.single.program(), centers, centers):
+        return False
+    m = len(lower)
+    errors = np.sign(uniforms(new_stream(0), m) - 0.5) * _row_lengths(lower)
+    whitened_errors = errors.reshape(1, m)
+    cholesky.substitute(lower, whitened_errors, False)
+    return bool(np.mean(whitened_errors**2) < _MOST_AMPLIFICATION)
+
+
 @jitable
 def whitened(columns: KernelColumns, centers: Rows, lower: Doubles) -> Whitened:
     """The encoder for these centres and their factor L."""
     m = columns.count
     if lower.shape != (m, m):
         raise InputError("factor needs a row and a column for each of the centers")
-    single = lower[: m if centers.values.itemsize == 4 else 0].astype(np.float32)
+    is_single = centers.values.itemsize == 4 and _suits_single(columns, centers, lower)
+    single = lower[: m if is_single else 0].astype(np.float32)
     scratch, cost = point_scratch(columns.double), columns.cost + m / 2
     return Whitened(columns.width, m, scratch, cost, columns, single, lower)
 
 
 @jitable
-def _factor(columns: KernelColumns, centers: Rows, parallel: bool) -> Doubles:
-    jitter = _SINGLE_JITTER if centers.values.itemsize == 4 else 1000 * DOUBLE_JITTER
-    return centre_factor(columns, centers, jitter, parallel)
-
-
-@jitable
-def precise_encoder(kernel: Kernel, centers: Rows, parallel: bool) -> Whitened:
-    """The encoder with the least jitter, for float64 features only."""
+def nystrom_encoder(kernel: Kernel, centers: Rows, parallel: bool) -> Whitened:
+    """The encoder for these centres."""
     if centers.count == 0:
         raise InputError("centers has no rows")
     columns = kernel_columns(kernel, centers, parallel)
-    return whitened(columns, centers, centre_factor(columns, centers, DOUBLE_JITTER, parallel))
+    return whitened(columns, centers, centre_factor(columns, centers, parallel))
 
 
 @jitable
 def nystrom_features(X: Any, kernel: Kernel, centers: Any, parallel: bool = True) -> Floats:
     """The core: the features of the rows of X, for these centres."""
-    points = as_rows(centers, "centers")
-    if points.count == 0:
-        raise InputError("centers has no rows")
-    columns = kernel_columns(kernel, points, parallel)
-    return encoded(whitened(columns, points, _factor(columns, points, parallel)), X, None, parallel)
+    encoder = nystrom_encoder(kernel, as_rows(centers, "centers"), parallel)
+    return encoded(encoder, X, None, parallel)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +186,7 @@ class Nystrom(KernelMap):
         return kernel_expansion(self.kernel, self.centers, coef.T, linear.intercept)
 
 
+@fits_table
 def fit_nystrom(
     X: Any,
     kernel: Kernel,
@@ -189,7 +207,7 @@ def fit_nystrom(
     chosen = choose_centers(rows_anywhere(X), kernel, n_centers, centers, seed, None, parallel)
     points = as_rows(chosen, "centers")
     columns = kernel_columns(kernel, points, parallel)
-    factor = np.tril(_factor(columns, points, parallel))
+    factor = np.tril(centre_factor(columns, points, parallel))
     features = Nystrom(copy.deepcopy(kernel), points.width, points.count, chosen, factor)
     vars(features)["_encoder"] = whitened(columns, points, factor)  # Of the kernel as it is now.
     return features

@@ -74,11 +74,28 @@ class Kernel(Record, Traceable, abc.ABC):
     def _may_change(self) -> bool:
         return "_formula" not in vars(self)
 
+    def _squared_gap(self, t: Any) -> Any:
+        """With a `PlainForm`: the squared distance between points at the plain distance t."""
+        raise TypeError("this kernel has no plain form")
+
+    def _log_value(self, t: Any) -> Any:
+        """With a radial `PlainForm`: the logarithm of the value at the plain distance t."""
+        raise TypeError("this kernel is not radial")
+
+    def _radial_squared_gap(self, t: Any) -> Any:
+        """`_squared_gap` from `_log_value`, with all its digits near 0."""
+        peak = self._log_value(0.0)
+        return 2 * np.exp(peak) * np.abs(np.expm1(self._log_value(t) - peak))
+
     def _compiled_fields(self) -> dict[str, Any]:
+        from nbkernels.kernels.distances import distance_fields  # It imports every rule.
+
         names = getattr(self, "__dataclass_fields__", {})
         values = {name: self._coerced(name) for name in names if hasattr(self, name)}
         plain = {name: value for name, value in values.items() if _reaches_compiled_code(value)}
-        return {**plain, "_formula": self._formula}
+        formula = self._formula
+        fields = {**plain, "_formula": formula, **distance_fields(self)}
+        return fields | {"_has_user_code": True} if formula.has_user_code else fields
 
 
 def _reaches_compiled_code(value: Any) -> bool:
@@ -115,6 +132,12 @@ class Constant(Kernel):
     def value(self, x: Point, y: Point) -> Any:
         return self.level
 
+    def _squared_gap(self, t: Any) -> Any:
+        return np.minimum(t, 0.0)
+
+    def _log_value(self, t: Any) -> Any:
+        return np.minimum(t, 0.0) + np.log(self.level)
+
 
 @dataclass(frozen=True)
 class Scaled(Kernel):
@@ -130,6 +153,12 @@ class Scaled(Kernel):
     def value(self, x: Point, y: Point) -> Any:
         return self.factor * self.kernel.value(x, y)
 
+    def _squared_gap(self, t: Any) -> Any:
+        return self.factor * self.kernel._squared_gap(t)
+
+    def _log_value(self, t: Any) -> Any:
+        return np.log(self.factor) + self.kernel._log_value(t)
+
 
 @dataclass(frozen=True)
 class Sum(Kernel):
@@ -144,6 +173,12 @@ class Sum(Kernel):
     def value(self, x: Point, y: Point) -> Any:
         return self.left.value(x, y) + self.right.value(x, y)
 
+    def _squared_gap(self, t: Any) -> Any:
+        return self.left._squared_gap(t) + self.right._squared_gap(t)
+
+    def _log_value(self, t: Any) -> Any:
+        return np.logaddexp(self.left._log_value(t), self.right._log_value(t))
+
 
 @dataclass(frozen=True)
 class Product(Kernel):
@@ -157,6 +192,12 @@ class Product(Kernel):
 
     def value(self, x: Point, y: Point) -> Any:
         return self.left.value(x, y) * self.right.value(x, y)
+
+    def _squared_gap(self, t: Any) -> Any:
+        return self._radial_squared_gap(t)
+
+    def _log_value(self, t: Any) -> Any:
+        return self.left._log_value(t) + self.right._log_value(t)
 
 
 @dataclass(frozen=True)
@@ -175,3 +216,9 @@ class Power(Kernel):
 
     def value(self, x: Point, y: Point) -> Any:
         return self.kernel.value(x, y) ** self.exponent
+
+    def _squared_gap(self, t: Any) -> Any:
+        return self._radial_squared_gap(t)
+
+    def _log_value(self, t: Any) -> Any:
+        return self.exponent * self.kernel._log_value(t)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._inputs.parameters import nonnegative, real
-from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.kernels.chi_squared import chi_squared_distance
 from nbkernels.kernels.points import Point, dot
 
@@ -21,6 +21,19 @@ class Indefinite:
 @dataclass(frozen=True)
 class AnyMatrix(Precomputed, Indefinite):
     """As `Precomputed`, for a matrix that need only be symmetric."""
+
+
+@dataclass(frozen=True)
+class AnyKernel(Kernel, Indefinite):
+    """A user's kernel that has turned out not to be positive semi-definite."""
+
+    kernel: Kernel
+
+    def __post_init__(self) -> None:
+        self._check(as_kernel, "kernel")
+
+    def value(self, x: Point, y: Point) -> Any:
+        return self.kernel.value(x, y)
 
 
 @dataclass(frozen=True)

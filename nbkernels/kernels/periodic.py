@@ -26,7 +26,8 @@ class Periodic(Kernel):
 
     def value(self, x: Point, y: Point) -> Any:
         # The sum is a squared distance between points on circles, so no pair needs a sine.
-        a, b = (as_point(point) * (math.pi / self.period) for point in (x, y))
+        # Whole periods are taken off first, which is exact however large the points are.
+        a, b = (np.fmod(as_point(p), self.period) * (math.pi / self.period) for p in (x, y))
         across = squared_distance(np.sin(a) * np.cos(a), np.sin(b) * np.cos(b))
         along = squared_distance(np.sin(a) ** 2, np.sin(b) ** 2)
         return np.exp(-2 / self.length_scale**2 * (across + along))

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.formula.rebinding import python_function
+from nbkernels._compile.formula.rebinding import is_ours, python_function
 from nbkernels._compile.formula.symbols import Symbol
 from nbkernels._inputs.parameters import positive
 from nbkernels.kernels.base import Kernel, as_kernel
+from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, as_point
 
 
@@ -66,8 +67,20 @@ class Weighted(Kernel):
         return self.f(x) * self.f(y) * self.kernel.value(x, y)
 
 
+class _OnChangedPoints(Kernel):
+    """A rule that changes the points alone, and so keeps how its kernel follows their distance."""
+
+    kernel: Kernel
+
+    def _squared_gap(self, t: Any) -> Any:
+        return self.kernel._squared_gap(t)
+
+    def _log_value(self, t: Any) -> Any:
+        return self.kernel._log_value(t)
+
+
 @dataclass(frozen=True)
-class Warped(Kernel):
+class Warped(_OnChangedPoints):
     """Definition: k(x, y) = kernel(phi(x), phi(y)), where `phi` takes a point to a vector."""
 
     kernel: Kernel
@@ -86,7 +99,7 @@ class Warped(Kernel):
 
 
 @dataclass(frozen=True)
-class LengthScaled(Kernel):
+class LengthScaled(_OnChangedPoints):
     """Definition: k(x, y) = kernel(x / length_scales, y / length_scales), column by column."""
 
     kernel: Kernel
@@ -98,11 +111,16 @@ class LengthScaled(Kernel):
 
     def value(self, x: Point, y: Point) -> Any:
         scales = np.array(self.length_scales)
-        return self.kernel.value(as_point(x) / scales, as_point(y) / scales)
+        x, y = as_point(x), as_point(y)
+        is_radial = isinstance(self.kernel, Radial) and is_ours(type(self.kernel))
+        # Dividing first would round away digits of an offset. Tracing sees to that by itself.
+        if not isinstance(x, Symbol) and is_radial and x.shape == y.shape:
+            x, y = x - y, np.zeros(y.shape)
+        return self.kernel.value(x / scales, y / scales)
 
 
 @dataclass(frozen=True)
-class OnColumns(Kernel):
+class OnColumns(_OnChangedPoints):
     """Definition: k(x, y) = kernel(x[columns], y[columns])."""
 
     kernel: Kernel

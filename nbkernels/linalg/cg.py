@@ -18,11 +18,13 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.options import by_type, jit_sums, jitable, shared
 from nbkernels._compile.records import Record, is_a
 from nbkernels._inputs.arrays import Doubles, Floats, as_vectors, stacked, unstacked
 from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels._inputs.targets import missing_coefficients
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import (
     CONVERGED,
@@ -30,6 +32,7 @@ from nbkernels.linalg.report import (
     RUNNING,
     STALLED,
     Report,
+    failed_report,
     new_report,
     observe,
     share_done,
@@ -163,7 +166,12 @@ def _by_structure(
     return refine(A, np.ones(A.size), np.zeros(A.size), lam, b, x, limits)
 
 
+def _failed(reason: str, b: Floats) -> Solution:
+    return Solution(missing_coefficients(len(b), b)[0], failed_report(reason))
+
+
 @jitable
+@on_failure(_failed)
 def solve_cg(
     operator: Any,
     b: Any,

@@ -129,7 +129,7 @@ class Operator(Record):
 
 @dataclass(frozen=True, eq=False)
 class RemoteOperator(Operator):
-    """One that multiplies elsewhere. `noise` is that of its float32 product; infinite if none."""
+    """One that only Python can call. `noise` is that of its float32 product; infinite if none."""
 
     size: int
     noise: float

@@ -19,12 +19,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
+from nbkernels._compile import lapack
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import compiled_as, jit, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, first_not_finite
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.rows import unchecked_shape
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.random import new_stream, uniforms
@@ -34,6 +37,7 @@ from nbkernels.linalg.report import (
     RUNNING,
     STALLED,
     Report,
+    failed_report,
     new_report,
     observe,
     share_done,
@@ -45,6 +49,7 @@ from nbkernels.linalg.wrappers import as_symmetric
 
 ROUNDING = 3e-14  # Of the largest eigenvalue.
 _DENSE_UP_TO = 200
+_ONE_CALL_UP_TO = 1500  # Rows for which LAPACK takes under a second.
 _DENSE_IF_SLOW = 4000  # Up to here, after as many products as the whole matrix takes.
 _FAST_PATIENCE, _EXACT_PATIENCE = 8, 40  # Iterations without gain, before a fresh product.
 _FAST_STRIDE, _FAST_FAILURE = 1e-7, 1e-2
@@ -84,13 +89,17 @@ def _copy(source: Doubles, target: Doubles) -> None:
             target[i, j] = source[i, j]
 
 
-def _eigh(matrix: Doubles) -> tuple[Doubles, Doubles]:
-    """By SciPy, like our other calls: the threads of NumPy's BLAS would compete with those."""
+def all_eigenpairs(matrix: Doubles) -> tuple[Doubles, Doubles]:
+    """`np.linalg.eigh`, which from Python answers Ctrl-C. It reads the lower triangle."""
+    if len(matrix) > _ONE_CALL_UP_TO:
+        values, vectors = lapack.eigenpairs_in_steps(matrix.T.copy())
+        return values, vectors.T
+    # By SciPy, like our other calls: the threads of NumPy's BLAS would compete with those.
     driver: Any = "evd" if len(matrix) > 1 else "ev"  # SciPy 1.13.0 fails on one row.
     return scipy.linalg.eigh(matrix, driver=driver, check_finite=False)
 
 
-compiled_as(_eigh)(lambda matrix: lambda matrix: np.linalg.eigh(matrix))
+compiled_as(all_eigenpairs)(lambda matrix: lambda matrix: np.linalg.eigh(matrix))
 
 
 @shared
@@ -98,7 +107,7 @@ def falling_eigenpairs(matrix: Doubles) -> tuple[Doubles, Doubles]:
     """All of them, with the vectors as rows, from the lower triangle of a dense matrix."""
     if first_not_finite(matrix) >= 0:
         raise InputError(_OVERFLOW)
-    values, vectors = _eigh(matrix)
+    values, vectors = all_eigenpairs(matrix)
     return values[::-1].copy(), vectors.T[::-1].copy()
 
 
@@ -238,7 +247,14 @@ class Eigenpairs(Record):
     report: Report
 
 
+def _failed(reason: str, operator: Any, k: int) -> Eigenpairs:
+    count = max(int(k), 0)
+    vectors = np.full((unchecked_shape(operator)[0], count), np.nan)
+    return Eigenpairs(np.full(count, np.nan), vectors, failed_report(reason))
+
+
 @jitable
+@on_failure(_failed)
 def top_eigenpairs(
     operator: Any,
     k: int,

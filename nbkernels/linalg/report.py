@@ -3,12 +3,12 @@
 import math
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from nbkernels._compile.faults import warn
 from nbkernels._compile.options import compiled_as, jitable
 from nbkernels._compile.records import Record
 from nbkernels._inputs.parameters import positive
@@ -34,8 +34,9 @@ class ConvergenceWarning(UserWarning):
 class Report(Record):
     """How a solver ended.
 
-    `reason` is "converged", "iteration limit", "time limit", "callback" or "stalled". `residual`
-    is what the solver compares with its tolerance, freshly computed.
+    `reason` is "converged", "iteration limit", "time limit", "callback" or "stalled"; or,
+    inside `prange`, the message of an error. `residual` is what the solver compares with its
+    tolerance, freshly computed.
     """
 
     converged: bool
@@ -49,6 +50,12 @@ class Report(Record):
 def new_report(stop: int, iterations: int, residual: float, method: str) -> Report:
     """The report for one of this module's codes."""
     return Report(stop == CONVERGED, _REASONS[stop], int(iterations), float(residual), method)
+
+
+@jitable
+def failed_report(reason: str) -> Report:
+    """The report of a solver that met an error inside `prange`, and has no result."""
+    return Report(False, reason, 0, math.nan, "")
 
 
 @jitable
@@ -67,7 +74,7 @@ def warn_unless_converged(
             effort, *(("lam", "lam or tol") if has_lam else ("tol", "tol"))
         )
         message = f"The solver did not converge ({report.reason}): {outcome}. {advice}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
 
 
 compiled_as(warn_unless_converged)(lambda *_: lambda report, tol, effort="", has_lam=True: None)

@@ -183,10 +183,13 @@ def is_indefinite(work: Factorization) -> bool:
 
 
 @shared
-def refuse_indefinite(A: Operator, name: str, parallel: bool) -> None:
-    """Refuse a matrix that a short factorisation shows to be indefinite. Passing is no proof."""
+def refuse_indefinite(A: Operator, name: str, least_pivot: float, parallel: bool) -> None:
+    """Refuse a matrix that a short factorisation shows to be indefinite. Passing is no proof.
+
+    Pivots below this share of their diagonal entry would amplify the matrix's own rounding.
+    """
     work = begin(A, min(A.size, _PROBE_RANK), 0, np.float64)
-    np.multiply(work.noise, 1e11, work.noise)  # Small pivots would amplify a matrix's own rounding.
+    np.multiply(np.abs(work.remainder), least_pivot, work.noise)
     complete(A, work, parallel)
     if work.remainder.min() < -10 * work.noise.max():
         raise IndefiniteError(name)

@@ -1,8 +1,8 @@
 """A weighted graph on the rows, for spectral clustering and label propagation.
 
 Symbols: W holds the weights, D their row sums, and S = D^-1/2 W D^-1/2. W is the Gram matrix
-without its diagonal, never stored; or it gives 1/2, both ways, to each of a row's k nearest. A row
-with no weight gets a loop of weight 1.
+without its diagonal, never stored; or it gives 1/2, both ways, to each of a row's k nearest; or it
+is a user's sparse matrix. A row with no weight gets a loop of weight 1.
 """
 
 from collections.abc import Callable
@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numba import types
 
 from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, inlined, jit, jitable, shared
 from nbkernels._compile.pointers import writable
+from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import Rows, SparseRows
-from nbkernels.kernels.base import Kernel
+from nbkernels._inputs.rows import Rows, SparseRows, as_rows
+from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.forest import join, numbered
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.random import new_stream, shuffle
@@ -27,13 +29,14 @@ from nbkernels.neighbors.index import prepared
 from nbkernels.neighbors.nadaraya_watson import NEGATIVE_WEIGHT
 from nbkernels.operators.linear_map import row_products
 from nbkernels.operators.matvec import multiply_hollow
-from nbkernels.operators.metric import OVERFLOW
+from nbkernels.operators.metric import OVERFLOW, kernel_and_rows
 from nbkernels.operators.nearest import nearest_others, nearest_to
 from nbkernels.operators.operator import GramOperator, mixed_operator
 from nbkernels.operators.sweep import Reader, sweep
 
 _MOST_GROUPS, _LEAST_GROUP = 1000, 32
 _SWEPT_ROWS = 3072
+_ASYMMETRY = 1e-5  # Of the largest weight: what rounding in float32 may leave.
 _LEAST_DEGREE = 1e-280
 _SINGLE_RANGE = 1e15  # Of degrees, either way from 1, for float32 products.
 
@@ -74,9 +77,10 @@ def _edges_among(edges: SparseRows, chosen: Integers, out: Floats) -> None:
         places[i] = place
     out.fill(0.0)
     for place, i in enumerate(chosen):
-        for j in edges.entries(i)[0]:
+        columns, weights = edges.entries(i)
+        for k, j in enumerate(columns):
             if places[j] >= 0:
-                out[place, places[j]] += 0.5
+                out[place, places[j]] += weights[k]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +108,12 @@ class Graph(Operator):
     def spread(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
         """W times each row."""
         return self.weights.op_multiply(vectors, exact, parallel) + vectors * self.loops
+
+    def without_loops(self) -> "Graph":
+        """The same, with a row of zeros in S for each row that has no weight."""
+        groups = np.where(self.loops > 0, len(self.coarse) - 1, self.groups)
+        loops = np.zeros(self.size)
+        return Graph(self.size, self.weights, self.scales, loops, groups, self.coarse, self.pieces)
 
     def walk(self, vectors: Doubles, parallel: bool) -> Doubles:
         """Each entry as the weighted mean of its neighbours', which mends those of low degree."""
@@ -215,9 +225,10 @@ def _grown_groups(edges: SparseRows, seeds: Integers) -> tuple[Integers, Integer
 def _from_edges(edges: SparseRows, groups: Integers, count: int, pieces: Integers) -> Graph:
     degrees, coarse = np.zeros(edges.count), np.zeros((count + 1, count + 1))
     for i in range(edges.count):
-        for j in edges.entries(i)[0]:
-            degrees[i] += 0.5
-            coarse[groups[i], groups[j]] += 0.5
+        columns, weights = edges.entries(i)
+        for k, j in enumerate(columns):
+            degrees[i] += weights[k]
+            coarse[groups[i], groups[j]] += weights[k]
     return _graph(_NearPairs(edges.count, edges), degrees, groups, coarse, pieces)
 
 
@@ -235,10 +246,16 @@ def _of_all_pairs(kernel: Kernel, X: Rows, n_neighbors: None, apart: Any, parall
 
 
 def _of_near_pairs(kernel: Kernel, X: Rows, n_neighbors: int, apart: Any, parallel: bool) -> Graph:
-    k, seeds = whole(n_neighbors, "n_neighbors", 1), _seeds(X.count)
+    k = whole(n_neighbors, "n_neighbors", 1)
     if k >= X.count:
         raise InputError("n_neighbors is {}, and each row has only {} others", k, X.count - 1)
     edges = _both_ways(nearest_others(prepared(kernel, X, parallel), X, k, parallel).indices)
+    return _of_edges(None, edges, None, apart, parallel)
+
+
+@jitable
+def _of_edges(kernel: Any, edges: Any, n_neighbors: None, apart: Any, parallel: bool) -> Graph:
+    seeds = _seeds(edges.count)
     groups, pieces = _grown_groups(edges, seeds)
     return _from_edges(edges, np.where(apart, len(seeds), groups), len(seeds), pieces)
 
@@ -246,5 +263,25 @@ def _of_near_pairs(kernel: Kernel, X: Rows, n_neighbors: int, apart: Any, parall
 @by_type
 def graph_of(kernel: Any, X: Any, n_neighbors: Any, *_: Any) -> Callable[..., Graph]:
     """The graph. Next come a flag for each row that the preconditioner omits, and `parallel`."""
+    if is_a(kernel, Precomputed) and is_a(X, SparseRows):  # As `graph_input` has checked it.
+        return _of_edges
     absent = n_neighbors is None or isinstance(n_neighbors, types.NoneType | types.Omitted)
     return _of_all_pairs if absent else _of_near_pairs
+
+
+def graph_input(kernel: Kernel | Precomputed, X: Any, n_neighbors: int | None) -> tuple[Any, Rows]:
+    """`kernel_and_rows`, except that a sparse matrix of weights stays sparse. Python only."""
+    rows = as_rows(X, "X")
+    is_adjacency = isinstance(kernel, Precomputed) and isinstance(rows, SparseRows)
+    if not is_adjacency or n_neighbors is not None or rows.count == 0:
+        return kernel_and_rows(kernel, rows, n_neighbors is not None)
+    if rows.count != rows.width:
+        raise InputError(f"X must be square with Precomputed(), not {rows.count} x {rows.width}")
+    W = rows.matrix().astype(np.float64)
+    if abs(W - W.T).max() > _ASYMMETRY * abs(W).max():
+        raise InputError("X must be symmetric with Precomputed(): pass (X + X.T) / 2")
+    upper = scipy.sparse.triu(W, 1, format="csr")
+    upper.eliminate_zeros()
+    if (upper.data < 0).any():
+        raise InputError("X has a negative entry, and its entries are weights here")
+    return kernel, as_rows(upper + upper.T, "X")

@@ -4,18 +4,22 @@ Cost: a kernel value for each pair, none of them stored; far fewer in a few colu
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import compiled_as, jitable
-from nbkernels._compile.records import PYTHON_ONLY, Record
-from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._compile.options import by_type, compiled_as, jitable
+from nbkernels._compile.records import PYTHON_ONLY
+from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.fitted import Fitted, by_name, fits_table
 from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.points import as_vector, check_point
+from nbkernels._inputs.points import as_vector, check_point, nan_or_out
 from nbkernels._inputs.rows import DenseRows, Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.kernels.linear import Linear
@@ -68,6 +72,24 @@ def _one_row(x: Any, width: int) -> DenseRows:
 compiled_as(one_row)(lambda x, width: _one_row)
 
 
+def no_neighbors(k: int) -> Neighbors:
+    """What a query on one point gives for an error inside `prange`."""
+    count = max(int(k), 0)
+    return Neighbors(np.full(count, np.nan), np.full(count, -1))
+
+
+def no_mean(self: Any, out: Floats | None) -> Any:
+    """The same for a model that averages its `y`."""
+    return _missing_mean(self.y, out)
+
+
+@by_type
+def _missing_mean(y: Any, out: Any) -> Callable[..., Any]:
+    if y.ndim == 1 or isinstance(out, types.Array):
+        return lambda y, out: nan_or_out(out)
+    return lambda y, out: np.full(y.shape[1], np.nan)
+
+
 @jitable
 def solve_neighbors(
     X: Any, kernel: Kernel, k: int, queries: Any = None, parallel: bool = True
@@ -81,7 +103,7 @@ def solve_neighbors(
 
 
 @dataclass(frozen=True, eq=False)
-class NeighborIndex(Record):
+class NeighborIndex(Fitted):
     """The rows `points`, ready to be searched."""
 
     kernel: Kernel
@@ -97,6 +119,7 @@ class NeighborIndex(Record):
     def _search(self) -> Searchable:
         return prepared(self.kernel, self._rows, True)
 
+    @by_name
     def query(self, X: Any = None, k: int = 5, *, parallel: bool = True) -> Neighbors:
         """The k points nearest to each row of X; without X, to each point but for itself."""
         index, count = self._search, whole(k, "k", 1)
@@ -104,11 +127,14 @@ class NeighborIndex(Record):
             return as_neighbors(self.kernel, nearest_others(index, self._rows, count, parallel))
         return as_neighbors(self.kernel, nearest_to(index, as_rows(X, "X"), count, parallel))
 
+    @by_name
+    @on_failure(no_neighbors)
     def query_one(self, x: Any, k: int = 5) -> Neighbors:
         """Two vectors for one point, on one thread."""
         found = self.query(one_row(x, self._rows.width), k, parallel=False)
         return Neighbors(found.distances[0], found.indices[0])
 
+    @by_name
     def within(self, X: Any, radius: float, *, parallel: bool = True) -> Within:
         """The points that are at most `radius` from each row of X."""
         gap = to_gap(self.kernel, nonnegative(radius, "radius"))
@@ -116,6 +142,7 @@ class NeighborIndex(Record):
         return Within(starts, to_distances(self.kernel, gaps), indices)
 
 
+@fits_table
 def fit_neighbors(X: Any, kernel: Kernel = EUCLIDEAN) -> NeighborIndex:
     """Index a copy of dense or sparse rows. The default kernel's distance is the Euclidean one."""
     own = copy.deepcopy(as_kernel(kernel, "kernel"))

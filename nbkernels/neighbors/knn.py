@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable
-from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
+from nbkernels._inputs.fitted import Fitted, FittedToTargets, by_name, fits_table
 from nbkernels._inputs.labels import as_indices, encode_labels
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.points import one_result
+from nbkernels._inputs.points import no_class, one_result
 from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels._inputs.targets import as_targets
@@ -28,6 +30,7 @@ from nbkernels.neighbors.index import (
     NeighborIndex,
     Neighbors,
     fit_neighbors,
+    no_mean,
     one_row,
     solve_neighbors,
 )
@@ -124,7 +127,7 @@ def solve_knn_classification(
 
 
 @dataclass(frozen=True, eq=False)
-class NeighborRegressor(Record):
+class NeighborRegressor(FittedToTargets):
     """`y` has the targets of the points in `index`."""
 
     index: NeighborIndex
@@ -132,13 +135,18 @@ class NeighborRegressor(Record):
     weighted: bool
     y: Doubles = field(repr=False)
 
+    _derived = ("_like_targets",)
+
+    @by_name
     @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
-        """The prediction for each row of X, in X's float type; a column for each of y's."""
+        """The prediction for each row of X; a column for each of y's."""
         rows = as_rows(X, "X")
         values = _average(self.index.query(rows, self.k, parallel=parallel), self.weighted, self.y)
-        return unstacked(values, self.y, float_type(rows, rows, rows))
+        return unstacked(values, self.y, float_type(rows, rows, self._like_targets))
 
+    @by_name
+    @on_failure(no_mean)
     def predict_one(self, x: Any, out: Floats | None = None) -> Any:
         """The prediction for one point, on one thread. Several targets go to `out`, if given."""
         row = one_row(x, self.index._rows.width)
@@ -146,7 +154,7 @@ class NeighborRegressor(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class NeighborClassifier(Record):
+class NeighborClassifier(Fitted):
     """`labels` has, for each point in `index`, its place among the sorted `classes`."""
 
     index: NeighborIndex
@@ -161,6 +169,7 @@ class NeighborClassifier(Record):
     def _n_classes(self) -> int:
         return len(self.classes)
 
+    @by_name
     @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Any:
         """The label of each row of X; in compiled code, its index."""
@@ -170,10 +179,13 @@ class NeighborClassifier(Record):
         distances, indices = self.index.query(as_rows(X, "X"), self.k, parallel=parallel)
         return _winners(indices, _shares(distances, self.weighted), self.labels, self._n_classes)
 
+    @by_name
+    @on_failure(no_class)
     def predict_one(self, x: Any) -> Any:
         """That of one point, on one thread."""
         return self.predict(one_row(x, self.index._rows.width), parallel=False)[0]
 
+    @by_name
     @row_by_row
     def predict_proba(self, X: Any, *, parallel: bool = True) -> Floats:
         """Each class's share of the vote, in X's float type."""
@@ -191,6 +203,7 @@ def _index(X: Any, kernel: Kernel, k: int) -> tuple[NeighborIndex, int]:
     return index, count
 
 
+@fits_table
 def fit_knn_regressor(
     X: Any, y: Any, kernel: Kernel = EUCLIDEAN, *, k: int = 5, weighted: bool = False
 ) -> NeighborRegressor:
@@ -200,6 +213,7 @@ def fit_knn_regressor(
     return NeighborRegressor(index, count, bool(weighted), targets)
 
 
+@fits_table
 def fit_knn_classifier(
     X: Any, y: Any, kernel: Kernel = EUCLIDEAN, *, k: int = 5, weighted: bool = False
 ) -> NeighborClassifier:

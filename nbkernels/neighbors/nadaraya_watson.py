@@ -7,7 +7,6 @@ Cost: one product with K(X_new, X), in float64.
 """
 
 import copy
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,21 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.fallbacks import on_failure
+from nbkernels._compile.faults import InputError, warn
 from nbkernels._compile.options import by_type, compiled_as, jit, jitable
-from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, stacked, unstacked
+from nbkernels._inputs.fitted import FittedToTargets, by_name, fits_table
 from nbkernels._inputs.points import one_result
 from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels._inputs.targets import as_targets
 from nbkernels.kernels.base import Kernel, as_kernel
-from nbkernels.kernels.isotropic import Radial
-from nbkernels.neighbors.index import one_row
+from nbkernels.neighbors.index import no_mean, one_row
 from nbkernels.operators import gram
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
 from nbkernels.operators.matvec import multiply_rows
-from nbkernels.operators.metric import is_linear, plain_power, ranking_metric
+from nbkernels.operators.metric import form_of, ranking_metric
 
 _UNDERFLOW = 1e-200
 _SAMPLE = 32
@@ -58,7 +58,7 @@ def _sum_from_logs(logs: Doubles, terms: Doubles, rows: Integers, sums: Doubles)
 
 
 def _in_logarithms(
-    kernel: Radial, points: Rows, terms: Doubles, X: Rows, far: Integers, sums: Doubles
+    kernel: Kernel, points: Rows, terms: Doubles, X: Rows, far: Integers, sums: Doubles
 ) -> None:
     columns = column_blocks(ranking_metric(kernel, points, np.float64).program, points, "X", False)
     height = _FAR_ENTRIES // points.count + 1
@@ -71,7 +71,8 @@ def _in_logarithms(
 
 @by_type
 def _mend_far(kernel: Any, *_: Any) -> Callable[..., None]:
-    if plain_power(kernel) and not is_linear(kernel):
+    form = form_of(kernel)
+    if form is not None and form.is_radial:
         return _in_logarithms
     return lambda kernel, points, terms, X, far, sums: None
 
@@ -120,21 +121,21 @@ def solve_nadaraya_watson(
 def _warn_of_gaps(values: Doubles) -> None:
     if len(empty := np.flatnonzero(np.isnan(values[0]))):
         message = f"The kernel gives no weight to {len(empty)} rows of X, first to row {empty[0]}"
-        warnings.warn(f"{message}. They are NaN: widen it.", RuntimeWarning, stacklevel=3)
+        warn(f"{message}. They are NaN: widen it.", RuntimeWarning)
 
 
 compiled_as(_warn_of_gaps)(lambda values: lambda values: None)
 
 
 @dataclass(frozen=True, eq=False)
-class Smoother(Record):
+class Smoother(FittedToTargets):
     """`y` has the targets of `points`."""
 
     kernel: Kernel
     points: Any = field(metadata=PYTHON_ONLY, repr=False)
     y: Doubles = field(repr=False)
 
-    _derived = ("_rows", "_columns", "_terms")
+    _derived = ("_rows", "_columns", "_terms", "_like_targets")
 
     @cached_property
     def _rows(self) -> Rows:
@@ -148,19 +149,23 @@ class Smoother(Record):
     def _terms(self) -> Doubles:
         return _terms(stacked(self.y))
 
+    @by_name
     @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
-        """The weighted mean at each row of X, in X's float type; a column for each of y's."""
+        """The weighted mean at each row of X; a column for each of y's."""
         rows = as_rows(X, "X")
         values = _smoothed(self.kernel, self._rows, self._columns, self._terms, rows, parallel)
         _warn_of_gaps(values)
-        return unstacked(values, self.y, float_type(rows, rows, rows))
+        return unstacked(values, self.y, float_type(rows, rows, self._like_targets))
 
+    @by_name
+    @on_failure(no_mean)
     def predict_one(self, x: Any, out: Floats | None = None) -> Any:
         """That at one point, on one thread. Several targets go to `out`, if given."""
         return one_result(self.predict(one_row(x, self._rows.width), parallel=False), out)
 
 
+@fits_table
 def fit_nadaraya_watson(X: Any, y: Any, kernel: Kernel) -> Smoother:
     """Predict the mean of y, weighted by the kernel. y has one target, or several as columns."""
     rows, own = as_rows(X, "X"), copy.deepcopy(as_kernel(kernel, "kernel"))

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import jit, jitable
-from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.fitted import Fitted, by_name, fits_table
+from nbkernels._inputs.points import no_number
 from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows
 from nbkernels.kernels.base import Kernel
@@ -58,7 +60,7 @@ def solve_outlier_ratio(X: Any, kernel: Kernel, k: int, parallel: bool = True) -
 
 
 @dataclass(frozen=True, eq=False)
-class OutlierRatio(Record):
+class OutlierRatio(Fitted):
     """`ratios` are those of the fitted rows, and `spacings` their mean distances to k others."""
 
     index: NeighborIndex
@@ -66,17 +68,21 @@ class OutlierRatio(Record):
     ratios: Doubles = field(repr=False)
     spacings: Doubles = field(repr=False)
 
+    @by_name
     @row_by_row
     def predict(self, X: Any, *, parallel: bool = True) -> Doubles:
         """The ratio of each new row, against the fitted ones."""
         found = self.index.query(as_rows(X, "X"), self.k, parallel=parallel)
         return _ratios(found.distances, found.indices, self.spacings)
 
+    @by_name
+    @on_failure(no_number)
     def predict_one(self, x: Any) -> float:
         """That of one point, on one thread."""
         return self.predict(one_row(x, self.index._rows.width), parallel=False)[0]
 
 
+@fits_table
 def fit_outlier_ratio(
     X: Any, kernel: Kernel = EUCLIDEAN, *, k: int = 20, parallel: bool = True
 ) -> OutlierRatio:

@@ -14,30 +14,35 @@ attached. So one more system is solved, whose solution is known. The rows that i
 redone by the elimination of Grassmann, Taksar and Heyman (1985), which never subtracts.
 """
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.fallbacks import on_failure
+from nbkernels._compile.faults import InputError, warn
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import PYTHON_ONLY, Record
-from nbkernels._inputs.arrays import Doubles, Integers, refuse_masked
+from nbkernels._inputs.arrays import Doubles, Floats, Integers, refuse_masked
 from nbkernels._inputs.labels import as_indices, encode_labels, is_missing
 from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.rows import as_rows
+from nbkernels._inputs.rows import as_rows, unchecked_shape
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.lanczos import iteration_limits
 from nbkernels.linalg.random import new_stream, uniforms
-from nbkernels.linalg.report import Monitor, Report, new_report, warn_unless_converged
+from nbkernels.linalg.report import (
+    Monitor,
+    Report,
+    failed_report,
+    new_report,
+    warn_unless_converged,
+)
 from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.vectors import gathered
 from nbkernels.neighbors.coarse import coarse_preconditioner
-from nbkernels.neighbors.graph import Graph, graph_of
-from nbkernels.operators.metric import kernel_and_rows
+from nbkernels.neighbors.graph import Graph, graph_input, graph_of
 
 _DOUBTFUL, _WRONG = 1e-5, 1e-2  # Errors in a chance.
 _MOST_REDONE = 1500
@@ -143,7 +148,17 @@ def _harmonic(graph: Graph, y: Integers, limits: Limits) -> Harmonic:
     return Harmonic(indices, chances, report)
 
 
+def _failed(reason: str, X: Any, y: Floats) -> Harmonic:
+    n = unchecked_shape(X)[0]
+    classes = 1
+    for label in y.flat:
+        if classes <= label < n:
+            classes = int(label) + 1
+    return Harmonic(np.full(n, -1), np.full((n, classes), np.nan), failed_report(reason))
+
+
 @jitable
+@on_failure(_failed)
 def solve_label_propagation(
     X: Any,
     y: Any,
@@ -194,7 +209,7 @@ def fit_label_propagation(
 
     The kernel's values weigh the edges. With `n_neighbors`, each row is joined to its nearest only.
     """
-    formula, rows = kernel_and_rows(kernel, X, n_neighbors is not None)
+    formula, rows = graph_input(kernel, X, n_neighbors)
     refuse_masked(y, "y")
     plain = isinstance(getattr(y, "dtype", None), np.dtype) or _is_marker(unlabeled, -1)
     given = np.asarray(y, None if plain else object)
@@ -218,7 +233,7 @@ def fit_label_propagation(
             f"No label is found for {(~reached).sum()} rows of X, first row {reached.argmin()}"
         )
         advice = "widen the kernel" if n_neighbors is None else "raise n_neighbors"
-        warnings.warn(f"{message}. They stay unlabelled: {advice}.", RuntimeWarning, stacklevel=2)
+        warn(f"{message}. They stay unlabelled: {advice}.", RuntimeWarning)
     labels[reached] = classes[fit.indices[reached]]
     return Propagation(*fit, classes, labels)
 

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import Record
 from nbkernels._compile.slices import slices
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.fitted import Fitted, by_name, fits_table
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import Rows, as_rows, column_at
 from nbkernels.kernels.base import Kernel, as_kernel
@@ -100,13 +101,19 @@ def _offer_unrated(model: "Recommender", users: Rows, first: int, last: int, hea
                     scores[other] = 0.0
 
 
+def _no_ranking(n: int) -> Ranking:
+    count = max(int(n), 0)
+    return Ranking(np.full(count, -1), np.full(count, np.nan))
+
+
 @dataclass(frozen=True, eq=False)
-class Recommender(Record):
+class Recommender(Fitted):
     """`similar` has a row for each item, by falling `similarities`. It is padded with -1."""
 
     similar: Integers = field(repr=False)
     similarities: Doubles = field(repr=False)
 
+    @by_name
     def recommend(self, ratings: Any, n: int = 10) -> Ranking:
         """The best n items that each user has not rated. The users may be new."""
         users, count = as_rows(ratings, "ratings"), len(self.similar)
@@ -117,12 +124,15 @@ class Recommender(Record):
             _offer_unrated(self, users, first, last, heaps)
         return _ranking(heaps)
 
+    @by_name
+    @on_failure(_no_ranking)
     def recommend_one(self, x: Any, n: int = 10) -> Ranking:
         """Two vectors, for one user's vector of ratings."""
         ranking = self.recommend(one_row(x, len(self.similar)), n)
         return Ranking(ranking.items[0], ranking.scores[0])
 
 
+@fits_table
 def fit_recommender(
     ratings: Any, kernel: Kernel = _COSINE, *, k: int = 20, parallel: bool = True
 ) -> Recommender:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.arithmetic import add_in_any_order
 from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import jit, jitable, shared
@@ -22,6 +23,7 @@ from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.rows import Rows
 
 _CENTRE_SAMPLE = 128
+_FAR = 3.0  # Mean deviations from the mean. One sentinel must not pull the centre off the data.
 _ROWS_PER_TASK = 256  # A multiple of every panel's width.
 _THREADED_BYTES = 1 << 19
 _GROUP_BYTES = 1 << 18  # The panels in use stay in the second-level cache,
@@ -102,11 +104,25 @@ def measure(program: Program, rows: Rows, starts: Integers) -> int:
 
 
 @jit
-def _mean(features: Bytes, count: int, itemsize: int, mean: Doubles) -> None:
-    for i in range(count):
-        for k in range(len(mean)):
-            number = read_real(address(features) + (i * len(mean) + k) * itemsize, itemsize)
-            mean[k] += number / count if np.isfinite(number) else 0.0
+def _typical(features: Bytes, count: int, itemsize: int, centre: Doubles) -> None:
+    """Write each feature's mean over the points, leaving out any that lie far from the rest."""
+    values = np.empty(count)
+    for k in range(len(centre)):
+        mean = 0.0
+        for i in range(count):
+            value = read_real(address(features) + (i * len(centre) + k) * itemsize, itemsize)
+            values[i] = value if np.isfinite(value) else 0.0
+            mean = add_in_any_order(mean, values[i] * (1 / count))
+        deviation = 0.0
+        for i in range(count):
+            deviation = add_in_any_order(deviation, abs(values[i] - mean) * (1 / count))
+        total = 0.0
+        kept = 0
+        for i in range(count):
+            is_near = abs(values[i] - mean) <= _FAR * deviation
+            total = add_in_any_order(total, values[i] * (1 / count) if is_near else 0.0)
+            kept += is_near
+        centre[k] = total * (count / kept) if kept else mean
 
 
 @jitable
@@ -119,7 +135,7 @@ def _layout(program: Program, rows: Rows, name: str) -> Layout:
     uncentred = Layout(program, starts, np.zeros(length), rows.width, length * program.itemsize)
     sample = np.arange(0, rows.count, rows.count // _CENTRE_SAMPLE + 1)
     centre = np.zeros(length)
-    _mean(
+    _typical(
         _prepare(uncentred, rows, sample, name, False, False), len(sample), program.itemsize, centre
     )
     return Layout(program, starts, centre, rows.width, length * program.itemsize)

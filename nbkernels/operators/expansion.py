@@ -14,7 +14,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.gradient_code import gradient_request
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._compile.static import Static
-from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.arrays import Doubles, Floats, first_not_finite
 from nbkernels._inputs.rows import Rows, SparseRows, as_rows
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
@@ -55,7 +55,10 @@ class Expansion(Predictor):
 
     def sum_rows(self, X: Rows, parallel: bool) -> Doubles:
         centres = self.single if X.values.itemsize == 4 else self.centres
-        return add_intercepts(multiply_rows(centres, X, self.coef, parallel), self.intercept)
+        sums = multiply_rows(centres, X, self.coef, parallel)
+        if centres.program().itemsize == 4 and first_not_finite(sums) >= 0:  # It overflowed.
+            sums = multiply_rows(self.centres, X, self.coef, parallel)
+        return add_intercepts(sums, self.intercept)
 
     def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
         for t in range(len(scores)):

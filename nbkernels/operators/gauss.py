@@ -20,6 +20,7 @@ from nbkernels._compile.formula.routines import Formula, Program, dense_program
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_vectors, stacked, unstacked
+from nbkernels._inputs.fitted import pairs_tables
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive
 from nbkernels._inputs.rows import DenseRows, as_dense_doubles, as_rows, float_type, is_same
@@ -133,7 +134,7 @@ def gauss_plan(
     return GaussPlan(gridding, light, crowded, direct, blocks, nanoseconds)
 
 
-@jitable
+@pairs_tables
 def gauss_transform(
     X: Any, Y: Any, v: Any, *, gamma: float, eps: float = 1e-6, parallel: bool = True
 ) -> Floats:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import FAULT_KINDS, KernelInputError
+from nbkernels._compile.faults import FAULT_KINDS, InputError, KernelInputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import address, aligned_bytes, call
 from nbkernels._compile.slices import slices
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Bytes, Doubles, Floats
+from nbkernels._inputs.fitted import pairs_tables
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.outputs import checked_out
 from nbkernels._inputs.remote import anywhere
@@ -27,9 +28,11 @@ from nbkernels.operators._blocks import (
     program_for,
 )
 from nbkernels.operators._schedule import Schedule, schedule
+from nbkernels.operators.float_range import OUT_OF_RANGE, may_leave_range, refuse_out_of_range
 
 NEVER_STORED = "`matvec` multiplies by it without storing it."
 _STRIP = 24  # Rows mirrored at a time: whole tiles, and whole squares for the transposition.
+_BAND_ENTRIES = 1 << 20
 _PADDING = 16  # Keeps the rows of a buffer from competing for the same cache sets.
 
 
@@ -105,6 +108,42 @@ def new_matrix(n: int, m: int, dtype: Any) -> Floats:
 
 
 @jitable
+def band_height(columns: Blocks) -> int:
+    """How many rows of a Gram matrix to compute at a time, on their way to somewhere else."""
+    return min(max(_BAND_ENTRIES // columns.n_columns, _STRIP), chunk_height(columns))
+
+
+@jit
+def store_band(band: Floats, out: Floats, top: int, symmetric: bool, checked: bool) -> None:
+    """Copy rows to `out` from the row `top`, whatever its layout and float type.
+
+    If `symmetric`, the lower triangle is written to both halves. If `checked`, a value that is not
+    finite in `out` is an error.
+    """
+    for r in range(len(band)):
+        i = top + r
+        for j in range(i + 1 if symmetric else band.shape[1]):
+            out[i, j] = band[r, j]
+            if symmetric:
+                out[j, i] = band[r, j]
+            if checked and not np.isfinite(out[i, j]):
+                raise InputError(OUT_OF_RANGE, i, 8 * out.itemsize)
+
+
+@shared
+def _fill_by_bands(
+    columns: Blocks, X: Rows, symmetric: bool, out: Floats, checked: bool, parallel: bool
+) -> None:
+    """The slow way: in float64, through a buffer."""
+    height = band_height(columns)
+    for top in range(0, X.count, height):
+        bottom = min(top + height, X.count)
+        band = np.empty((bottom - top, columns.n_columns))
+        fill(columns.with_rows(X, top, bottom, "X", parallel), False, band, parallel)
+        store_band(band, out, top, symmetric, checked)
+
+
+@jitable
 def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel: bool) -> Floats:
     check_widths(X, Y)
     dtype = float_type(X, Y, Y)
@@ -113,16 +152,24 @@ def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel:
         result = new_matrix(X.count, Y.count, dtype)
     else:
         result = checked_out(out, (X.count, Y.count), dtype, X.values)
-    if result.size:
-        columns = column_blocks(program, Y, "X" if symmetric else "Y", parallel)
-        height = X.count if symmetric else chunk_height(columns)
-        for top in range(0, X.count, height):
-            bottom = min(top + height, X.count)
-            blocks = columns.with_rows(X, top, bottom, "X", parallel)
-            fill(blocks, symmetric, result[top:bottom], parallel)
+    if result.size == 0:
+        return result
+    name = "X" if symmetric else "Y"
+    is_extreme = may_leave_range(program, X, Y)
+    if is_extreme or not result.flags.c_contiguous:
+        columns = column_blocks(program_for(kernel, Y, np.float64), Y, name, parallel)
+        _fill_by_bands(columns, X, symmetric, result, is_extreme, parallel)
+        return result
+    columns = column_blocks(program, Y, name, parallel)
+    height = X.count if symmetric else chunk_height(columns)
+    for top in range(0, X.count, height):
+        bottom = min(top + height, X.count)
+        blocks = columns.with_rows(X, top, bottom, "X", parallel)
+        fill(blocks, symmetric, result[top:bottom], parallel)
     return result
 
 
+@pairs_tables
 @anywhere
 def gram(
     kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bool = True
@@ -130,7 +177,7 @@ def gram(
     """The matrix of `kernel.value(X[i], Y[j])`; without Y, the exactly symmetric one of X.
 
     X and Y may be dense or sparse. The result is float32 if both are, else float64. `out`, if
-    given, must have that type and be C-ordered; it may be a memory map.
+    given, must have that type; it may be a memory map, or a part of a larger matrix.
     """
     rows = as_rows(X, "X")
     if Y is None:
@@ -167,4 +214,8 @@ def gram_diagonal(kernel: Kernel, X: Any) -> Floats:
     """The diagonal of `gram(kernel, X)`, without the rest."""
     rows = as_rows(X, "X")
     dtype = float_type(rows, rows, rows)
-    return diagonal(program_for(kernel, rows, dtype), rows, "X").astype(dtype)
+    program = program_for(kernel, rows, dtype)
+    values = diagonal(program, rows, "X")
+    if np.abs(values).sum() > np.finfo(dtype).max:
+        refuse_out_of_range(values.reshape(1, rows.count), program.itemsize)
+    return values.astype(dtype)

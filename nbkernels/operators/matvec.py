@@ -26,6 +26,7 @@ from nbkernels._inputs.arrays import (
     stacked,
     unstacked,
 )
+from nbkernels._inputs.fitted import pairs_tables
 from nbkernels._inputs.remote import anywhere
 from nbkernels._inputs.rows import Rows, as_rows, float_type, is_same
 from nbkernels.kernels.base import Kernel
@@ -38,6 +39,7 @@ from nbkernels.operators._blocks import (
 )
 from nbkernels.operators._many import multiply_by_tiles, suits_tiles
 from nbkernels.operators._schedule import Schedule, schedule
+from nbkernels.operators.float_range import may_leave_range, refuse_out_of_range
 
 _STRIP = 12  # A multiple of the rows of every tile, and of the rows multiplied at once.
 
@@ -175,6 +177,7 @@ def multiply_rows(columns: Blocks, X: Rows, vectors: Doubles, parallel: bool) ->
     return result
 
 
+@pairs_tables
 @anywhere
 def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Floats:
     """`gram(kernel, X, Y) @ v` without storing the matrix; v is one vector, or several as columns.
@@ -187,8 +190,16 @@ def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> 
     vectors = as_vectors(v, "v", right.count)
     dtype, symmetric = float_type(left, right, vectors), is_same(X, Y)
     program = program_for(kernel, right, dtype)
+    itemsize = program.itemsize
+    is_extreme = may_leave_range(program, left, right)
+    if is_extreme:
+        program = program_for(kernel, right, np.float64)
     columns = column_blocks(program, right, "X" if symmetric else "Y", parallel)
     if symmetric:
         blocks = columns.with_rows(left, 0, left.count, "X", parallel)
-        return unstacked(multiply(blocks, True, stacked(vectors), parallel), vectors, dtype)
-    return unstacked(multiply_rows(columns, left, stacked(vectors), parallel), vectors, dtype)
+        product = multiply(blocks, True, stacked(vectors), parallel)
+    else:
+        product = multiply_rows(columns, left, stacked(vectors), parallel)
+    if is_extreme:
+        refuse_out_of_range(product, itemsize)
+    return unstacked(product, vectors, dtype)

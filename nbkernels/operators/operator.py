@@ -10,19 +10,26 @@ import numpy as np
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jit, jitable, shared
+from nbkernels._compile.record_layout import RecordType
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, first_not_finite
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.remote import cuda_part, on_gpu
-from nbkernels._inputs.rows import Rows, as_rows, float_type, refuse_sparse_precomputed
+from nbkernels._inputs.rows import (
+    Rows,
+    as_rows,
+    dense_values,
+    float_type,
+)
 from nbkernels.kernels.base import Kernel, Precomputed
-from nbkernels.kernels.indefinite import AnyMatrix
+from nbkernels.kernels.indefinite import AnyMatrix, Indefinite
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.rpcholesky import refuse_indefinite
-from nbkernels.linalg.wrappers import matrix_operator
+from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
 from nbkernels.operators import gram, matvec
 from nbkernels.operators._blocks import Blocks, column_blocks, program_for
+from nbkernels.operators.float_range import may_leave_range
 
 _ROUNDING = 2e-8  # A product rounds its terms even where float32 holds the entries exactly.
 _CACHED_BLOCK = 2048
@@ -166,13 +173,20 @@ def square_blocks(program: Program, X: Rows, parallel: bool) -> Blocks:
     return column_blocks(program, X, "X", parallel).with_rows(X, 0, X.count, "X", parallel)
 
 
-@shared
-def exact_operator(program: Program, X: Rows, parallel: bool) -> GramOperator:
-    """K(X, X) on the fly, from the kernel's float64 program."""
+@jitable
+def finite_diagonal(program: Program, X: Rows) -> Doubles:
+    """k(x, x) for each row, or an error that names the first where it is not finite."""
     diagonal = gram.diagonal(program, X, "X")
     row = first_not_finite(diagonal)
     if row >= 0:
         raise InputError(NOT_FINITE_DIAGONAL, row)
+    return diagonal
+
+
+@shared
+def exact_operator(program: Program, X: Rows, parallel: bool) -> GramOperator:
+    """K(X, X) on the fly, from the kernel's float64 program."""
+    diagonal = finite_diagonal(program, X)
     blocks = square_blocks(program, X, parallel)
     return GramOperator(X.count, blocks, blocks, stored.stored(np.empty((0, 0))), diagonal)
 
@@ -182,7 +196,8 @@ def _from_kernel(kernel: Kernel, X: Any, keep: bool, parallel: bool) -> Operator
     operator = exact_operator(program_for(kernel, rows, np.float64), rows, parallel)
     if rows.values.itemsize == 4:
         single = program_for(kernel, rows, float_type(rows, rows, rows))
-        operator = operator.with_single(single, rows, parallel)
+        if not may_leave_range(single, rows, rows):
+            operator = operator.with_single(single, rows, parallel)
     return operator.in_memory(parallel) if keep else operator
 
 
@@ -209,26 +224,30 @@ def gram_operator(
 
 def _mixed_from_kernel(kernel: Kernel, X: Rows, parallel: bool) -> tuple[Operator, float]:
     exact = exact_operator(program_for(kernel, X, np.float64), X, parallel)
-    mixed = exact.with_single(program_for(kernel, X, np.float32), X, parallel)
+    single = program_for(kernel, X, np.float32)
+    if may_leave_range(single, X, X):
+        return exact, 0.0
+    mixed = exact.with_single(single, X, parallel)
     noise = mixed.noise(parallel)
     return (mixed, noise) if noise < math.inf else (exact, 0.0)
 
 
 def _mixed_from_matrix(kernel: Precomputed, X: Rows, parallel: bool) -> tuple[Operator, float]:
     # A dual solver may never meet the negative curvature that would void its gap.
-    operator = matrix_operator(X.values, "X")
-    refuse_indefinite(operator, "X", parallel)
+    operator = matrix_operator(dense_values(X), "X")
+    refuse_indefinite(operator, "X", 1e-3, parallel)  # It may have been made in float32.
     return operator, 0.0
 
 
 def _mixed_from_any(kernel: AnyMatrix, X: Rows, parallel: bool) -> tuple[Operator, float]:
-    return matrix_operator(X.values, "X", False), 0.0
+    return matrix_operator(dense_values(X), "X", False), 0.0
 
 
 @dataclass(frozen=True)
 class Supplied:
     """In place of a kernel: its operator on these rows, made elsewhere, and that one's `noise`."""
 
+    kernel: Any
     operator: Operator
     noise: float
 
@@ -238,7 +257,7 @@ def kernel_on(device: str, kernel: Any, X: Any) -> Any:
     if not on_gpu(device, X):
         return kernel
     operator = cuda_part("operator").device_gram(kernel, X, False)
-    return Supplied(operator, operator.noise if operator.op_has_fast_product() else 0.0)
+    return Supplied(kernel, operator, operator.noise if operator.op_has_fast_product() else 0.0)
 
 
 @by_type
@@ -248,5 +267,20 @@ def mixed_operator(kernel: Any, X: Rows, parallel: bool) -> Callable[..., tuple[
         return lambda kernel, X, parallel: (kernel.operator, kernel.noise)
     if not is_a(kernel, Precomputed):
         return _mixed_from_kernel
-    refuse_sparse_precomputed(X)
     return _mixed_from_any if is_a(kernel, AnyMatrix) else _mixed_from_matrix
+
+
+def _probe_for_indefiniteness(kernel: Any, K: Operator, parallel: bool) -> None:
+    refuse_indefinite(K, KERNEL_MATRIX, 1e-6, parallel)
+
+
+@by_type
+def refuse_indefinite_kernel(kernel: Any, K: Operator, parallel: bool) -> Callable[..., None]:
+    """For a dual solver, whose gap means nothing on such a kernel. Only a user's can be one."""
+    if isinstance(kernel, RecordType):
+        in_doubt = "_has_user_code" in dict(kernel.layout)
+    else:
+        formula = kernel.kernel if isinstance(kernel, Supplied) else kernel
+        in_doubt = isinstance(formula, Kernel) and formula._formula.has_user_code
+        in_doubt &= not isinstance(formula, Indefinite)
+    return _probe_for_indefiniteness if in_doubt else lambda kernel, K, parallel: None

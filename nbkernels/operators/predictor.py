@@ -1,6 +1,8 @@
 """What a model predicts with: one or more scores, for a batch of rows or for a single point."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,13 @@ import numpy as np
 from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.pointers import STACK_DOUBLES, keep_alive, stack_doubles
-from nbkernels._compile.records import Record
+from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._compile.static import Static
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.points import as_vector, check_out, check_point, refuse_integers
 from nbkernels._inputs.rows import Rows
+
+_NAN_SCORE = "X has a score of NaN in row {}: the kernel is not defined there, or overflows"
 
 
 class Predictor(Record):
@@ -92,7 +97,13 @@ def _out(number: float, out: Floats) -> Floats:
 
 @jitable
 def chosen_class(scores: Doubles) -> int:
-    """The index of the highest score; of two classes, the second if the one score is positive."""
+    """The index of the highest score; of two classes, the second if the one score is positive.
+
+    It is -1 if a score is NaN.
+    """
+    for score in scores:
+        if math.isnan(score):
+            return -1
     return int(scores[0] > 0) if len(scores) == 1 else int(scores.argmax())
 
 
@@ -116,6 +127,24 @@ def evaluate_point(predictor: Predictor, x: Floats, out: Floats | None) -> tuple
     return scores[0], chosen_class(scores)
 
 
+@jitable
+def class_of_point(predictor: Predictor, x: Floats) -> int:
+    """The class or the cluster that the scores of x choose."""
+    index = evaluate_point(predictor, x, None)[1]
+    if index < 0:
+        raise InputError("x has a score of NaN: the kernel is not defined there, or overflows")
+    return index
+
+
+@jit
+def refuse_nan_scores(scores: Doubles) -> None:
+    """No class can be chosen for a row of X, here a column, that has a score of NaN."""
+    for i in range(scores.shape[1]):
+        for t in range(len(scores)):
+            if math.isnan(scores[t, i]):
+                raise InputError(_NAN_SCORE, i)
+
+
 @jit
 def add_intercepts(scores: Doubles, intercept: Doubles) -> Doubles:
     """Add an intercept to each row, in place."""
@@ -123,3 +152,40 @@ def add_intercepts(scores: Doubles, intercept: Doubles) -> Doubles:
         for i in range(scores.shape[1]):
             scores[t, i] += intercept[t]
     return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Summed(Predictor):
+    """The sum of two predictors' scores. Only the first may have a `gradient_code`."""
+
+    width: int
+    outputs: int
+    scratch: int
+    first: Predictor
+    second: Predictor
+    gradient_code: Static = field(metadata=PYTHON_ONLY)
+
+    def sum_rows(self, X: Rows, parallel: bool) -> Doubles:
+        return self.first.sum_rows(X, parallel) + self.second.sum_rows(X, parallel)
+
+    def sum_one(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
+        others = scratch[self.scratch - self.outputs : self.scratch]
+        fault = self.first.sum_one(x, scratch, scores) or self.second.sum_one(x, scratch, others)
+        for t in range(len(scores)):
+            scores[t] += others[t]
+        return fault
+
+    def gradient_scratch(self) -> int:
+        return max(self.first.gradient_scratch(), self.second.gradient_scratch())
+
+    def add_gradient(
+        self, routine: int, x: Doubles, t: int, scratch: Doubles, sums: Doubles
+    ) -> int:
+        fault = self.first.add_gradient(routine, x, t, scratch, sums)
+        return fault or self.second.add_gradient(0, x, t, scratch, sums)
+
+
+def summed(first: Any, second: Predictor) -> Summed:
+    """The predictor of the sum of two models' scores."""
+    scratch = max(first.scratch, second.scratch) + first.outputs
+    return Summed(first.width, first.outputs, scratch, first, second, first.gradient_code)

@@ -12,6 +12,7 @@ import numpy as np
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.pointers import write_real
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.memory import cache_bytes
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
 
@@ -36,7 +37,7 @@ def row_cache(K: Operator, budget: float, exact: bool) -> RowCache:
     worth = 2 * K.op_cost() > _WORTH_KEEPING * stored.COST_PER_BYTE * (
         4 if K.op_has_fast_product() else 8
     )
-    count = int(min(budget / (n * (4 if single else 8)), n)) if worth else 0
+    count = int(min(cache_bytes(budget) / (n * (4 if single else 8)), n)) if worth else 0
     if single:
         slots = stored.stored(np.empty((count, n), np.float32))
     else:

@@ -59,13 +59,13 @@ def _coordinates(X: Rows, chosen: Integers, d: int) -> Doubles:
 
 @dataclass(frozen=True, eq=False)
 class Searchable(Record):
-    """Points made ready, in the tree's order. `offsets` are theirs, less the greatest, `top`."""
+    """Points made ready, in the tree's order. `offsets` are theirs, less the least, `base`."""
 
     metric: Metric
     blocks: Blocks
     tree: Tree
     offsets: Doubles
-    top: float
+    base: float
 
     def axes(self) -> int:
         return self.tree.boxes.shape[2]
@@ -78,7 +78,7 @@ class Searchable(Record):
     def shifts(self, X: Rows, name: str) -> Doubles:
         """What turns the keys of each row into gaps."""
         self.check_width(X)
-        return self.metric.offsets(X, name) + self.top
+        return self.metric.offsets(X, name) + self.base
 
     def bounds(self, shifts: Doubles, gap: float) -> Doubles:
         """The keys for one gap, with room for rounding: a point on the radius is within it."""
@@ -101,18 +101,18 @@ def _tree_axes(Y: Any) -> Any:
 @shared
 def searchable(metric: Metric, Y: Rows, name: str, parallel: bool) -> Searchable:
     """The points Y, made ready."""
-    if metric.power == 2 and Y.values.size:
+    if metric.power == 2 and metric.on_columns and Y.values.size:
         largest = max(Y.values.max(), -Y.values.min())
         if 0 < largest < (1e-14 if metric.program.itemsize == 4 else 1e-140):
             raise InputError("{} is so small that its distances underflow: scale it", name)
-    d = _tree_axes(Y) if metric.power and Y.count > 4 * LEAF else 0
+    d = _tree_axes(Y) if metric.on_columns and Y.count > 4 * LEAF else 0
     tree, offsets = grown(_coordinates(Y, np.arange(Y.count), d)), metric.offsets(Y, name)
     if d:
         blocks = column_blocks(metric.program, Y.take(tree.order), name, parallel)
     else:
         blocks = column_blocks(metric.program, Y, name, parallel)
-    top = offsets.max() if Y.count else 0.0
-    return Searchable(metric, blocks, tree, offsets - top, float(top))
+    base = offsets.min() if Y.count else 0.0  # Any larger one would round away the others' digits.
+    return Searchable(metric, blocks, tree, offsets - base, float(base))
 
 
 @jit_sums

@@ -42,6 +42,7 @@ from nbkernels.linalg.structured import (
     continued,
     directly,
 )
+from nbkernels.linalg.vectors import dots
 
 _BYTES_A_ROW = 300
 _NEGLIGIBLE = 1e-17  # Of the first entry: the sum of the tail that is dropped.
@@ -52,6 +53,9 @@ _CIRCULANT_STEPS = 23  # for at most so many more.
 _MOST_ROUNDING = 1e-6
 _DOUBLING_STEPS, _DOUBLING_TOL = 100, 1e-3  # For each size.
 _LEAST_GROWTH = 1 + 1e-4
+_HOPELESS = 2e4  # A rounding error of so many tolerances is more than refinement can make up for.
+_USUAL_TOL = 1e-8
+_EPSILON = 2.2e-16
 
 
 @jit
@@ -175,6 +179,10 @@ def _by_refreshing(T: Circulant, shift: float, outcome: Outcome, limits: Limits)
 
     The residual can rise for hundreds of steps. x[0] rises as the error's energy falls, and so
     shows progress until it has all its leading digits.
+
+    No residual can fall far below the rounding error of T x. That is known from the size of x,
+    which is right to a small factor after the first round, on any processor. Where it is hopelessly
+    large, the rounds stop at once, although x[0] could creep on for thousands of steps.
     """
     (tol, max_iter, monitor, parallel), steps = limits, _DOUBLING_STEPS
     while outcome.iterations < max_iter:
@@ -185,7 +193,9 @@ def _by_refreshing(T: Circulant, shift: float, outcome: Outcome, limits: Limits)
             return continued(better, better.x, outcome.iterations)
         growth = better.x[0, 0] / x[0]
         gained = growth > _LEAST_GROWTH or (growth > 0 and better.residual < outcome.residual / 2)
-        if not gained and steps < left:
+        rounding = _EPSILON * np.abs(T.eigenvalues).max() * np.sqrt(dots(better.x, better.x)[0])
+        is_hopeless = rounding > _HOPELESS * max(tol, _USUAL_TOL)
+        if (is_hopeless or not gained) and steps < left:
             return Outcome(
                 outcome.x, STALLED, outcome.iterations + steps, outcome.residual, math.inf
             )

@@ -13,7 +13,7 @@ import scipy.special
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.rows import Rows
 from nbkernels.kernels.cosine import Cosine
-from nbkernels.kernels.isotropic import PlainDistance
+from nbkernels.kernels.distances import PlainDistance
 from nbkernels.operators.gram import gram
 
 _QUERIES, _QUANTILES, _ENTRIES = 256, 512, 1 << 22

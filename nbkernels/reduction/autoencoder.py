@@ -22,6 +22,7 @@ from nbkernels._compile import lapack
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import inlined, jit, jit_sums, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Floats, Integers
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.remote import row_by_row
@@ -281,6 +282,7 @@ class Autoencoder(Reducer):
         return mapped(self._inverse, X, parallel)
 
 
+@fits_table
 def fit_autoencoder(
     X: Any,
     *,

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import jitable
 from nbkernels._compile.pointers import keep_alive
 from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, unstacked
-from nbkernels._inputs.points import given_or_new
+from nbkernels._inputs.fitted import Fitted, by_name
+from nbkernels._inputs.points import filled_with_nan, given_or_new
 from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
@@ -25,21 +27,28 @@ def mapped(predictor: Predictor, X: Any, parallel: bool) -> Floats:
     return unstacked(values, values, float_type(rows, rows, rows))
 
 
-class Reducer(Record):
+def _no_components(self: "Reducer", x: Floats, out: Floats | None) -> Floats:
+    return filled_with_nan(given_or_new(out, (self._predictor.outputs,), float_type(x, x, x)))
+
+
+class Reducer(Fitted):
     """A subclass supplies `_predictor`, with an output for each component."""
 
     _predictor: Any
     _derived: ClassVar[tuple[str, ...]] = ("_predictor",)
 
+    @by_name
     @row_by_row
     def transform(self, X: Any, *, parallel: bool = True) -> Floats:
         """The components of each row of X, in X's float type."""
         return mapped(self._predictor, X, parallel)
 
+    @by_name
     def transform_one(self, x: Any, out: Floats | None = None) -> Floats:
         """Those of one point, on one thread. Compiled, with `out`, it allocates nothing."""
         return self._predictor.evaluate_in_python(x, out, True)
 
+    @on_failure(_no_components)
     def _compiled_transform_one(self, x: Floats, out: Floats | None = None) -> Floats:
         predictor = borrowed(self)._predictor
         result = given_or_new(out, (predictor.outputs,), float_type(x, x, x))

@@ -23,10 +23,12 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable, shared
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, first_not_finite
+from nbkernels._inputs.fitted import remember_table
+from nbkernels._inputs.frames import column_names
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
-from nbkernels.features.nystrom import Whitened, precise_encoder
+from nbkernels.features.nystrom import Whitened, nystrom_encoder
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.lanczos import fix_signs
@@ -116,8 +118,8 @@ def solve_kernel_cca(
         raise InputError("X has {} rows and Y has {}", left.count, right.count)
     if k >= left.count:
         raise InputError("n_components is {}, and must be below the {} rows of X", k, left.count)
-    first = precise_encoder(kernel, as_rows(x_centers, "x_centers"), parallel)
-    second = precise_encoder(y_kernel, as_rows(y_centers, "y_centers"), parallel)
+    first = nystrom_encoder(kernel, as_rows(x_centers, "x_centers"), parallel)
+    second = nystrom_encoder(y_kernel, as_rows(y_centers, "y_centers"), parallel)
     if first.width != left.width or second.width != right.width:
         raise InputError("x_centers and y_centers must have the columns of X and of Y")
     return _pairs(left, right, first, second, k, positive(lam, "lam"))
@@ -160,4 +162,6 @@ def fit_kernel_cca(
     fit = solve_kernel_cca(left, right, *kernels, n_components, lam, points[0], points[1], parallel)
     x = Embedding(copy.deepcopy(kernels[0]), points[0], fit.x_coef, fit.x_intercept)
     y = Embedding(copy.deepcopy(kernels[1]), points[1], fit.y_coef, fit.y_intercept)
+    remember_table(x, column_names(X))
+    remember_table(y, column_names(Y))
     return KernelCCA(x._packed(), y._packed(), fit.correlations)

@@ -9,31 +9,33 @@ Stopping: as in `top_eigenpairs`.
 """
 
 import copy
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import IndefiniteError, InputError
+from nbkernels._compile.fallbacks import on_failure
+from nbkernels._compile.faults import IndefiniteError, InputError, warn
 from nbkernels._compile.options import jitable, shared
 from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
 from nbkernels.features._centers import choose_centers
-from nbkernels.features.nystrom import Whitened, precise_encoder
+from nbkernels.features.nystrom import Whitened, nystrom_encoder
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.linalg import cholesky, stored
 from nbkernels.linalg.centering import Centered, center_rows
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.lanczos import Spectrum, iteration_limits, top_spectrum
 from nbkernels.linalg.moments import BLOCK, absorb, completed, new_moments
-from nbkernels.linalg.report import Monitor, Report, warn_unless_converged
+from nbkernels.linalg.report import Monitor, Report, failed_report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
 from nbkernels.linalg.vectors import dots, scale_columns
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, MatrixOperator
 from nbkernels.operators.encoder import fill_features
 from nbkernels.operators.feature_matrix import feature_rows, forward_product
+from nbkernels.operators.matvec import matvec
 from nbkernels.operators.metric import about_mean, distinct_rows
 from nbkernels.operators.operator import mixed_operator
 from nbkernels.reduction.base import Embedding
@@ -85,6 +87,21 @@ def _exact(K: Operator, k: int, seed: int, limits: Limits) -> Components:
 
 
 @jitable
+def _failed(reason: str, X: Any, n_components: int, centers: Any) -> Components:
+    k = max(int(n_components), 0)
+    coef = np.full((unchecked_shape(centers)[0], k), np.nan)
+    embedding = np.full((unchecked_shape(X)[0], k), np.nan)
+    return Components(
+        coef, np.full(k, np.nan), np.full(k, np.nan), embedding, failed_report(reason)
+    )
+
+
+def _failed_exactly(reason: str, X: Any, n_components: int) -> Components:
+    return _failed(reason, X, n_components, X)
+
+
+@jitable
+@on_failure(_failed_exactly)
 def solve_kernel_pca(
     X: Any,
     kernel: Kernel | Precomputed,
@@ -126,6 +143,7 @@ def _on_features(X: Rows, encoder: Whitened, k: int, seed: int, limits: Limits) 
 
 
 @jitable
+@on_failure(_failed)
 def solve_nystrom_pca(
     X: Any,
     kernel: Kernel,
@@ -140,7 +158,7 @@ def solve_nystrom_pca(
     rows, points = as_rows(X, "X"), as_rows(centers, "centers")
     k = _checked_count(_checked_count(n_components, rows.count, "X"), points.count, "centers")
     limits = iteration_limits(tol, max_iter, None, parallel)
-    encoder = precise_encoder(kernel, points, parallel)
+    encoder = nystrom_encoder(kernel, points, parallel)
     return _on_features(rows, encoder, k, whole(seed, "seed", 0), limits)
 
 
@@ -153,6 +171,7 @@ class KernelPCA(Embedding):
     report: Report
 
 
+@fits_table
 def fit_kernel_pca(
     X: Any,
     kernel: Kernel | Precomputed,
@@ -189,8 +208,11 @@ def fit_kernel_pca(
     warn_unless_converged(fit.report, tol, has_lam=False)
     if fit.eigenvalues[0] == 0 and distinct_rows(rows) > 1:
         message = "The kernel's values differ only by rounding, so every component is 0"
-        warnings.warn(f"{message}: centre and scale X.", RuntimeWarning, stacklevel=2)
-    intercept = fit.intercept - points @ offset @ fit.coef if offset.any() else fit.intercept
+        warn(f"{message}: centre and scale X.", RuntimeWarning)
+    intercept = fit.intercept
+    if offset.any():  # The kernel is linear in x, so the offset moves each component by a constant.
+        at_offset, at_zero = matvec(kernel, np.stack([offset, 0 * offset]), points, fit.coef)
+        intercept = intercept - (at_offset - at_zero)
     embedding = fit.embedding.astype(given.values.dtype, copy=False)
     parts = fit.coef, intercept, fit.eigenvalues, embedding, fit.report
     return KernelPCA(copy.deepcopy(kernel), points, *parts)._packed()

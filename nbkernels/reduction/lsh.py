@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbkernels._compile.arithmetic import add_in_any_order
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, inlined, jit, jitable, shared
 from nbkernels._compile.record_layout import borrowed
@@ -25,11 +26,12 @@ from nbkernels._compile.records import PYTHON_ONLY, Record, is_a
 from nbkernels._compile.slices import run_in_slices
 from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.fitted import Fitted, by_name, fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import Rows, SparseRows, as_rows, column_at, row_dot
 from nbkernels.linalg.random import mixed, new_stream, uniforms
-from nbkernels.neighbors.index import Neighbors, one_row
+from nbkernels.neighbors.index import Neighbors, no_neighbors, one_row
 from nbkernels.operators.nearest import Found, new_heaps, offer, sort_heaps
 from nbkernels.reduction._lsh_tuning import tuned_shape
 
@@ -248,7 +250,7 @@ def solve_lsh(
 
 
 @dataclass(frozen=True, eq=False)
-class HashIndex(Record):
+class HashIndex(Fitted):
     """`offsets` has a row for each table, and a column for each hash. `recall` is an estimate."""
 
     points: Any = field(metadata=PYTHON_ONLY, repr=False)
@@ -264,16 +266,20 @@ class HashIndex(Record):
         rows = as_rows(self.points, "points")
         return _tables(rows, _power(self.metric), self.directions, self.offsets, True)
 
+    @by_name
     def query(self, X: Any, k: int = 5, *, parallel: bool = True) -> Neighbors:
         """The k nearest that each row of X meets. If it meets fewer, the rest are -1, at inf."""
         return self._tables.query(X, k, parallel=parallel)
 
+    @by_name
+    @on_failure(no_neighbors)
     def query_one(self, x: Any, k: int = 5) -> Neighbors:
         """Two vectors for one point, on one thread."""
         found = self.query(one_row(x, self._tables.rows.width), k, parallel=False)
         return Neighbors(found.distances[0], found.indices[0])
 
 
+@fits_table
 def fit_lsh(
     X: Any, metric: str = "euclidean", *, k: int = 5, recall: float = 0.9, seed: int = 0
 ) -> HashIndex:

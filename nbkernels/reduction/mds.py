@@ -19,13 +19,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile.arithmetic import add_in_any_order
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import inlined, jitable, shared
 from nbkernels._compile.pointers import writable
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Floats
 from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.lanczos import iteration_limits
 from nbkernels.linalg.report import (
@@ -34,6 +35,7 @@ from nbkernels.linalg.report import (
     RUNNING,
     Monitor,
     Report,
+    failed_report,
     new_report,
     observe,
     share_done,
@@ -41,7 +43,14 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.structured import Limits
 from nbkernels.neighbors.index import EUCLIDEAN
-from nbkernels.operators.metric import OVERFLOW, Metric, about_mean, kernel_and_rows, squared_metric
+from nbkernels.operators.metric import (
+    OVERFLOW,
+    Metric,
+    about_mean,
+    kernel_and_rows,
+    squared_metric,
+    squared_unit,
+)
 from nbkernels.operators.operator import mixed_operator, square_blocks
 from nbkernels.operators.sweep import Reader, sweep
 from nbkernels.reduction.kernel_pca import centered_spectrum
@@ -116,7 +125,13 @@ def _majorize(metric: Metric, X: Rows, start: Doubles, limits: Limits) -> Placem
         least, run, iterations = stress, run + 1, iterations + 1
 
 
+def _failed(reason: str, X: Any, n_components: int) -> Placement:
+    embedding = np.full((unchecked_shape(X)[0], max(int(n_components), 0)), np.nan)
+    return Placement(embedding, np.nan, np.nan, failed_report(reason))
+
+
 @jitable
+@on_failure(_failed)
 def solve_mds(
     X: Any,
     kernel: Kernel,
@@ -137,8 +152,10 @@ def solve_mds(
         K, k, whole(seed, "seed", 0), Limits(1e-4, 100, None, limits.parallel)
     )
     roots = np.sqrt(np.where(found.values > found.rounding, found.values, 0.0))
-    start = found.vectors * roots.reshape(k, 1)
-    return _majorize(squared_metric(kernel, rows, np.float64), rows, start, limits)
+    unit = math.sqrt(squared_unit(kernel))
+    start = found.vectors * (roots / unit).reshape(k, 1)
+    fit = _majorize(squared_metric(kernel, rows, np.float64), rows, start, limits)
+    return Placement(unit * fit.embedding, unit**2 * fit.stress, fit.relative_stress, fit.report)
 
 
 @dataclass(frozen=True, eq=False)

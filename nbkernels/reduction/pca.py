@@ -3,7 +3,7 @@
 They are the top eigenvectors of the scatter matrix S = (X - mean)' (X - mean).
 
 Cost: n d^2 operations to form S, if X is dense and narrow. Otherwise S is only multiplied, in two
-passes over X, and X is neither copied nor made dense.
+passes over X, and X is not made dense.
 
 Stopping: as in `top_eigenpairs`.
 """
@@ -15,27 +15,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jit, jitable
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.remote import row_by_row
-from nbkernels._inputs.rows import DenseRows, Rows, add_row, as_rows, column_at
+from nbkernels._inputs.rows import (
+    DenseRows,
+    Rows,
+    add_row,
+    as_rows,
+    column_at,
+    shifted_rows,
+    unchecked_shape,
+)
 from nbkernels.linalg import stored
 from nbkernels.linalg.centering import center_rows
+from nbkernels.linalg.graded import graded_spectrum, rounding_levels
 from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.lanczos import ROUNDING, iteration_limits, top_spectrum
+from nbkernels.linalg.lanczos import iteration_limits
 from nbkernels.linalg.moments import BLOCK, Moments, absorb, completed, new_moments
-from nbkernels.linalg.report import Report, warn_unless_converged
+from nbkernels.linalg.report import Report, failed_report, warn_unless_converged
 from nbkernels.linalg.structured import Limits
-from nbkernels.linalg.vectors import dots
 from nbkernels.linalg.wrappers import MatrixOperator
 from nbkernels.operators.linear_map import LinearMap, linear_map, products
 from nbkernels.reduction.base import Reducer, mapped
 
 _NARROW = 1024
+_MOST_OFFSET = 1e3  # A mean of more standard deviations than this is taken off a copy of X.
 
 
 class Directions(NamedTuple):
@@ -79,7 +90,8 @@ class _Scatter(Operator):
 
 
 @jit
-def _squared_deviations(X: Rows, mean: Doubles) -> float:
+def _squared_deviations(X: Rows, mean: Doubles) -> Doubles:
+    """Each column's sum of them."""
     rows, squares, absent = borrowed(X), np.zeros(X.width), np.full(X.width, float(X.count))
     for i in range(X.count):
         columns, values = rows.entries(i)
@@ -87,23 +99,53 @@ def _squared_deviations(X: Rows, mean: Doubles) -> float:
             j = column_at(columns, k)
             squares[j] += (values[k] - mean[j]) ** 2
             absent[j] -= 1
-    return float((squares + absent * mean**2).sum())
+    return squares + absent * mean**2
+
+
+@jitable
+def _mean_row(X: Rows, parallel: bool) -> Doubles:
+    return _times_matrix(X, np.full((1, X.count), 1 / X.count), parallel)[0]
 
 
 @jitable
 def mean_and_scatter(X: Rows, parallel: bool) -> tuple[Doubles, float]:
     """The mean row, and the sum of the squared distances from it."""
-    mean = _times_matrix(X, np.full((1, X.count), 1 / X.count), parallel)[0]
-    return mean, _squared_deviations(X, mean)
+    mean = _mean_row(X, parallel)
+    return mean, float(_squared_deviations(X, mean).sum())
+
+
+@jit
+def _large_offsets(X: Rows, mean: Doubles, squares: Doubles) -> Doubles:
+    """The mean of each column where that dwarfs the spread and no row lacks an entry; else 0."""
+    rows, entries = borrowed(X), np.zeros(X.width)
+    is_large = X.count * mean**2 > _MOST_OFFSET**2 * squares
+    for i in range(X.count if is_large.any() else 0):
+        columns, values = rows.entries(i)
+        for k in range(len(values)):
+            entries[column_at(columns, k)] += 1
+    return np.where(is_large & (entries == X.count), mean, 0.0)
+
+
+@jitable
+def _about_offset(X: Rows, offset: Doubles, job: tuple[int, int, Limits]) -> Directions:
+    """The directions of rows from which the offset has been taken."""
+    mean = _mean_row(X, job[2].parallel)
+    squares = _squared_deviations(X, mean)
+    trace, count = squares.sum(), X.count - 1
+    noise = 1e-15 * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
+    values, vectors, report = graded_spectrum(
+        _Scatter(X.width, X), np.sqrt(squares), job[0], noise, job[1], job[2]
+    )
+    return Directions(vectors, values / count, offset + mean, trace / count, report)
 
 
 @jitable
 def _by_products(X: Rows, job: tuple[int, int, Limits]) -> Directions:
-    mean, trace = mean_and_scatter(X, job[2].parallel)
-    noise = 1e-15 * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
-    found = top_spectrum(_Scatter(X.width, X), None, job[0], noise, job[1], job[2])
-    variances = np.where(found.values > found.rounding, found.values, 0.0) / (X.count - 1)
-    return Directions(found.vectors, variances, mean, trace / (X.count - 1), found.report)
+    mean = _mean_row(X, job[2].parallel)
+    offset = _large_offsets(X, mean, _squared_deviations(X, mean))
+    if offset.any():
+        return _about_offset(shifted_rows(X, offset), offset, job)
+    return _about_offset(X, offset, job)
 
 
 @jitable
@@ -121,14 +163,10 @@ def _by_scatter(
     """The result, and whether each variance is far above float32's rounding."""
     (mean, S), count = moments, X.count - 1
     matrix = MatrixOperator(X.width, stored.stored(S))
-    found = top_spectrum(matrix, None, job[0], 0.0, job[1], job[2])
-    # Rounding in S follows the columns' own scales, so a small column's variance is still good.
-    values = dots(matrix.op_multiply(found.vectors, True, False), found.vectors)
-    sizes = dots(np.abs(found.vectors), np.sqrt(np.diag(S)).reshape(1, X.width)) ** 2
-    least = ROUNDING * sizes + found.rounding * (1e-14 if found.report.method == "dense" else 1.0)
-    variances = np.where(values > least, values, 0.0) / count
-    result = Directions(found.vectors, variances, mean, np.trace(S) / count, found.report)
-    return result, bool((values > 1e-4 * sizes + 1e-25).all())
+    spreads = np.sqrt(np.diag(S))
+    values, vectors, report = graded_spectrum(matrix, spreads, job[0], 0.0, job[1], job[2])
+    result = Directions(vectors, values / count, mean, np.trace(S) / count, report)
+    return result, bool((values > 1e-4 * rounding_levels(vectors, spreads) + 1e-25).all())
 
 
 def _from_dense(X: DenseRows, job: tuple[int, int, Limits]) -> Directions:
@@ -148,7 +186,16 @@ def _solve(X: Any, job: Any) -> Callable[..., Directions]:
     return _from_dense if is_a(X, DenseRows) else _by_products
 
 
+def _failed(reason: str, X: Any, n_components: int) -> Directions:
+    k = max(int(n_components), 0)
+    width = unchecked_shape(X)[1]
+    components = np.full((k, width), np.nan)
+    mean = np.full(width, np.nan)
+    return Directions(components, np.full(k, np.nan), mean, np.nan, failed_report(reason))
+
+
 @jitable
+@on_failure(_failed)
 def solve_pca(
     X: Any,
     n_components: int,
@@ -199,6 +246,7 @@ class PCA(Reducer):
         return mapped(self._inverse, X, parallel)
 
 
+@fits_table
 def fit_pca(
     X: Any,
     *,

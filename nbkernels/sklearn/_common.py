@@ -2,7 +2,6 @@
 
 import numbers
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,11 +15,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import InputError, warn
 from nbkernels._inputs.arrays import Doubles, Integers, as_floats
+from nbkernels._inputs.fitted import remember_table
+from nbkernels._inputs.frames import is_frame, refuse_times
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import DenseRows, as_rows, is_sparse
 from nbkernels._inputs.targets import sample_weights
+from nbkernels.kernels.base import Precomputed
 from nbkernels.linalg import report
 
 FLOATS = [np.float64, np.float32]
@@ -51,15 +53,17 @@ def warn_unless_converged(outcome: report.Report) -> None:
         message = (
             f"Solver terminated early ({outcome.reason}), at a residual of {outcome.residual:.2g}."
         )
-        warnings.warn(f"{message} {_ADVICE[outcome.reason]}", ConvergenceWarning, stacklevel=4)
+        warn(f"{message} {_ADVICE[outcome.reason]}", ConvergenceWarning)
 
 
 def validated(estimator: Any, X: Any, *y: Any, **checks: Any) -> Any:
-    """`validate_data`, which here also names the row of a NaN or an infinity."""
+    """`validate_data`, which here also says where X has something other than a finite number."""
+    if is_frame(X):
+        refuse_times(X, "X")
     try:
         return validate_data(estimator, X, *y, **checks)
-    except ValueError as error:
-        if not str(error).startswith("Input X contains"):
+    except (TypeError, ValueError) as error:
+        if not is_frame(X) and not str(error).startswith("Input X contains"):
             raise
         try:
             as_rows(X, "X")
@@ -129,7 +133,11 @@ def encoded_classes(
         raise InputError("The number of classes has to be greater than one; got 1 class")
     if class_weight is None:
         return classes, indices, np.ones(len(classes))
-    factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
+    with np.errstate(divide="ignore"):  # "balanced" divides by each class's weight.
+        factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
+    if isinstance(class_weight, str):
+        present = np.isfinite(factors)
+        factors = np.where(present, factors, 0.0) / present.mean()
     if not (factors >= 0).all():
         raise InputError(f"class_weight must not be negative, and is {class_weight!r}")
     return classes, indices, factors
@@ -146,6 +154,13 @@ class Estimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
+
+    def _keep(self, model: Any, y: Any = None) -> None:
+        """Set `model_`. It gets the names of X's columns, unless it takes a kernel's values."""
+        names = getattr(self, "feature_names_in_", None)
+        takes_rows = not isinstance(getattr(model, "kernel", None), Precomputed)
+        remember_table(model, tuple(names) if takes_rows and names is not None else None, y)
+        self.model_ = model
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):

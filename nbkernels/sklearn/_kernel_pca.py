@@ -15,7 +15,7 @@ from nbkernels.kernels.base import Precomputed
 from nbkernels.kernels.indefinite import AnyMatrix
 from nbkernels.reduction.kernel_pca import fit_kernel_pca
 from nbkernels.sklearn._common import FLOATS, Transformer, flag, is_parallel, seed_of, solved
-from nbkernels.sklearn._kernels import KernelEstimator
+from nbkernels.sklearn._kernels import KernelEstimator, gamma_for
 from nbkernels.sklearn._ridge import KernelRidge
 
 _SOLVERS = "auto", "dense", "arpack", "randomized"
@@ -97,7 +97,7 @@ class KernelPCA(KernelEstimator, Transformer):
             parts = {name: getattr(model, name)[..., :kept].copy() for name in names}
             model = dataclasses.replace(model, **parts)
         self.X_fit_ = X.copy() if self.copy_X and not self._is_precomputed() else X
-        self.gamma_ = getattr(kernel, "gamma", 1 / X.shape[1])
+        self.gamma_ = getattr(kernel, "gamma", None) or gamma_for(self.gamma, X)
         self.eigenvalues_ = model.eigenvalues.astype(X.dtype)
         self.eigenvectors_ = (model.coef * np.sqrt(model.eigenvalues)).astype(X.dtype)
         self._n_features_out = len(model.eigenvalues)
@@ -107,7 +107,7 @@ class KernelPCA(KernelEstimator, Transformer):
             inverse = KernelRidge(self.alpha, kernel=self.kernel if params else kernel, **params)
             self._inverse = inverse.fit(model.embedding, X.toarray() if is_sparse(X) else X)
             self.X_transformed_fit_, self.dual_coef_ = model.embedding, inverse.dual_coef_
-        self.model_ = model
+        self._keep(model)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:

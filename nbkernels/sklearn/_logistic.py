@@ -17,6 +17,7 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import Indefinite
 from nbkernels.sklearn import _common
 from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
+from nbkernels.solvers._task import NEVER_PREDICTED
 from nbkernels.solvers.sdca import fit_sdca
 
 _MOST_POLISHED = 200  # Rows for which Newton's method costs less than the fit itself.
@@ -38,10 +39,14 @@ def _fit_definite(data: Any, y: Any, kernel: Kernel | Precomputed, **options: An
     model: Any = fit_sdca(data, y, kernel, **options)
     if options["tol"] is not None or len(y) > _MOST_POLISHED or not model.report.converged:
         return model
+    if len(model.support) == 0:  # Only one class has a weight.
+        return model
     rows, coef = model.support, np.array(model.coef).reshape(len(model.support), -1)
     K = dense_matrix(kernel, as_rows(data, "X").matrix(), 2)[np.ix_(rows, rows)]
     C, positives = options["sample_weight"][rows] / model.lam, model.classes[-coef.shape[1] :]
     for c, b, label in zip(coef.T, np.atleast_1d(model.intercept), positives, strict=True):
+        if b == NEVER_PREDICTED:
+            continue
         signs = np.where(y[rows] == label, 1.0, -1.0)
         with contextlib.suppress(np.linalg.LinAlgError):
             for _ in range(_NEWTON_STEPS):
@@ -59,14 +64,15 @@ def _fit_flipped(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any
     rows = np.flatnonzero(options["sample_weight"])
     is_matrix = isinstance(kernel, Precomputed)
     part = data[np.ix_(rows, rows)] if is_matrix else as_rows(data, "X").matrix()[rows]
-    weights = options["sample_weight"] = options["sample_weight"][rows]
-    roots = np.sqrt(weights)[:, None]  # So that a weight is the same as repeating a row.
+    # So that a weight is the same as repeating a row.
+    roots = np.sqrt(options["sample_weight"][rows])[:, None]
     values, vectors = np.linalg.eigh(roots * dense_matrix(kernel, part, 5) * roots.T)
-    half = vectors / roots * np.sqrt(np.abs(values))
-    model = _fit_definite(half @ half.T, y[rows], Precomputed(), **options)
-    coef = np.zeros((len(rows), np.size(model.intercept)))
+    half = np.zeros((len(y), len(rows)))
+    half[rows] = vectors / roots * np.sqrt(np.abs(values))
+    model = _fit_definite(half @ half.T, y, Precomputed(), **options)
+    coef = np.zeros((len(y), np.size(model.intercept)))
     coef[model.support] = model.coef.reshape(-1, coef.shape[1])
-    coef = roots * (vectors * np.sign(values)) @ (vectors.T @ (coef / roots))
+    coef = roots * (vectors * np.sign(values)) @ (vectors.T @ (coef[rows] / roots))
     return dataclasses.replace(
         model,
         kernel=kernel,
@@ -126,7 +132,7 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
         weights = _common.weights_of(sample_weight, len(y))
         classes, labels, factors = _common.encoded_classes(y, self.class_weight, weights)
         kernel = self._resolved(X, weights)
-        self.model_ = model = _common.solved(
+        model = _common.solved(
             _fit,
             self._for_fitting(X),
             classes[labels],
@@ -139,6 +145,7 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
             max_iter=_common.iteration_limit(self.max_iter),
             progress=_common.progress(self.verbose),
         )
+        self._keep(model)
         self.classes_, self.support_, self.n_iter_ = classes, model.support, model.report.iterations
         self.dual_coef_ = np.atleast_2d(model.coef.T)
         self.intercept_ = np.atleast_1d(model.intercept)

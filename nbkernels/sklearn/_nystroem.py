@@ -18,7 +18,7 @@ from nbkernels.operators.gram import gram
 from nbkernels.sklearn._common import Transformer, generator_of, is_parallel
 from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
 
-_LEAST_EIGENVALUE = 1e-12  # Of the largest.
+_LEAST_EIGENVALUE = 1e-15  # Of the largest.
 
 
 class CentreEstimator(KernelEstimator):
@@ -95,7 +95,7 @@ class Nystroem(CentreEstimator, Transformer):
         with contextlib.suppress(IndefiniteError):
             if self._is_definite():
                 own = self.components_
-                self.model_ = fit_nystrom(own, self._kernel, centers=own, parallel=parallel)
+                self._keep(fit_nystrom(own, self._kernel, centers=own, parallel=parallel))
         self._root: Any = self._inverse_root() if self.model_ is None else None
         return self
 

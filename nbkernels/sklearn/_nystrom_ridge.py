@@ -81,7 +81,7 @@ class NystromRidge(MultiOutputMixin, RegressorMixin, CentreEstimator):
         _common.warn_unless_converged(fit.report)
         has_formula = isinstance(self._kernel, Kernel)
         centers = as_rows(self.components_, "X").matrix().copy() if has_formula else None
-        self.model_ = ridge_model(self._kernel, centers, lam, fit)
+        self._keep(ridge_model(self._kernel, centers, lam, fit), y)
         self.dual_coef_, self.intercept_ = fit.coef, fit.intercept
         self.n_iter_ = fit.report.iterations + 1  # The first guess solves the sketched problem.
         return self

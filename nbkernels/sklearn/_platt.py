@@ -17,6 +17,7 @@ from nbkernels._inputs.arrays import Doubles, Integers
 
 _FOLDS = 5
 _EDGE = 1e-7  # No pair is certain, so the coupling has one solution.
+_CERTAIN = 40.0  # Log-odds at which a sigmoid rounds to 1.
 _CHUNK_ENTRIES = 1 << 21
 
 
@@ -25,13 +26,15 @@ def folds(labels: Integers, weights: Doubles, generator: Any) -> Iterator[tuple[
     order = generator.permutation(np.flatnonzero(weights))
     numbers = np.full(len(labels), -1)
     numbers[order[np.argsort(labels[order], kind="stable")]] = np.arange(len(order)) % _FOLDS
-    alone = np.bincount(labels[order])[labels] == 1
+    alone = np.bincount(labels[order], minlength=labels.max() + 1)[labels] == 1
     for number in range(min(_FOLDS, len(order))):
         yield numbers == number, (numbers != number) | alone
 
 
 def _fit_sigmoid(scores: Doubles, first: Any) -> tuple[float, float]:
     firsts, seconds = first.sum(), (~first).sum()
+    if firsts == 0 or seconds == 0:  # A class with no weight loses, whatever the score.
+        return 0.0, _CERTAIN * float(np.sign(seconds - firsts))
     targets = np.where(first, (firsts + 1) / (firsts + 2), 1 / (seconds + 2))
     unit = np.abs(scores).mean() or 1.0
     design = np.column_stack([scores / unit, np.ones(len(scores))])
@@ -45,10 +48,10 @@ def _fit_sigmoid(scores: Doubles, first: Any) -> tuple[float, float]:
     return slope / unit, offset
 
 
-def fit_sigmoids(scores: Doubles, labels: Integers) -> tuple[Doubles, Doubles]:
-    """A and B for each pair of classes, which is a column of the scores."""
+def fit_sigmoids(scores: Doubles, labels: Integers, k: int) -> tuple[Doubles, Doubles]:
+    """A and B for each pair of k classes, which is a column of the scores."""
     fitted = []
-    for column, (a, b) in enumerate(itertools.combinations(range(labels.max() + 1), 2)):
+    for column, (a, b) in enumerate(itertools.combinations(range(k), 2)):
         rows = (labels == a) | (labels == b)
         fitted.append(_fit_sigmoid(scores[rows, column], labels[rows] == a))
     slopes, offsets = np.array(fitted).T

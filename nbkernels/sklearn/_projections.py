@@ -77,7 +77,7 @@ class _RandomProjection(Transformer):
         """Draw the projection."""
         X = self._rows_of(X, True)
         self.n_components_ = self._n_features_out = self._dimension(*X.shape)
-        self.model_ = self._draw(X, self.n_components_, seed_of(self.random_state))
+        self._keep(self._draw(X, self.n_components_, seed_of(self.random_state)))
         self._dtype = X.dtype
         self.__dict__.pop("inverse_components_", None)
         if flag(self.compute_inverse_components, "compute_inverse_components"):

@@ -35,12 +35,13 @@ class RBFSampler(Transformer):
         """Draw the frequencies."""
         X, count = self._rows_of(X, True), whole(self.n_components, "n_components", 1)
         self._gamma, seed = gamma_for(self.gamma, X), seed_of(self.random_state)
-        self.model_ = fit_kitchen_sinks(
+        model = fit_kitchen_sinks(
             scanned(X), decaying(RBF)(self._gamma), n_features=count, seed=seed
         )
         if count % 2:  # Every feature then has one amplitude, as scikit-learn's formula needs.
             squares = np.append(np.full(count // 2, 2.0), 1.0) / count
-            self.model_ = dataclasses.replace(self.model_, amplitudes=np.sqrt(squares))
+            model = dataclasses.replace(model, amplitudes=np.sqrt(squares))
+        self._keep(model)
         self._n_features_out, self._dtype = count, X.dtype
         return self
 

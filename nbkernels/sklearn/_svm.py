@@ -10,19 +10,28 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.parameters import positive
 from nbkernels._inputs.rows import as_rows, is_sparse
 from nbkernels.kernels.base import Precomputed
-from nbkernels.kernels.indefinite import AnyMatrix
+from nbkernels.kernels.indefinite import AnyKernel, AnyMatrix
 from nbkernels.kernels.linear import Linear
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
+from nbkernels.operators.predictor import refuse_nan_scores
 from nbkernels.sklearn import _common, _platt
 from nbkernels.sklearn._kernels import KernelEstimator, count_of
 from nbkernels.solvers.sdca import fit_sdca
 
 _HARD_MARGIN = 1e12  # Stands for an infinite C.
+
+
+def _fit_any_similarity(data: Any, y: Any, kernel: Any, **options: Any) -> Any:
+    """`fit_sdca`; but like LIBSVM, it takes an indefinite kernel to a KKT point."""
+    try:
+        return fit_sdca(data, y, kernel, **options)
+    except IndefiniteError:
+        return fit_sdca(data, y, AnyKernel(kernel), **options)
 
 
 class _Machine(KernelEstimator):
@@ -38,7 +47,7 @@ class _Machine(KernelEstimator):
         """The model, where `data` is what `_for_fitting` made of X."""
         kernel = self._resolved(X)
         return _common.solved(
-            fit_sdca,
+            _fit_any_similarity,
             data,
             y,
             AnyMatrix() if isinstance(kernel, Precomputed) else kernel,
@@ -54,7 +63,8 @@ class _Machine(KernelEstimator):
 
     def _publish(self, X: Any, model: Any, order: Integers, sign: int) -> None:
         """Set LIBSVM's attributes, with the support vectors in this order."""
-        self.model_, self.fit_status_ = model, int(not model.report.converged)
+        self._keep(model)
+        self.fit_status_ = int(not model.report.converged)
         self.support_ = model.support[order].astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if model.centers is None else model.centers[order]
         self.dual_coef_ = sign * np.atleast_2d(model.coef[order].T)
@@ -212,7 +222,9 @@ class SVC(ClassifierMixin, _Machine):
                 part = self._fit(X, data, labels, weights * kept, "hinge")
                 scores[held_out] = _pair_scores(part, data[held_out])
             counted = weights > 0
-            self.probA_, self.probB_ = _platt.fit_sigmoids(scores[counted], labels[counted])
+            self.probA_, self.probB_ = _platt.fit_sigmoids(
+                scores[counted], labels[counted], len(classes)
+            )
         return self
 
     def _pair_coef(self, dual: Doubles) -> Doubles:
@@ -235,7 +247,9 @@ class SVC(ClassifierMixin, _Machine):
         data = self._for_predicting(X)
         if self.break_ties or len(self.classes_) == 2:
             return self.model_.predict(data)
-        return self.classes_[np.rint(self.model_.decision_function(data)).argmax(axis=1)]
+        scores = self.model_._predictor.evaluate(as_rows(data, "X"), True)
+        refuse_nan_scores(scores)
+        return self.classes_[np.rint(scores).argmax(axis=0)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Doubles:
@@ -245,7 +259,9 @@ class SVC(ClassifierMixin, _Machine):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return _platt.probabilities(_pair_scores(self.model_, data), self.probA_, self.probB_)
+        scores = _pair_scores(self.model_, data)
+        refuse_nan_scores(np.ascontiguousarray(scores.T))
+        return _platt.probabilities(scores, self.probA_, self.probB_)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Doubles:

@@ -13,8 +13,9 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, stacked, unstacked
 from nbkernels._inputs.parameters import positive
-from nbkernels._inputs.targets import one_for_each_target, sample_weights
-from nbkernels.linalg.report import Report, new_report
+from nbkernels._inputs.rows import unchecked_shape
+from nbkernels._inputs.targets import missing_coefficients, one_for_each_target, sample_weights
+from nbkernels.linalg.report import Report, failed_report, new_report
 from nbkernels.linalg.vectors import gathered
 from nbkernels.losses.base import Loss, check_targets
 
@@ -174,3 +175,21 @@ def as_fit(coef: Doubles, solved: Solved, targets: Floats, lam: float, method: s
     return Fit(
         unstacked(coef, targets, np.float64), intercept, report.converged, lam * solved.gap, report
     )
+
+
+@jitable
+def _failed_fit(reason: str, count: int, y: Floats) -> Fit:
+    coef, intercept = missing_coefficients(count, y)
+    return Fit(coef, intercept, False, math.nan, failed_report(reason))
+
+
+@jitable
+def failed_kernel_fit(reason: str, X: Any, y: Floats) -> Fit:
+    """What a kernel core gives for an error inside `prange`."""
+    return _failed_fit(reason, unchecked_shape(X)[0], y)
+
+
+@jitable
+def failed_linear_fit(reason: str, X: Any, y: Floats) -> Fit:
+    """The same for a linear core."""
+    return _failed_fit(reason, unchecked_shape(X)[1], y)

@@ -22,8 +22,7 @@ from nbkernels.structure.finding import FINDERS, checked_product, fastest, requi
 FEWEST_ROWS = 1000  # Below this, Cholesky takes milliseconds.
 _MOST_REDONE = 50_000  # Rows for which the general solver takes over from one that fell short.
 
-# `solve_ridge` for some data, a kernel and a method.
-Solve = Callable[[Any, Kernel | Precomputed, str], RidgeFit]
+_NEGLIGIBLE = 0.01  # Of the misfit: an error in the predictions that no user could tell from it.
 
 
 class Request(NamedTuple):
@@ -37,6 +36,10 @@ class Request(NamedTuple):
     tol: float
     memory_budget: float | None
     parallel: bool
+
+
+# `solve_ridge` for a request and a method.
+Solve = Callable[[Request, str], RidgeFit]
 
 
 def _worthwhile(K: Gram) -> Found | None:
@@ -53,12 +56,17 @@ def _checked(fit: RidgeFit, found: Found, A: Operator, K: Gram, request: Request
     """The fit, unless the kernel itself shows that its residual is above tol."""
     y, w = stacked(as_targets(request.y, A.size)), request.weights
     coef: Doubles = stacked(fit.coef)
-    _, typical, suspect = checked_product(K, found, A, coef)
+    product, typical, suspect = checked_product(K, found, A, coef)
+    misfit = y - product - np.reshape(fit.intercept, (-1, 1))
     errors = np.hypot(math.sqrt(w.sum()) * typical, math.sqrt(w.mean()) * suspect)
     y -= np.average(y, 1, w, keepdims=True) * bool(request.fit_intercept)
     sizes = np.hypot.reduce(y * np.sqrt(w), axis=1, initial=0)
     residual = float((errors / np.where(sizes > 0, sizes, np.inf)).max())
-    if not fit.converged or residual <= request.tol:
+    # Times that are known only to a share of a step fix the targets only to about that share.
+    allowed = max(request.tol, found.rounding) * sizes
+    if found.rounding and A.size > _MOST_REDONE:
+        allowed = np.maximum(allowed, _NEGLIGIBLE * np.hypot.reduce(misfit * np.sqrt(w), axis=1))
+    if not fit.converged or ((errors <= allowed) | (sizes == 0)).all():
         return fit
     report = dataclasses.replace(fit.report, converged=False, reason="stalled", residual=residual)
     return fit._replace(converged=False, report=report)
@@ -66,7 +74,9 @@ def _checked(fit: RidgeFit, found: Found, A: Operator, K: Gram, request: Request
 
 def _through(found: Found, K: Gram, request: Request, solve: Solve) -> RidgeFit:
     A = found.build()
-    fit = solve(A, Precomputed(), "cg" if found.name == "gauss" else "auto")
+    fit = solve(
+        request._replace(X=A, kernel=Precomputed()), "cg" if found.name == "gauss" else "auto"
+    )
     return _checked(fit, found, A, K, request)
 
 
@@ -80,7 +90,7 @@ def solve_best(request: Request, method: str, store: bool | None, solve: Solve) 
     if named and not searchable:
         raise InputError(f'method="{method}" needs rows as X, a Kernel, and no store')
     if not (searchable and X.count and (named or method == "auto")):
-        return solve(X, kernel, "auto" if named else method)
+        return solve(request, "auto" if named else method)
     assert isinstance(kernel, Kernel)
     as_targets(request.y, X.count)
     weighted, budget = bool(np.ptp(request.weights)), budget_bytes(request.memory_budget)
@@ -89,9 +99,9 @@ def solve_best(request: Request, method: str, store: bool | None, solve: Solve) 
         return _through(required(K, method, "method"), K, request, solve)
     found = _worthwhile(K)
     if found is None:
-        return solve(X, kernel, method)
+        return solve(request, method)
     fit = _through(found, K, request, solve)
     fell_short = fit.report.reason in ("stalled", "iteration limit")
-    if not fell_short or X.count > _MOST_REDONE:
+    if not fell_short or (X.count > _MOST_REDONE and not found.rounding):
         return fit
-    return min(fit, solve(X, kernel, method), key=lambda fit: fit.report.residual)
+    return min(fit, solve(request, method), key=lambda fit: fit.report.residual)

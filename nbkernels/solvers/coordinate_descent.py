@@ -19,11 +19,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile.arithmetic import add_in_any_order
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import by_type, jit, jit_sums, jitable, shared
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.records import is_a
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import DenseRows, Rows, SparseRows, add_row, as_rows, column_at, row_dot
@@ -48,6 +50,7 @@ from nbkernels.solvers._problem import (
     best_constants,
     best_intercept,
     checked_problem,
+    failed_linear_fit,
     loss_slopes,
 )
 from nbkernels.solvers._task import as_task
@@ -254,6 +257,7 @@ def _solve(
 
 
 @jitable
+@on_failure(failed_linear_fit)
 def solve_coordinate_descent(
     X: Any,
     y: Any,
@@ -278,6 +282,7 @@ def solve_coordinate_descent(
     return as_fit(solved.coef, solved, targets, problem.lam, "coordinate descent")
 
 
+@fits_table
 def fit_coordinate_descent(
     X: Any,
     y: Any,
@@ -309,6 +314,8 @@ def fit_coordinate_descent(
     with Monitor(progress, callback, time_limit) as monitor:
         Z = fed_rows(rows, features, True, memory_budget, 0.0, parallel)
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = solve_coordinate_descent(Z, task.targets(), task.loss, lam, *settings)
+        fit = task.solved(
+            Z.width, lambda: solve_coordinate_descent(Z, task.targets(), task.loss, lam, *settings)
+        )
     warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
     return linear_model(task.loss, task.classes, features, lam, fit)

@@ -16,9 +16,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable, shared
 from nbkernels._inputs.arrays import Doubles, stacked
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.parameters import positive
 from nbkernels._inputs.remote import dask_part, is_dask
@@ -43,8 +45,8 @@ from nbkernels.operators.feature_matrix import as_source, feature_rows
 from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._sketched import sketch_height, sketched_inverse, whiten
 from nbkernels.solvers._tall_ridge import Options
-from nbkernels.solvers._task import as_task, require_every_class
-from nbkernels.solvers.feature_ridge import tall_options
+from nbkernels.solvers._task import Task, as_task
+from nbkernels.solvers.feature_ridge import failed_feature_fit, tall_options
 from nbkernels.solvers.linear_models import LinearClassifier, linear_model
 from nbkernels.solvers.ridge_model import RidgeFit, ridge_fit
 
@@ -172,6 +174,7 @@ def _fit(shard: Shard, like: Doubles, lower: Doubles, options: Options, monitor:
 
 
 @jitable
+@on_failure(failed_feature_fit)
 def solve_feature_logistic(
     X: Any,
     y: Any,
@@ -196,20 +199,20 @@ def _encoded(data: Examples, features: FeatureMap) -> Shard:
     return shard_of(data, feature_rows(features._unwhitened()[0], data.rows))
 
 
-def _labelled(X: Any, y: Any, sample_weight: Any, class_weight: Any) -> tuple[Examples, Any]:
-    """The examples, with targets of -1 and +1; and the classes."""
+def _labelled(X: Any, y: Any, sample_weight: Any, class_weight: Any) -> tuple[Examples, Task]:
+    """The examples, with targets of -1 and +1; and the task, which knows the classes."""
     if not is_dask(X):
         rows = as_rows(X, "X")
         task = as_task(y, rows.count, Logistic(), sample_weight, class_weight)
-        return as_examples(rows, task.targets(), task.weights), task.classes
+        return as_examples(rows, task.targets(), task.weights), task
     chunks = dask_part("rows").remote_data(X, y, sample_weight)
     classes, totals = chunks.census()
     task = as_task(classes, len(classes), Logistic(), totals, class_weight, classes)  # A row each.
-    require_every_class(classes, task.weights > 0)
-    factors = task.weights / totals
-    return dask_part("shards").classified(chunks, classes, task.targets(), factors), classes
+    factors = task.weights / np.where(totals > 0, totals, 1.0)
+    return dask_part("shards").classified(chunks, classes, task.targets(), factors), task
 
 
+@fits_table
 def fit_feature_logistic(
     X: Any,
     y: Any,
@@ -235,7 +238,10 @@ def fit_feature_logistic(
     options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
     with Monitor(progress, callback, time_limit) as monitor:
         lower = as_feature_map(features)._unwhitened()[1]
-        data, classes = _labelled(X, y, sample_weight, class_weight)
-        fit = _fit(_encoded(data, features), data.like, lower, options, monitor)
+        data, task = _labelled(X, y, sample_weight, class_weight)
+        shard = _encoded(data, features)
+        fit = task.solved(
+            features.n_features, lambda: _fit(shard, data.like, lower, options, monitor)
+        )
     warn_unless_converged(fit.report, tol)
-    return cast(LinearClassifier, linear_model(Logistic(), classes, features, lam, fit))
+    return cast(LinearClassifier, linear_model(Logistic(), task.classes, features, lam, fit))

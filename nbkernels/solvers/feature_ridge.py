@@ -14,10 +14,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
+from nbkernels._inputs.rows import as_rows, unchecked_shape
 from nbkernels.features.base import FeatureMap, as_feature_map
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
 from nbkernels.losses.squared import Squared
@@ -25,9 +28,11 @@ from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chun
 from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._tall_ridge import Options, solve_tall
 from nbkernels.solvers.linear_models import LinearRegressor, linear_model
-from nbkernels.solvers.ridge_model import RidgeFit, ridge_fit
+from nbkernels.solvers.ridge_model import RidgeFit, failed_ridge_fit, ridge_fit
 
 _WORTH_STORING = 60.0  # A feature that costs less is computed as fast as it is read.
+# For each row. Below it, the rounding of stored float32 features would act as a larger lam.
+_LEAST_SINGLE_LAM = 1e-7
 
 
 @jitable
@@ -60,10 +65,20 @@ def _solve(shard: Shard, like: Doubles, options: Options, monitor: Monitor | Non
 @at_each_chunk
 def _mapped(data: Examples, features: FeatureMap, store: bool | None, options: Options) -> Shard:
     settings = store, options.budget, _WORTH_STORING, options.parallel
-    return shard_of(data, fed_rows(data.rows, features, *settings))
+    rows = data.rows
+    may_store = store or (store is None and features._encoder.cost > _WORTH_STORING)
+    if may_store and options.lam < _LEAST_SINGLE_LAM * data.weights.sum():
+        rows = as_rows(rows.matrix().astype(np.float64, copy=False), "X")
+    return shard_of(data, fed_rows(rows, features, *settings))
+
+
+def failed_feature_fit(reason: str, X: Any, y: Floats) -> RidgeFit:
+    """What a core on features gives for an error inside `prange`."""
+    return failed_ridge_fit(reason, unchecked_shape(X)[1], y)
 
 
 @jitable
+@on_failure(failed_feature_fit)
 def solve_feature_ridge(
     X: Any,
     y: Any,
@@ -82,6 +97,7 @@ def solve_feature_ridge(
     return _solve(shard_of(data, data.rows), data.like, options, _monitor)
 
 
+@fits_table
 def fit_feature_ridge(
     X: Any,
     y: Any,

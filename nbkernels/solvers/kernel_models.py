@@ -9,6 +9,7 @@ import numpy as np
 
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
+from nbkernels._inputs.fitted import by_name
 from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import Rows, as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
@@ -19,7 +20,7 @@ from nbkernels.losses.logistic import Logistic
 from nbkernels.operators.expansion import expansion
 from nbkernels.operators.predictor import Predictor
 from nbkernels.operators.votes import Votes, votes
-from nbkernels.solvers._model import Classifier, Model, Regressor
+from nbkernels.solvers._model import Classifier, Model, Regressor, packed_if_needed
 from nbkernels.solvers._problem import Fit
 from nbkernels.solvers._task import Task
 
@@ -76,6 +77,7 @@ class PairwiseClassifier(KernelClassifier):
         parts = self.support, self.support_classes, self.coef, self.intercept, self.n_rows
         return votes(self.kernel, self.centers, *parts)
 
+    @by_name
     @row_by_row
     def pair_scores(self, X: Any, *, parallel: bool = True) -> Floats:
         """A column for each pair of classes: its score, positive for the later class."""
@@ -92,7 +94,6 @@ def kernel_model(
     support = np.flatnonzero(fit.coef.reshape(X.count, -1).any(axis=1))
     centers = None if isinstance(kernel, Precomputed) else X.matrix()[support]
     coef = fit.coef[support]
-    coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
     shared = copy.deepcopy(kernel), task.loss, centers, support, coef, fit.intercept, X.count
     gap = np.nan if isinstance(kernel, Indefinite) else float(fit.gap)
     parts = *shared, float(lam), gap, fit.report
@@ -103,4 +104,4 @@ def kernel_model(
         model = PairwiseClassifier(*parts, task.classes, False, task.y[support])
     else:
         model = KernelClassifier(*parts, task.classes, type(task.loss) is Logistic)
-    return model._packed()
+    return packed_if_needed(model)

@@ -19,9 +19,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Integers, first_not_finite
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.remote import fetched
@@ -43,7 +45,8 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.vectors import combine, dots, gathered, scattered
 from nbkernels.losses.base import Loss
-from nbkernels.operators.operator import kernel_on, mixed_operator
+from nbkernels.operators.operator import kernel_on, mixed_operator, refuse_indefinite_kernel
+from nbkernels.operators.streamed import within_budget
 from nbkernels.solvers._ascent.settings import Settings, single_error
 from nbkernels.solvers._dual import (
     balance,
@@ -58,6 +61,7 @@ from nbkernels.solvers._problem import (
     best_constants,
     best_intercept,
     checked_problem,
+    failed_kernel_fit,
     typical_curvature,
     weighed_rows,
 )
@@ -210,6 +214,7 @@ def _measure(
 
 
 @jitable
+@on_failure(failed_kernel_fit)
 def solve_kernel_sgd(
     X: Any,
     y: Any,
@@ -240,6 +245,7 @@ def solve_kernel_sgd(
     )
     whole_matrix, noise = mixed_operator(kernel, rows, parallel)
     K = whole_matrix.op_restricted(counted).op_stored(keep, budget, parallel)
+    refuse_indefinite_kernel(kernel, K, parallel)
     settings = Settings(
         problem.fit_intercept, goal, passes, seed, noise, budget, bool(parallel), False
     )
@@ -249,6 +255,7 @@ def solve_kernel_sgd(
     )
 
 
+@fits_table
 def fit_kernel_sgd(
     X: Any,
     y: Any,
@@ -284,9 +291,12 @@ def fit_kernel_sgd(
     X, y, sample_weight = fetched(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
+    if not store:
+        placed, memory_budget = within_budget(placed, rows, memory_budget, parallel)
     with Monitor(progress, callback, time_limit) as monitor:
         settings = epochs, seed, fit_intercept, task.weights, tol, store, memory_budget, parallel
-        fit = solve_kernel_sgd(rows, task.targets(), placed, task.loss, lam, *settings, monitor)
+        arguments = rows, task.targets(), placed, task.loss, lam, *settings, monitor
+        fit = task.solved(rows.count, lambda: solve_kernel_sgd(*arguments))
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, tol or SGD_TOLERANCE, "epochs")
     return kernel_model(rows, kernel, task, lam, fit, False)

@@ -65,7 +65,6 @@ def linear_model(
     sgd_state: Any = None,
 ) -> LinearClassifier | LinearRegressor:
     """The model of a fit. One without a dual has NaN for its gap."""
-    fit.coef.setflags(write=False)  # The model packs a copy, which an edit would not reach.
     numbers = fit.coef, fit.intercept, float(lam), float(getattr(fit, "gap", math.nan))
     parts = loss, features, *numbers, fit.report, sgd_state
     if classes is None:

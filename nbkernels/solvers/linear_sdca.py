@@ -18,8 +18,10 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
@@ -58,6 +60,7 @@ from nbkernels.solvers._problem import (
     best_constants,
     best_intercept,
     checked_problem,
+    failed_linear_fit,
 )
 from nbkernels.solvers._tallies import predictions, tallies_of, weights_of
 from nbkernels.solvers._task import as_task
@@ -166,6 +169,7 @@ def _solve(
 
 
 @jitable
+@on_failure(failed_linear_fit)
 def solve_linear_sdca(
     X: Any,
     y: Any,
@@ -189,6 +193,7 @@ def solve_linear_sdca(
     return as_fit(solved.coef, solved, targets, problem.lam, "linear sdca")
 
 
+@fits_table
 def fit_linear_sdca(
     X: Any,
     y: Any,
@@ -221,6 +226,8 @@ def fit_linear_sdca(
     with Monitor(progress, callback, time_limit) as monitor:
         Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = solve_linear_sdca(Z, task.targets(), task.loss, lam, *settings)
+        fit = task.solved(
+            Z.width, lambda: solve_linear_sdca(Z, task.targets(), task.loss, lam, *settings)
+        )
     warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
     return linear_model(task.loss, task.classes, features, lam, fit)

@@ -22,11 +22,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable, shared
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.parameters import positive, whole
-from nbkernels._inputs.rows import as_rows
+from nbkernels._inputs.rows import as_rows, unchecked_shape
 from nbkernels._inputs.targets import as_targets
 from nbkernels.features.base import FeatureMap
 from nbkernels.linalg.random import Stream, new_stream, shuffle
@@ -55,12 +57,13 @@ from nbkernels.solvers._problem import (
     Solved,
     as_fit,
     best_constants,
+    failed_linear_fit,
     partial_problem,
     typical_curvature,
 )
 from nbkernels.solvers._sgd import SGD_TOLERANCE, is_unexpected, mass, newest_share
 from nbkernels.solvers._tallies import as_tallies, predictions, weights_of
-from nbkernels.solvers._task import as_task, named_loss
+from nbkernels.solvers._task import NEVER_PREDICTED, as_task, named_loss
 from nbkernels.solvers._verdicts import (
     conclusion,
     judge_primal,
@@ -189,7 +192,17 @@ def _solve(
     return conclusion(verdicts, X, stop or ITERATION_LIMIT, epoch), state
 
 
+def _failed(reason: str, X: Any, y: Floats) -> SgdFit:
+    fit = failed_linear_fit(reason, X, y)
+    width = unchecked_shape(X)[1]
+    w = np.full((1 if y.ndim == 1 else y.shape[-1], width), np.nan)
+    b = np.full(len(w), np.nan)
+    state = SgdState(w, b, w, b, np.zeros(width), 0.0, 0.0, 0.0, 0, 0)
+    return SgdFit(fit.coef, fit.intercept, False, fit.gap, fit.report, state)
+
+
 @jitable
+@on_failure(_failed)
 def solve_linear_sgd(
     X: Any,
     y: Any,
@@ -228,6 +241,17 @@ def solve_linear_sgd(
     return SgdFit(fit.coef, fit.intercept, fit.converged, fit.gap, fit.report, state)
 
 
+def _classes_seen(model: Any) -> Any:
+    """For each class, whether the batches before this one had it."""
+    if model is None:
+        return False
+    if len(model.classes) > 2:
+        return model.intercept != NEVER_PREDICTED
+    is_constant = not model.coef.any() and abs(model.intercept) in (1.0, -NEVER_PREDICTED)
+    return np.array([model.intercept < 0, model.intercept > 0]) | (not is_constant)
+
+
+@fits_table
 def fit_linear_sgd(
     X: Any,
     y: Any,
@@ -283,7 +307,10 @@ def fit_linear_sgd(
     with Monitor(progress, callback, time_limit) as monitor:
         Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
         settings = task.weights, epochs, step, state, total_rows, tol, seed, parallel, monitor
-        fit = solve_linear_sgd(Z, task.targets(), task.loss, lam, fit_intercept, *settings)
+        targets = task.targets(every_class=True)  # A later batch may have the others.
+        fit = solve_linear_sgd(Z, targets, task.loss, lam, fit_intercept, *settings)
+    if task.classes is not None:
+        fit = task.without_absent(fit, task.present() | _classes_seen(start))
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, tol or SGD_TOLERANCE, "epochs")
     return linear_model(task.loss, task.classes, features, lam, fit, fit.state)

@@ -20,14 +20,16 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.remote import cuda_part, on_gpu
-from nbkernels._inputs.rows import Rows, as_rows
+from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
 from nbkernels.features._centers import choose_centers
-from nbkernels.features.nystrom import DOUBLE_JITTER, centre_factor, whitened
+from nbkernels.features.nystrom import centre_factor, whitened
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
@@ -36,7 +38,13 @@ from nbkernels.operators.feature_matrix import feature_rows
 from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
 from nbkernels.solvers._tall_ridge import solve_tall
 from nbkernels.solvers.feature_ridge import tall_options
-from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_fit, ridge_model
+from nbkernels.solvers.ridge_model import (
+    RidgeFit,
+    RidgeModel,
+    failed_ridge_fit,
+    ridge_fit,
+    ridge_model,
+)
 
 _WORTH_WHITENING = 1e-6  # A stall below this residual is not worth the slower way.
 
@@ -54,7 +62,12 @@ def _features(
     return shard_of(data, feature_rows(encoder, data.rows))
 
 
+def _failed(reason: str, centers: Any, y: Floats) -> RidgeFit:
+    return failed_ridge_fit(reason, unchecked_shape(centers)[0], y)
+
+
 @jitable
+@on_failure(_failed)
 def solve_nystrom_ridge(
     X: Any,
     y: Any,
@@ -77,7 +90,7 @@ def solve_nystrom_ridge(
     if points.count == 0 or points.width != rows.width:
         raise InputError("centers must have one row or more, and the {} columns of X", rows.width)
     require_budget(32.0 * points.count**2, options.budget, "The preconditioner")
-    lower = centre_factor(kernel_columns(kernel, points, parallel), points, DOUBLE_JITTER, parallel)
+    lower = centre_factor(kernel_columns(kernel, points, parallel), points, parallel)
     K_nm, given = _kernel_values(data, kernel, points, parallel), (options, "nystrom cg", _monitor)
     if store:
         v, b, report = solve_tall(K_nm.stored(options.budget, parallel), lower, *given)
@@ -92,6 +105,7 @@ def solve_nystrom_ridge(
     return ridge_fit(v, b, data.like, report)
 
 
+@fits_table
 def fit_nystrom_ridge(
     X: Any,
     y: Any,

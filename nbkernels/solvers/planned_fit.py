@@ -1,30 +1,28 @@
 """`fit`: a kernel, a loss and a penalty by default, and the solver that `planner` chooses."""
 
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.records import PYTHON_ONLY
 from nbkernels._inputs.arrays import Doubles, Floats
+from nbkernels._inputs.fitted import fits_table
+from nbkernels._inputs.parameters import nonnegative
 from nbkernels._inputs.rows import Rows, as_rows, is_sparse
-from nbkernels.features.base import sample_of
 from nbkernels.features.exact import fit_exact_features
 from nbkernels.features.nystrom import fit_nystrom
-from nbkernels.kernels.bandwidth import scale_gamma
-from nbkernels.kernels.base import Kernel
-from nbkernels.kernels.rbf import RBF
-from nbkernels.kernels.rules import LengthScaled
+from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.linalg.report import Progress, Report
 from nbkernels.losses.base import Loss
 from nbkernels.losses.squared import Squared
 from nbkernels.solvers import _costs
+from nbkernels.solvers._adequacy import loses_too_much, refuse_useless_scale
+from nbkernels.solvers._defaults import chosen_loss, default_kernel
 from nbkernels.solvers._model import Classifier, Model, Regressor
-from nbkernels.solvers._task import as_task, named_loss
+from nbkernels.solvers._ridge_trends import large_trends
+from nbkernels.solvers._task import Task, as_task
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
@@ -33,8 +31,7 @@ from nbkernels.solvers.ridge import fit_ridge
 from nbkernels.solvers.sdca import fit_sdca
 from nbkernels.structure.finding import FINDERS
 
-_MOST_CLASSES = 50  # Whole numbers with more distinct values than this are taken for targets.
-_SAMPLE = 10_000
+_LONGEST_UNASKED = 3600.0  # Seconds of an exact fit that takes over from an approximation.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,35 +70,24 @@ class PlannedClassifier(_Planned, Classifier):
     has_probabilities: bool
 
 
-def _default_kernel(X: Rows) -> Kernel:
-    """RBF on standardised columns. Where most entries are zero, all columns share one scale."""
-    sample = sample_of(X, _SAMPLE, 0).astype(np.float64)
-    if (sample != 0).sum() < 0.25 * sample.shape[0] * sample.shape[1]:
-        return RBF(scale_gamma(sample))
-    columns = sample.toarray() if is_sparse(sample) else sample
-    varies = np.ptp(columns, axis=0) > 0
-    scales = np.where(varies, columns.std(axis=0), np.abs(columns[0]) + (columns[0] == 0))
-    return LengthScaled(RBF(1 / max(int(varies.sum()), 1)), scales.tolist())
-
-
-def _default_loss(y: Any) -> str:
-    values = np.asarray(y)
-    if values.dtype.kind == "O" and all(isinstance(value, numbers.Real) for value in values.flat):
-        values = np.array(values.tolist())
-    if values.ndim > 2 or values.shape[1:] not in ((), (1,)):
-        return "squared"
-    if values.dtype.kind not in "iuf":
-        return "hinge"
-    distinct = np.unique(values)
-    few = len(distinct) <= min(_MOST_CLASSES, len(values) / 3) and (distinct % 1 == 0).all()
-    return "hinge" if len(distinct) == 2 or (few and len(distinct) > 1) else "squared"
-
-
-def _target_count(y: Any, n: int, loss: Loss) -> int:
-    task = as_task(y, n, loss, None, None)
+def _target_count(task: Task) -> int:
     if task.classes is None:
-        return task.y.size // n
+        return task.y.size // len(task.y)
     return len(task.classes) if len(task.classes) > 2 else 1
+
+
+def _exact_instead(found: Plan, n_centers: int) -> Plan:
+    """The plan with its fastest exact option, in place of an approximation that lost too much."""
+    options = [option for option in found.options if option.exact and option.fits]
+    best = min(options, key=lambda option: option.seconds, default=None)
+    if best is None or best.seconds > _LONGEST_UNASKED:
+        cost = "too much memory" if best is None else f"about {best.seconds / 3600:.2g} hours"
+        raise InputError(
+            f"{n_centers} centres lose most of what the kernel could learn, and an exact fit would "
+            f"take {cost}. Raise n_centers, widen the kernel, or pass exact=True; or pass one of "
+            "the options of `plan` to accept the loss."
+        )
+    return Plan(found.options, best)
 
 
 def _follow(
@@ -141,11 +127,13 @@ def _follow(
     return fit_linear_sdca(X, y, loss=loss, features=features, store=stored, seed=seed, **shared)
 
 
+@fits_table
 def fit(
     X: Any,
     y: Any,
     kernel: Kernel | None = None,
     *,
+    task: str | None = None,
     loss: Loss | str | None = None,
     lam: float | None = None,
     exact: bool = False,
@@ -162,30 +150,45 @@ def fit(
     """Fit a kernel model in the way that `plan` finds fastest. Read `choice` and `exact` after.
 
     Args:
-        kernel: By default RBF, on standardised columns, with gamma one over their number.
-        loss: By default "hinge" if y holds text, booleans, two values, or up to 50 whole numbers
-            that occur three times each on average; otherwise "squared".
+        kernel: By default RBF, on standardised columns. One that you name is used as it is, but a
+            scale at which it could learn nothing is an error.
+        task: "regression" or "classification". By default, text, booleans, a category type or two
+            values are classes, and fractions are targets. Whole numbers that could be either are
+            an error, unless `task` or `loss` is given.
+        loss: By default "squared" for regression, and "hinge" for classification.
         lam: By default 0.1 for the squared loss, and otherwise 1.
-        exact: Whether to rule out the approximate map.
+        exact: If true, never approximate the kernel. Otherwise an approximation is checked, and
+            gives way to an exact fit if it loses most of what the kernel could learn.
         option: One of the plan's options, to take in place of its choice.
     """
     rows = as_rows(X, "X")
     if rows.count == 0:
         raise InputError("X has no rows")
-    kernel = _default_kernel(rows) if kernel is None else kernel
-    chosen = named_loss(_default_loss(y) if loss is None else loss)
-    lam = (0.1 if type(chosen) is Squared else 1.0) if lam is None else lam
+    chosen = chosen_loss(y, task, loss)
+    problem = as_task(y, rows.count, chosen, sample_weight, None)
+    if lam is None:
+        lam = 0.1 if type(chosen) is Squared else 1.0
+    lam = nonnegative(lam, "lam")
+    if kernel is None:
+        kernel = default_kernel(rows, problem.weights)
+    else:
+        refuse_useless_scale(as_kernel(kernel, "kernel"), rows, problem.weights, lam, parallel)
+    # Only the exact solver keeps a huge linear term from swamping the rest of the kernel.
+    if type(chosen) is Squared and option is None:
+        split = large_trends(kernel, rows, lam, problem.weights, memory_budget)
+    else:
+        split = None
     nonzeros = rows.entries_per_row() if is_sparse(rows.matrix()) else None
     found = plan(
         rows.count,
         rows.width,
         kernel,
         loss=chosen,
-        exact=exact,
+        exact=exact or split is not None,
         n_centers=n_centers,
         memory_budget=memory_budget,
         nonzeros=nonzeros,
-        n_targets=_target_count(y, rows.count, chosen),
+        n_targets=_target_count(problem),
         X=rows,
     )
     if option is not None:
@@ -196,18 +199,16 @@ def fit(
         found = Plan(found.options, option)
     watching = {"progress": progress, "callback": callback, "time_limit": time_limit}
     shared = {"lam": lam, "sample_weight": sample_weight, "memory_budget": memory_budget}
-    model = _follow(
-        found.choice,
-        option is not None,
-        rows,
-        y,
-        kernel,
-        chosen,
-        seed,
-        parallel=parallel,
-        **shared,
-        **watching,
-    )
+    settings = {"parallel": parallel, **shared, **watching}
+    if split is not None:
+        model = fit_ridge(rows, y, kernel, **settings)
+    else:
+        model = _follow(found.choice, option is not None, rows, y, kernel, chosen, seed, **settings)
+    was_stopped = model.report.reason in ("time limit", "callback")
+    is_doubtful = option is None and not found.choice.exact and not was_stopped
+    if is_doubtful and loses_too_much(model, kernel, rows, problem, parallel):
+        found = _exact_instead(found, n_centers)
+        model = _follow(found.choice, False, rows, y, kernel, chosen, seed, **settings)
     outcome = float(lam), str(found.choice), found.choice.exact, model.report, model.coef
     if isinstance(model, Classifier):
         return PlannedClassifier(

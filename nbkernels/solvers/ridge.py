@@ -22,15 +22,22 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import IndefiniteError, InputError
 from nbkernels._compile.formula.routines import Program
 from nbkernels._compile.options import by_type, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, Floats, stacked
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import nonnegative, whole
 from nbkernels._inputs.remote import cuda_part, dask_part, fetched, is_dask, on_gpu
-from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
+from nbkernels._inputs.rows import (
+    Rows,
+    as_rows,
+    dense_values,
+    unchecked_shape,
+)
 from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.linalg import cg
@@ -46,17 +53,27 @@ from nbkernels.linalg.structured import Limits, Outcome, Structured, refine
 from nbkernels.linalg.weighted import WeightedGram
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
 from nbkernels.operators._blocks import program_for
-from nbkernels.operators.operator import exact_operator
+from nbkernels.operators.operator import Supplied, exact_operator
+from nbkernels.operators.streamed import within_budget
 from nbkernels.solvers import _ridge_plan as plan
-from nbkernels.solvers._ridge_structure import Request, solve_best
+from nbkernels.solvers._ridge_structure import FEWEST_ROWS, Request, solve_best
 from nbkernels.solvers._ridge_system import (
     direct_inverse,
     low_rank_inverse,
     ridge_solution,
     ridge_system,
 )
-from nbkernels.solvers.ridge_model import RidgeFit, RidgeModel, ridge_fit, ridge_model
+from nbkernels.solvers._ridge_trends import large_trends, solve_in_parts
+from nbkernels.solvers.linear_models import LinearRegressor
+from nbkernels.solvers.ridge_model import (
+    RidgeFit,
+    RidgeModel,
+    failed_ridge_fit,
+    ridge_fit,
+    ridge_model,
+)
 from nbkernels.solvers.variance import fit_variance, variance_rank
+from nbkernels.structure._grids import on_even_grid
 
 
 @shared
@@ -138,7 +155,9 @@ def _from_kernel(
 def _from_matrix(
     kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
 ) -> Any:
-    return _from_operator(kernel, matrix_operator(X.values, "X"), y, scales, options, monitor)
+    return _from_operator(
+        kernel, matrix_operator(dense_values(X), "X"), y, scales, options, monitor
+    )
 
 
 @jitable
@@ -176,7 +195,6 @@ def _solve_for(kernel: Any, X: Any, *_: Any) -> Callable[..., Any]:
         return _from_kernel
     if is_a(X, Operator):
         return _from_structure if is_a(X, Structured) else _from_operator
-    refuse_sparse_precomputed(X)
     return _from_matrix
 
 
@@ -195,7 +213,12 @@ def _rows_and_count(X: Any) -> tuple[Rows, int]:
     return rows, rows.count
 
 
+def _failed(reason: str, X: Any, y: Floats) -> RidgeFit:
+    return failed_ridge_fit(reason, unchecked_shape(X)[0], y)
+
+
 @jitable
+@on_failure(_failed)
 def solve_ridge(
     X: Any,
     y: Any,
@@ -237,6 +260,7 @@ def _likeliest_scale(y: Floats, fit: RidgeFit, weights: Doubles, fit_intercept: 
     return scale if y.ndim > 1 else float(scale)
 
 
+@fits_table
 def fit_ridge(
     X: Any,
     y: Any,
@@ -300,15 +324,26 @@ def fit_ridge(
     with Monitor(progress, callback, time_limit) as monitor:
         weights = sample_weights(sample_weight, count) if count else None
 
-        def solve(data: Any, of: Kernel | Precomputed, way: str) -> RidgeFit:
-            settings = fit_intercept, weights, tol, max_iter, way, store, memory_budget, parallel
-            return solve_ridge(data, y, of, lam, *settings, monitor)
+        def solve(request: Request, way: str) -> RidgeFit:
+            data, of, budget = request.X, request.kernel, memory_budget
+            if not store:
+                of, budget = within_budget(of, data, budget, parallel)
+            if isinstance(of, Supplied):
+                data, of = of.operator, Precomputed()
+            problem = data, request.y, of, lam, fit_intercept, weights, request.tol
+            return solve_ridge(*problem, max_iter, way, store, budget, parallel, monitor)
 
+        if elsewhere is None and method in ("auto", "toeplitz") and store is None:
+            rows = on_even_grid(kernel, rows, FEWEST_ROWS if method == "auto" else 0)
         request = Request(rows, y, kernel, weights, fit_intercept, tol, memory_budget, parallel)
-        if elsewhere is None:
-            fit = solve_best(request, method, store, solve)
+        trends: tuple[LinearRegressor, ...] = ()
+        if elsewhere is not None:
+            fit = solve(request._replace(X=elsewhere, kernel=Precomputed()), method)
+        elif method == "auto" and store is None and not variance:
+            split = large_trends(kernel, rows, nonnegative(lam, "lam"), weights, memory_budget)
+            fit, trends = solve_in_parts(request, split, lam, solve)
         else:
-            fit = solve(elsewhere, Precomputed(), method)
+            fit = solve_best(request, method, store, solve)
     warn_unless_converged(fit.report, tol)
     if isinstance(kernel, Precomputed):
         return ridge_model(kernel, None, lam, fit)
@@ -317,4 +352,4 @@ def fit_ridge(
         assert weights is not None
         scale = _likeliest_scale(as_targets(y, rows.count), fit, weights, fit_intercept)
         prepared = fit_variance(rows, kernel, lam, weights, fit_intercept, rank, scale, parallel)
-    return ridge_model(kernel, rows.matrix().copy(), lam, fit, prepared)
+    return ridge_model(kernel, rows.matrix().copy(), lam, fit, prepared, trends)

@@ -17,10 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import jit, jitable, shared
 from nbkernels._compile.record_layout import borrowed
 from nbkernels._compile.threads import Queue, spread, worker
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
@@ -38,7 +40,15 @@ from nbkernels.solvers._design import (
 )
 from nbkernels.solvers._dual import intercept_stiffness, tolerance
 from nbkernels.solvers._feeding import fed_rows
-from nbkernels.solvers._problem import Fit, Problem, Solved, as_fit, best_constants, checked_problem
+from nbkernels.solvers._problem import (
+    Fit,
+    Problem,
+    Solved,
+    as_fit,
+    best_constants,
+    checked_problem,
+    failed_linear_fit,
+)
 from nbkernels.solvers._tallies import weights_of
 from nbkernels.solvers._task import as_task
 from nbkernels.solvers._verdicts import (
@@ -169,6 +179,7 @@ def _solve(
 
 
 @jitable
+@on_failure(failed_linear_fit)
 def solve_sag(
     X: Any,
     y: Any,
@@ -193,6 +204,7 @@ def solve_sag(
     return as_fit(solved.coef, solved, targets, problem.lam, "sag")
 
 
+@fits_table
 def fit_sag(
     X: Any,
     y: Any,
@@ -225,6 +237,6 @@ def fit_sag(
     with Monitor(progress, callback, time_limit) as monitor:
         Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
         settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = solve_sag(Z, task.targets(), task.loss, lam, *settings)
+        fit = task.solved(Z.width, lambda: solve_sag(Z, task.targets(), task.loss, lam, *settings))
     warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
     return linear_model(task.loss, task.classes, features, lam, fit)

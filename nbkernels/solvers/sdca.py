@@ -21,9 +21,11 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import by_type, jitable
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.remote import fetched
@@ -34,7 +36,8 @@ from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import CONVERGED, Monitor, Progress, warn_unless_converged
 from nbkernels.linalg.vectors import gathered, put, scattered
 from nbkernels.losses.base import Loss
-from nbkernels.operators.operator import kernel_on, mixed_operator
+from nbkernels.operators.operator import kernel_on, mixed_operator, refuse_indefinite_kernel
+from nbkernels.operators.streamed import within_budget
 from nbkernels.solvers._ascent.accelerated import ascend_accelerated
 from nbkernels.solvers._ascent.box_loop import ascend_box
 from nbkernels.solvers._ascent.pairs import ascend_pairs
@@ -55,6 +58,7 @@ from nbkernels.solvers._problem import (
     as_fit,
     checked_problem,
     costs,
+    failed_kernel_fit,
     weighed_rows,
 )
 from nbkernels.solvers._task import Task, as_task
@@ -106,14 +110,17 @@ def _operator_and_settings(
 ) -> tuple[Operator, Settings]:
     limit = 10_000 + 2 * X.count if max_iter is None else whole(max_iter, "max_iter", 0)
     seed, budget = whole(seed, "seed", 0), budget_bytes(memory_budget)
-    K, noise = mixed_operator(kernel, X, parallel)
+    whole_matrix, noise = mixed_operator(kernel, X, parallel)
+    K = whole_matrix.op_restricted(counted)
+    refuse_indefinite_kernel(kernel, K, parallel)
     settings = Settings(
         bool(fit_intercept), tol, limit, seed, noise, budget, bool(parallel), bool(shrinking)
     )
-    return K.op_restricted(counted), settings
+    return K, settings
 
 
 @jitable
+@on_failure(failed_kernel_fit)
 def solve_sdca(
     X: Any,
     y: Any,
@@ -171,7 +178,7 @@ def _start_from(model: Any, task: Task, pairwise: bool, lam: float) -> Doubles |
         return None
     if not isinstance(model, KernelClassifier | KernelRegressor):
         raise TypeError(f"start must be a model from fit_sdca, not {type(model).__name__}")
-    shape = (len(task.y), len(task.classes) - 1) if pairwise else task.targets().shape
+    shape = (len(task.y), len(task.classes) - 1) if pairwise else task.targets(True).shape
     classes = getattr(model, "classes", None)
     if model.coef.shape[1:] != shape[1:] or not np.array_equal(classes, task.classes):  # type: ignore[arg-type]
         raise InputError(
@@ -182,9 +189,12 @@ def _start_from(model: Any, task: Task, pairwise: bool, lam: float) -> Doubles |
     coef, ratio = np.zeros(shape), model.lam / positive(lam, "lam")
     # Scaling keeps a coefficient at its bound there. Where there are no bounds, it only scales f.
     coef[model.support] = model.coef * (ratio if is_piecewise_linear(task.loss) else min(ratio, 1))
+    if task.classes is not None and coef.ndim == 2 and not pairwise:
+        return coef[:, task.present()]
     return coef
 
 
+@fits_table
 def fit_sdca(
     X: Any,
     y: Any,
@@ -230,6 +240,7 @@ def fit_sdca(
     X, y, sample_weight = fetched(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
+    placed, memory_budget = within_budget(placed, rows, memory_budget, parallel)
     several = task.classes is not None and len(task.classes) > 2
     pairwise, goal = several and is_piecewise_linear(task.loss), tolerance(tol, task.loss, task.y)
     coef = _start_from(start, task, pairwise, lam)
@@ -245,17 +256,8 @@ def fit_sdca(
             fit = as_fit(scattered(solved.coef, counted, rows.count), solved, c, lam, "sdca")
         else:
             given = rows, task.targets(), placed, task.loss, lam, fit_intercept, task.weights
-            fit = solve_sdca(
-                *given,
-                tol,
-                max_iter,
-                uniform,
-                seed,
-                coef,
-                memory_budget,
-                parallel,
-                shrinking,
-                monitor,
-            )
+            options = tol, max_iter, uniform, seed, coef, memory_budget, parallel, shrinking
+            arguments = *given, *options, monitor
+            fit = task.solved(rows.count, lambda: solve_sdca(*arguments))
     warn_unless_converged(fit.report, goal)
     return kernel_model(rows, kernel, task, lam, fit, pairwise)

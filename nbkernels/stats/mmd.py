@@ -19,6 +19,7 @@ from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jit_sums, jitable, shared
 from nbkernels._compile.slices import slices
 from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.frames import matched_to
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import as_rows, is_sparse
@@ -177,7 +178,7 @@ def mmd_test(
 
     The default kernel is RBF with the median rule. `rank` takes a low-rank approximation of it.
     """
-    first, second = as_sample(X, "X"), as_sample(Y, "Y")
+    first, second = as_sample(X, "X"), as_sample(matched_to(X, Y), "Y")
     check_widths(first, second)
     for name, rows in ("X", first), ("Y", second):
         if rows.count < 2:

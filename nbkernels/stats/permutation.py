@@ -1,12 +1,11 @@
 """What the permutation tests share: their result, their default kernel and low-rank features."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import InputError, warn
 from nbkernels._compile.options import jitable
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, first_not_finite
@@ -65,5 +64,5 @@ def warn_if_blurred(result: PermutationTest, *samples: Rows) -> PermutationTest:
     strict = np.mean(result.null >= result.statistic)
     if result.p_value > strict + 0.75 and min(map(distinct_rows, samples)) > 2:
         message = "Rounding outweighs the statistic, so the test has no power"
-        warnings.warn(f"{message}: centre and scale the data.", RuntimeWarning, stacklevel=3)
+        warn(f"{message}: centre and scale the data.", RuntimeWarning)
     return result

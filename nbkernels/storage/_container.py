@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nbkernels._compile.faults import InputError
 from nbkernels._inputs.memory import require_memory
 
-VERSION = 1
+VERSION = 2
 MOST_LENGTH = 2**31 - 1  # Of one axis.
 _MOST_AXES = 8
 _MOST_HEADER_BYTES = 1 << 25
@@ -105,15 +105,15 @@ def _read_preamble(file: BinaryIO) -> tuple[int, ...]:
     if actual != expected:
         problem = "truncated" if actual < expected else "damaged"
         raise InputError(f"it is {problem}: it has {actual} bytes, and should have {expected}")
-    return tuple(sums)
+    return version, *sums
 
 
-def read(path: Path) -> tuple[Any, list[NDArray[Any]]]:
-    """The JSON value and the arrays. Nothing is allocated that the file does not hold."""
+def read(path: Path) -> tuple[int, Any, list[NDArray[Any]]]:
+    """The version, the JSON value and the arrays. It allocates only what the file holds."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError("it is not a regular file")
     with path.open("rb") as file:
-        length, header_sum, size, arrays_sum = _read_preamble(file)
+        version, length, header_sum, size, arrays_sum = _read_preamble(file)
         text = file.read(length)
         if zlib.crc32(text) != header_sum:
             raise InputError("it is damaged: its header fails its checksum")
@@ -126,4 +126,4 @@ def read(path: Path) -> tuple[Any, list[NDArray[Any]]]:
             file.readinto(_bytes_of(array))
     if _checksum(arrays) != arrays_sum:
         raise InputError("it is damaged: its arrays fail their checksum")
-    return header["root"], [np.asarray(a, a.dtype.newbyteorder("=")) for a in arrays]
+    return version, header["root"], [np.asarray(a, a.dtype.newbyteorder("=")) for a in arrays]

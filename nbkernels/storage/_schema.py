@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.faults import InputError
+from nbkernels._inputs.fitted import Fitted, FittedToTargets
 from nbkernels.features._rotations import Rotations
 from nbkernels.features.base import FeatureMap
 from nbkernels.features.exact import ExactFeatures
@@ -54,6 +55,7 @@ from nbkernels.storage._checks import (
     WHOLE,
     Check,
     Sizes,
+    agrees,
     any_kernel,
     array,
     centers,
@@ -119,6 +121,21 @@ def _options(value: Any, sizes: Sizes) -> bool:
     return isinstance(value, tuple) and all(isinstance(option, Option) for option in value)
 
 
+def _column_names(value: Any, sizes: Sizes) -> bool:
+    if not isinstance(value, tuple):
+        return value is None
+    return all(isinstance(name, str) for name in value) and agrees(sizes, "d", (len(value),))
+
+
+def _trends(value: Any, sizes: Sizes) -> bool:
+    def fits(trend: Any) -> bool:
+        if not isinstance(trend, LinearRegressor) or not isinstance(trend.features, ExactFeatures):
+            return False
+        return trend.features.width == sizes.get("d") and trend.coef.shape[1:] == sizes["targets"]
+
+    return isinstance(value, tuple) and all(map(fits, value))
+
+
 _FIT = {"lam": _lam, "report": one_of(Report)}
 _LABELS = {"classes": _classes, "has_probabilities": FLAG}
 _EXPANSION = {"kernel": any_kernel, "centers": centers, "coef": _coef, "intercept": _intercept}
@@ -147,7 +164,7 @@ _KERNEL_MAP = _MAP | {"kernel": one_of(Kernel)}
 
 _FIELDS: dict[type, dict[str, Check]] = {
     **RESULTS,
-    RidgeModel: _EXPANSION | _FIT | {"variance": _variance},
+    RidgeModel: _EXPANSION | _FIT | {"variance": _variance, "trends": _trends},
     KernelRegressor: _MACHINE,
     KernelClassifier: _MACHINE | _LABELS,
     PairwiseClassifier: _MACHINE
@@ -200,6 +217,11 @@ _FIELDS: dict[type, dict[str, Check]] = {
     Option: dict.fromkeys(["stored", "exact", "fits"], FLAG)
     | {"way": TEXT, "n_features": WHOLE, "seconds": REAL, "bytes": REAL},
 }
+for _cls, _fields in _FIELDS.items():
+    if issubclass(_cls, Fitted):
+        _FIELDS[_cls] = _fields = _fields | {"column_names": _column_names}
+    if issubclass(_cls, FittedToTargets):
+        _fields["float32_targets"] = FLAG
 # These check their own fields, which are the arguments of their public constructors.
 _SELF_CHECKING: tuple[type, ...] = (
     *(RBF, ChiSquared, Cosine, Identity, Laplacian, Linear, Matern, Periodic, Polynomial),
@@ -207,6 +229,7 @@ _SELF_CHECKING: tuple[type, ...] = (
     *(base.Constant, base.Power, base.Product, base.Scaled, base.Sum),
     *(rules.Exp, rules.LengthScaled, rules.OnColumns, rules.Warped, rules.Weighted),
     *(indefinite.AdditiveChiSquared, indefinite.AnyMatrix, indefinite.AnyPower, indefinite.Sigmoid),
+    indefinite.AnyKernel,
     *(EpsilonInsensitive, Hinge, Logistic, Squared, SquaredHinge),
 )
 CLASSES = {cls.__name__: cls for cls in (*_FIELDS, *_SELF_CHECKING)}
@@ -231,3 +254,9 @@ def check_fields(cls: type, fields: dict[str, Any]) -> None:
             raise InputError(
                 f"{cls.__name__}.{name} is {found}, against its other fields or the format's limits"
             )
+
+
+def migrated_from_version_1(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields, with those that version 2 added. Such a model takes its columns by position."""
+    added = {"column_names": None, "float32_targets": False, "trends": ()}
+    return {name: value for name, value in added.items() if name in field_names(cls)} | fields

@@ -20,7 +20,7 @@ from nbkernels._inputs.rows import is_sparse, sparse_matrix
 from nbkernels.kernels.base import Kernel
 from nbkernels.losses.base import Loss
 from nbkernels.storage._probe import check_probe, probe_of
-from nbkernels.storage._schema import CLASSES, check_fields, field_names
+from nbkernels.storage._schema import CLASSES, check_fields, field_names, migrated_from_version_1
 
 _MOST_DEPTH = 100
 _MOST_OBJECTS = 10_000
@@ -108,6 +108,10 @@ class Encoder(_Walk):
 class Decoder(_Walk):
     """`arrays` are the file's, and `custom` the caller's classes and functions by name."""
 
+    def __init__(self, arrays: list[NDArray[Any]], custom: dict[str, Any], version: int) -> None:
+        super().__init__(arrays, custom)
+        self._version = version
+
     def value(self, value: Any, depth: int = 0) -> Any:
         self.check_limits(depth, False)
         if type(value) in _PLAIN:
@@ -156,9 +160,9 @@ class Decoder(_Walk):
         if not isinstance(cls, type) or (custom and not issubclass(cls, Kernel | Loss)):
             raise InputError(f"it holds a {name:.80}, which is not a class that a model can have")
         fields = {field: self.value(item, depth + 1) for field, item in encoded.items()}
+        if self._version == 1 and not custom:
+            fields = migrated_from_version_1(cls, fields)
         check_fields(cls, fields)
-        if not custom and "coef" in fields:
-            fields["coef"].setflags(write=False)
         model = cls(**fields)
         if probe is not None:
             check_probe(model, *self.value(probe))

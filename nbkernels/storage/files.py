@@ -42,8 +42,8 @@ def load(path: str | os.PathLike[str], custom: Any = ()) -> Any:
     if not all(callable(thing) and hasattr(thing, "__name__") for thing in things):
         raise TypeError(f"custom must hold classes and functions, not {custom!r}")
     try:
-        root, arrays = _container.read(source)
-        model = Decoder(arrays, {thing.__name__: thing for thing in things}).value(root)
+        version, root, arrays = _container.read(source)
+        model = Decoder(arrays, {thing.__name__: thing for thing in things}, version).value(root)
         if not isinstance(model, (*_PACKED, Kernel)):
             raise InputError("it holds no model")
         for part in model, getattr(model, "features", None):

@@ -27,7 +27,8 @@ class Found(NamedTuple):
     """A structure. Costs are rough, in the operations of `Operator.op_cost`.
 
     `product` and `solve` both include building the operator. `suspects` are the rows that were
-    moved much farther than the rest, to give the structure.
+    moved much farther than the rest, to give the structure. `rounding` is the farthest that a
+    row was moved, in steps of a grid, if only the rounding of its coordinates allowed that.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Found(NamedTuple):
     bytes: float
     build: Callable[[], Operator]
     suspects: tuple[int, ...] = ()
+    rounding: float = 0.0
 
 
 @dataclass(frozen=True)

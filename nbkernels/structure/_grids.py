@@ -3,11 +3,12 @@
 import functools
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbkernels._inputs.arrays import Doubles, Integers
+from nbkernels._inputs.rows import DenseRows
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg.interface import Operator
 from nbkernels.operators.gram import gram
@@ -16,7 +17,9 @@ from nbkernels.operators.toeplitz import Toeplitz
 from nbkernels.structure import _forms
 from nbkernels.structure._found import MOST_COLUMNS, Found, Gram, MissingError, joined, placed
 
-_OFF_GRID = 1e-6  # Of a step.
+# Shares of a step. A value may be off its grid by the first; or, up to the second, by as much as
+# rounding to its float type explains.
+_OFF_GRID, _MOST_ROUNDING = 1e-6, 0.05
 _MOST_CELLS_A_ROW = 100
 _SUSPECTS = 16
 _FOURIER = 80.0  # Operations, for each of length log2(length).
@@ -30,29 +33,8 @@ def _reweighting_steps(K: Gram, cells: Integers, size: int) -> float:
     return 2.0 * (20 if counts.min() else min(5 + (counts == 0).sum(), 30 * size / len(cells)))
 
 
-def _evenly(values: Doubles, column: int) -> tuple[Integers, float, Doubles]:
-    """Each value's place on an even grid, the grid's step, and how far off each value is."""
-    levels, numbers = np.unique(values, return_inverse=True)
-    gaps, span = np.diff(levels / 2), levels[-1] / 2 - levels[0] / 2
-    if not span < min(_MOST_CELLS_A_ROW * len(values) * float(gaps.min()), 1e307):
-        raise MissingError(
-            f"column {column} is not evenly spaced: its least gap is {2 * gaps.min():.3g}, "
-            f"and a grid of that step would be over 99% empty"
-        )
-    places = np.concatenate([[0], np.cumsum(np.rint(gaps / gaps.min()))])
-    step = 2 * span / places[-1]
-    errors = np.abs((levels - levels[0]) / step - places)[numbers]
-    if errors.max() > _OFF_GRID:
-        raise MissingError(
-            f"column {column} is not evenly spaced: row {errors.argmax()} is {errors.max():.2g} of "
-            f"a step off a grid of the step {step:.6g}, which is about its least gap. If that is "
-            f"rounding, count in whole steps"
-        )
-    return places.astype(np.int64)[numbers], float(step), errors
-
-
-def find_toeplitz(K: Gram) -> Found:
-    """A stationary kernel on one evenly spaced column."""
+def _evenly(K: Gram) -> tuple[int, Integers, float, Doubles]:
+    """The one column that varies, each row's place on its even grid, the step, and the offsets."""
     if not _forms.is_stationary(K.kernel):
         raise MissingError("the kernel is not known to be stationary, a function of x - y alone")
     if len(K.varying) != 1:
@@ -60,7 +42,30 @@ def find_toeplitz(K: Gram) -> Found:
             f"the rows must vary in one of the kernel's columns, not {len(K.varying)}"
         )
     (column,) = K.varying
-    cells, step, errors = _evenly(K.points[:, column], column)
+    values = K.points[:, column]
+    levels, numbers = np.unique(values, return_inverse=True)
+    gaps, span = np.diff(levels / 2), levels[-1] / 2 - levels[0] / 2
+    if not span < min(_MOST_CELLS_A_ROW * len(values) * float(gaps.min()), 1e307):
+        raise MissingError(
+            f"column {column} is not evenly spaced: its least gap is {2 * gaps.min():.3g}, "
+            f"and a grid of that step would be over 99% empty"
+        )
+    single_steps = gaps[gaps < 1.5 * gaps.min()]  # Their mean is less rounded than their least.
+    places = np.concatenate([[0], np.cumsum(np.rint(gaps / single_steps.mean()))])
+    step = 2 * span / places[-1]
+    errors = np.abs((levels - levels[0]) / step - places)[numbers]
+    rounding = 2 * np.finfo(K.X.values.dtype).eps * max(-levels[0], levels[-1]) / step
+    if errors.max() > np.clip(rounding, _OFF_GRID, _MOST_ROUNDING):
+        raise MissingError(
+            f"column {column} is not evenly spaced: row {errors.argmax()} is {errors.max():.2g} of "
+            f"a step off a grid of the step {step:.6g}, which is about its least gap"
+        )
+    return column, places.astype(np.int64)[numbers], float(step), errors
+
+
+def find_toeplitz(K: Gram) -> Found:
+    """A stationary kernel on one evenly spaced column."""
+    column, cells, step, errors = _evenly(K)
     size = int(cells.max()) + 1
 
     def build() -> Operator:
@@ -73,7 +78,30 @@ def find_toeplitz(K: Gram) -> Found:
     solve = (80 + 6 * _reweighting_steps(K, cells, size)) * transform
     odd = np.flatnonzero(errors > 4 * errors.mean())
     suspects = tuple(odd[np.argsort(-errors[odd])[:_SUSPECTS]].tolist())
-    return Found("toeplitz", 6 * transform, solve, (500.0 + 16 * K.X.width) * size, build, suspects)
+    memory = (500.0 + 16 * K.X.width) * size
+    rounding = float(errors.max()) if errors.max() > _OFF_GRID else 0.0
+    return Found("toeplitz", 6 * transform, solve, memory, build, suspects, rounding)
+
+
+def on_even_grid(kernel: Any, X: Any, fewest_rows: int) -> Any:
+    """Float32 rows that are evenly spaced but for their rounding, as that grid in float64.
+
+    A model fitted on the grid is then exact for its own centres. Any other X is returned as it is.
+    """
+    if not (isinstance(kernel, Kernel) and isinstance(X, DenseRows)):
+        return X
+    if X.values.itemsize == 8 or X.count < max(fewest_rows, 2):
+        return X
+    K = Gram(kernel, X, False, math.inf, False)
+    try:
+        column, cells, step, errors = _evenly(K)
+    except MissingError:
+        return X
+    if errors.max() <= _OFF_GRID:
+        return X
+    points = K.points.copy()
+    points[:, column] = points[:, column].min() + step * cells
+    return DenseRows(points, X.count, X.width)
 
 
 class _Axis(NamedTuple):

@@ -83,4 +83,12 @@ def find_low_rank(K: Gram, finders: Sequence[Callable[[Gram], Found]]) -> Found:
     )
     size = base.bytes + entries * (32 if simple else 150) + 32.0 * rank**2
     name = "low rank" if simple else f"{base.name} + low rank"
-    return Found(name, base.product + 1500 * entries, solve, size, build, base.suspects)
+    return Found(
+        name, base.product + 1500 * entries, solve, size, build, base.suspects, base.rounding
+    )
+
+
+def inexact_part(kernel: Kernel, width: int) -> Kernel | None:
+    """The sum of the terms that have no exact features; None if there are none."""
+    rest = [term for term in terms(kernel) if exact_size(term, width) is None]
+    return functools.reduce(operator.add, rest) if rest else None

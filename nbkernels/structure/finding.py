@@ -99,7 +99,7 @@ def structured_operator(
 
     `structure` is "diagonal", "banded", "sparse", "low rank", "toeplitz", "kronecker" or "gauss";
     by default, the fastest to solve. If the matrix lacks it, the error says what is missing.
-    "toeplitz" moves each point onto its grid, by at most 1e-6 of a step.
+    "toeplitz" moves each point onto its grid, by at most 1e-6 of a step or its own rounding.
     """
     rows = as_rows(X, "X")
     if rows.count == 0:

@@ -6,14 +6,13 @@ Cost: about 15 calls of `leave_one_out` on a sample of the rows.
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile.faults import InputError, warn
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import Rows, as_rows
@@ -128,6 +127,6 @@ def search_bandwidth(
         message = (
             f"The least error is at the bound {math.exp(best):.3g}: wider bounds may do better."
         )
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     value = math.exp(best)
     return BandwidthSearch(family(value), value, paths[best].lam, np.exp(tried), errors)

@@ -17,10 +17,11 @@ from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, as_finite, first_not_finite, stacked, unstacked
 from nbkernels._inputs.memory import budget_bytes, require_budget
-from nbkernels._inputs.rows import Rows, as_rows, refuse_sparse_precomputed
+from nbkernels._inputs.rows import Rows, as_rows, dense_values
 from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.interface import Operator
+from nbkernels.linalg.lanczos import all_eigenpairs
 from nbkernels.linalg.vectors import dots, project_out, scale_columns
 from nbkernels.linalg.weighted import WeightedGram
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
@@ -48,7 +49,6 @@ class LeaveOneOut(NamedTuple):
 def _exact_gram(kernel: Any, X: Rows, parallel: bool) -> Callable[..., Operator]:
     if not is_a(kernel, Precomputed):
         return _from_kernel
-    refuse_sparse_precomputed(X)
     return _from_matrix
 
 
@@ -57,7 +57,7 @@ def _from_kernel(kernel: Kernel, X: Rows, parallel: bool) -> Operator:
 
 
 def _from_matrix(kernel: Precomputed, X: Rows, parallel: bool) -> Operator:
-    return matrix_operator(X.values, "X")
+    return matrix_operator(dense_values(X), "X")
 
 
 @jit
@@ -99,7 +99,7 @@ def _path(
     WeightedGram(n, K, roots).op_block(np.arange(n), matrix, parallel)
     if first_not_finite(matrix) >= 0:
         raise InputError("The weighted kernel matrix overflows: scale down X or sample_weight.")
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = all_eigenpairs(matrix)
     largest = max(values[-1], 0.0)
     if values[0] < -_INDEFINITE * largest:
         raise IndefiniteError(KERNEL_MATRIX)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.rows import as_rows
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor
@@ -11,6 +12,7 @@ from nbkernels.solvers.sdca import fit_sdca
 from nbkernels.tuning.leave_one_out import checked_lams
 
 
+@fits_table
 def sdca_path(
     X: Any, y: Any, kernel: Kernel | Precomputed, lams: Any, **options: Any
 ) -> list[KernelClassifier | KernelRegressor]:

@@ -36,8 +36,12 @@ SHARING = """
         results += pool.map_async(product, range(4)).get(120)
     results += joblib.Parallel(2)(joblib.delayed(product)() for _ in range(2))
     results += list(nested(kernel, X, False))
-    if numba.threading_layer() != "workqueue":
-        results += list(nested(kernel, X, True))
+    results += list(nested(kernel, X, True))
+    users_own = numba.njit(lambda v: np.sin(v).sum(), parallel=True, nogil=True)
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(lambda: [users_own(np.ones(10**6)) for _ in range(200)])
+        while not busy.done():
+            results.append(product())
     print(numba.threading_layer(), all(np.array_equal(result, serial) for result in results))
 """
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import xarray
 from distributed import Client
 
 import nbkernels as nbk
@@ -207,3 +208,28 @@ def test_a_worker_that_dies_within_a_task_changes_nothing(client, tmp_path, monk
     assert np.array_equal(nbk.fit_nystrom_ridge(*data, **NYSTROM).coef, expected.coef)
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=120)
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_rows_and_targets_stay_paired_after_a_shuffle(client, method):
+    table = pd.DataFrame(X, columns=list("abcd")).assign(y=y, key=np.arange(len(X)) % 97)
+    shuffled = dd.from_pandas(table, npartitions=8).shuffle("key", shuffle_method=method)
+    centers = table[list("abcd")][:60]
+    expected = nbk.fit_nystrom_ridge(X, y, RBF, lam=0.1, centers=X[:60], tol=1e-10)
+    model = nbk.fit_nystrom_ridge(
+        shuffled[list("abcd")], shuffled["y"], RBF, lam=0.1, centers=centers, tol=1e-10
+    )
+    assert_same(model, expected)
+    backwards = dd.from_pandas(table, npartitions=2)[list("dcba")]
+    np.testing.assert_allclose(model.predict(backwards).compute(), model.predict(X))
+    apart = shuffled[list("abcd")].to_dask_array(), shuffled["y"].to_dask_array()
+    with pytest.raises(ValueError, match="not paired"):
+        nbk.fit_nystrom_ridge(*apart, RBF, **NYSTROM)
+
+
+def test_an_xarray_on_dask(client):
+    rows, targets = xarray.DataArray(X).chunk({"dim_0": 5000}), xarray.DataArray(y).chunk(7000)
+    model = nbk.fit_nystrom_ridge(rows, targets, RBF, **NYSTROM)
+    assert_same(model, nbk.fit_nystrom_ridge(X, y, RBF, **NYSTROM))
+    np.testing.assert_allclose(model.predict(rows).compute(), model.predict(X))
+    np.testing.assert_allclose(nbk.gram(RBF, rows[:9]), rbf(X[:9], X[:9], 0.3))

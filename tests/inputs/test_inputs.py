@@ -120,6 +120,13 @@ def test_repeated_sparse_entries_are_summed_in_a_copy():
             "sys/fs/cgroup/pod/memory.stat": "anon 5\ninactive_file 100000\n",
         },
         {
+            "proc/self/cgroup": "0::/pod\n",
+            "sys/fs/cgroup/pod/memory.max": "max\n",
+            "sys/fs/cgroup/pod/memory.high": "1000000\n",
+            "sys/fs/cgroup/pod/memory.current": "1000000\n",
+            "sys/fs/cgroup/pod/memory.stat": "anon 600000\nactive_file 400000\n",
+        },
+        {
             "proc/self/cgroup": "5:cpu:/other\n4:memory:/docker/abc\n",
             "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000000\n",
             "sys/fs/cgroup/memory/memory.usage_in_bytes": "600000\n",

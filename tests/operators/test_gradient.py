@@ -44,7 +44,7 @@ def on_centres(kernel, centers, rng, shape=()):
 def test_each_kernel_matches_differences_of_its_reference(name, rng):
     (kernel, reference), (centers, X) = KERNELS[name], grid_and_between(rng)
     model = on_centres(kernel, centers, rng)
-    assert_gradient(model, X, lambda X: reference(X, centers) @ model.coef)
+    assert_gradient(model, X, lambda X: reference(X, centers.copy()) @ model.coef)
 
 
 def test_sparse_centres_and_rows(rng):

@@ -102,7 +102,7 @@ def test_out(rng, tmp_path):
     [
         (lambda X: np.zeros((3, 4)), "shape"),
         (lambda X: np.zeros((3, 3), np.float32), "float64"),
-        (lambda X: np.zeros((3, 6))[:, ::2], "C-contiguous"),
+        (lambda X: np.broadcast_to(0.0, (3, 3)), "writable"),
         (lambda X: X, "overlap"),
     ],
 )

@@ -210,9 +210,14 @@ def test_toeplitz_goes_on_while_its_residual_rises(sharpness, period, max_iter, 
 
 
 @pytest.mark.parametrize(("sharpness", "period"), [(500, 318.4), (50, 31.84)])
-def test_a_hopeless_toeplitz_system_stalls_early(sharpness, period, rng):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hopeless_toeplitz_system_stalls_early(sharpness, period, seed):
+    rng = np.random.default_rng(seed)
     column = np.exp(-sharpness * np.sin(np.arange(3000) / period) ** 2)
+    column *= 1 + 2.2e-16 * rng.integers(
+        -1, 2, 3000
+    )  # Each seed rounds as another processor might.
     with pytest.warns(nbk.ConvergenceWarning):
         report = nbk.solve_cg(nbk.Toeplitz(column), rng.standard_normal(3000), lam=1e-11).report
     assert report.reason == "stalled"
-    assert report.iterations < 1000
+    assert report.iterations < 250

@@ -227,8 +227,9 @@ def test_nystrom_ridge_draws_the_components_of_nystroem(rng):
     assert np.array_equal(ours.NystromRidge(**options).fit(X, X[:, 0]).component_indices_, expected)
 
 
-def test_kernel_ridge_falls_back_on_least_squares(rng):
+def test_kernel_ridge_nears_least_squares_as_alpha_vanishes(rng):
     X, y = 100 * rng.standard_normal((120, 4)), rng.standard_normal(120)
     with pytest.warns(UserWarning, match="least-squares"):
-        model = ours.KernelRidge(1e-12).fit(X, y)
-    np.testing.assert_allclose(model.predict(X), X @ np.linalg.lstsq(X, y)[0], atol=1e-9)
+        singular = ours.KernelRidge(0).fit(X, y)
+    for model in singular, ours.KernelRidge(1e-12).fit(X, y):
+        np.testing.assert_allclose(model.predict(X), X @ np.linalg.lstsq(X, y)[0], atol=1e-9)

@@ -58,8 +58,9 @@ def test_the_defaults_do_not_depend_on_units(rng):
 def test_it_tells_labels_from_targets():
     X, y = blobs((40, 40, 40))
     indices = np.unique(y, return_inverse=True)[1]
-    for labels in y, indices, 1.0 * indices, y == "q":
-        assert np.mean(pickle.loads(pickle.dumps(nbk.fit(X, labels))).predict(X) == labels) > 0.8
+    for labels, task in (y, None), (y == "q", None), (1.0 * indices, "classification"):
+        model = pickle.loads(pickle.dumps(nbk.fit(X, labels, task=task)))
+        assert np.mean(model.predict(X) == labels) > 0.8
     for targets in np.arange(120), X[:, 0], X[:, :2]:
         assert isinstance(nbk.fit(X, targets), nbk.PlannedRegressor)
 

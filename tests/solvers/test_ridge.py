@@ -67,7 +67,7 @@ def test_a_large_problem_reaches_its_true_residual(dtype, offset, rng):
         model.report.residual, rel=0.01
     )
     assert model.report.residual <= 1e-6
-    assert model.predict(X[:5]).dtype == dtype
+    assert model.predict(X[:5]).dtype == y.dtype
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -150,8 +150,6 @@ def test_the_dual_never_worsens_on_near_duplicates_with_opposite_labels():
     [
         ({"X": np.empty((0, 1)), "y": []}, "X has no rows"),
         ({"y": [1, 1, 1]}, "only one class"),
-        ({"sample_weight": [1, 0, 1]}, "only one class"),
-        ({"y": [1, 2, 3], "sample_weight": [1, 1, 0]}, "y has no 3 among the rows with a weight"),
         ({"y": [1, 2, 3], "uniform": True}, "two classes only"),
         ({"y": [1, 2, 3], "lam": -1}, "lam must be positive"),
         ({"lam": 1e-300}, "sample_weight / lam must lie between"),

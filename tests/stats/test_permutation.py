@@ -80,5 +80,6 @@ def test_an_offset_is_taken_off_or_warned_of(rng):
     x = rng.standard_normal(100) + 1e7
     assert nbk.mmd_test(x, x + 1, nbk.Linear(), permutations=99).p_value == 0.01
     assert nbk.hsic_test(x, x, nbk.Linear(), permutations=99).p_value == 0.01
+    assert nbk.mmd_test(x, x + 1, 2 * nbk.Linear(), permutations=99).p_value == 0.01
     with pytest.warns(RuntimeWarning, match="no power"):
-        nbk.mmd_test(x, x + 0.7, 2 * nbk.Linear(), permutations=99)
+        nbk.mmd_test(x, x + 0.7, nbk.Polynomial(1), permutations=99)

@@ -41,7 +41,11 @@ def test_a_model_comes_back_whole_and_predicts_the_same_bits(kind, tmp_path):
     assert os.listdir(tmp_path) == ["model"]
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("format_*/*.nbk")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(FOLDER.glob("format_*/*.nbk")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
 def test_files_of_every_format_version_open(path):
     with np.load(path.with_name("outputs.npz")) as stored:
         expected = {
@@ -55,7 +59,7 @@ def test_files_of_every_format_version_open(path):
 
 def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
     classes = [thing for _, thing in inspect.getmembers(nbk, dataclasses.is_dataclass)]
-    not_models = {"BandwidthSearch", "LowRank", "Progress", "Solution"}
+    not_models = {"BandwidthSearch", "FeatureMap", "LowRank", "Progress", "Solution"}
     assert {cls.__name__ for cls in classes if not issubclass(cls, nbk.Operator)} - set(
         CLASSES
     ) == not_models
@@ -101,7 +105,7 @@ def test_foreign_newer_and_oversized_files_are_refused(load_bytes):
     for data, message in [
         (b"", "is empty"),
         (pickle.dumps(np.zeros(100)), "not a file that nbkernels saved"),
-        (assembled(header, arrays, 2), "version 2.*upgrade"),
+        (assembled(header, arrays, 3), "version 3.*upgrade"),
         (assembled(header, arrays) + b" ", "damaged"),
         (assembled(header, arrays[8:]), "do not add up"),
         (assembled(b" " * (2**25 + 1), b""), "the limit is"),

@@ -83,7 +83,7 @@ def _parts(node: Node, adjoint: Node, has_choices: bool) -> list[tuple[Node, Nod
     match node.op:
         case "sum":
             return [(a, Node("where", _ONE, adjoint, a))]  # The adjoint, as long as the vector.
-        case "distance" | "nonnegative" | "narrow":
+        case "distance" | "nonnegative" | "narrow" | "shifted":
             return [(a, adjoint)]
         case "take":
             return [(a, Node("scatter", adjoint, b, a))]
@@ -99,6 +99,8 @@ def _parts(node: Node, adjoint: Node, has_choices: bool) -> list[tuple[Node, Nod
             return [(a, scaled(b)), (b, scaled(a))]
         case "div":
             return [(a, scaled(_over(_ONE, b))), (b, scaled(Node("neg", _over(node, b))))]
+        case "fmod":
+            return [(a, adjoint), (b, scaled(_over(Node("sub", node, a), b)))]
         case "minimum" | "maximum":
             second = Node("less", b, a) if node.op == "minimum" else Node("less", a, b)
             return [(a, _unless(second, adjoint)), (b, Node("where", second, adjoint, _ZERO))]

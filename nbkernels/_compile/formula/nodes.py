@@ -33,7 +33,7 @@ _VECTORS = frozenset({"point", "array", "map", "view"})
 _NUMBERS = frozenset({"sum", "member", "lookup", "call", "pair_call", "distance", "sparse_sum"})
 _ZERO_IF_FIRST_IS = frozenset(
     {"div", "take", "nonnegative", "narrow", "rounded", "neg", "fabs", "sqrt", "log1p", "expm1"}
-    | {"sin", "tan", "asin", "atan", "sinh", "tanh", "erf"}
+    | {"fmod", "sin", "tan", "asin", "atan", "sinh", "tanh", "erf"}
 )
 
 

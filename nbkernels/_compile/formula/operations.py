@@ -27,6 +27,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
+    "fmod": lambda a, b: Value(a.code, a.code.builder.frem(a.ir, b.ir)),
     "neg": lambda a: -0.0 - a,
     "minimum": _keeping_nan(Value.at_most),
     "maximum": _keeping_nan(Value.at_least),

@@ -14,6 +14,7 @@ and features have these:
 
     rounded          (value) in the tile's precision
     centred          (vector) less the centre of the feature in the detail, rounded
+    shifted          (vector) the same, not rounded, and subtracted before any length scale divides
 """
 
 import functools
@@ -64,6 +65,36 @@ def _is_raw(node: Node) -> bool:
     )
 
 
+def passes_differences(node: Node) -> bool:
+    """Whether the node only picks or rescales coordinates, so that f(x) - f(y) is f(x - y)."""
+    return node.op in ("div", "take", "narrow") and not node.args[1].sides
+
+
+def _is_rescaled(node: Node) -> bool:
+    """Whether a length scale has divided this vector, which rounds away digits of an offset."""
+    if not (node.is_vector and passes_differences(node)):
+        return False
+    return node.op == "div" or _is_rescaled(node.args[0])
+
+
+def differences_first(root: Node) -> Node:
+    """The formula with x / s - y / s as (x - y) / s, for code that has both points at hand."""
+
+    def difference(a: Node, b: Node) -> Node:
+        if passes_differences(a) and a.op == b.op and a.args[1] == b.args[1]:
+            return Node(a.op, difference(a.args[0], b.args[0]), a.args[1])
+        return Node("sub", a, b)
+
+    return root.rewrite(lambda node: difference(*node.args) if _difference(node) else None)
+
+
+def sees_only_differences(root: Node) -> bool:
+    """Whether the formula is plainly a function of x - y."""
+    plain = {Node("sub", POINT_X, POINT_Y), Node("sub", POINT_Y, POINT_X)}
+    rest = differences_first(root).rewrite(lambda node: literal(0) if node in plain else None)
+    return not rest.sides
+
+
 def _squared_norm(vector: Node) -> Node:
     return Node("sum", Node("mul", vector, vector))
 
@@ -107,18 +138,33 @@ class _DensePlanner(_Planner):
     def hoist(self, node: Node) -> Node | None:
         if node.sides == BOTH and (view := _distance_view(node)):
             return self._distance(node, view)
-        if self.itemsize == 4 and _difference(node) and not all(map(_is_raw, node.args)):
+        sides = _difference(node)
+        if sides and _is_rescaled(sides[0]) and sides[0] == _of_x(sides[1]):
+            return self.split(Node("sub", *map(self._shifted, node.args)))
+        if self.itemsize == 4 and sides and not all(map(_is_raw, node.args)):
             # Rounding f(x) to float32 would spoil the difference of near points: keep the rest.
             rests = (Node("sub", value, Node("rounded", value)) for value in node.args)
             parts = [Node("sub", *map(self.split, pair)) for pair in (node.args, rests)]
             return Node("add", *parts)
         return super().hoist(node)
 
+    def _shifted(self, view: Node) -> Node:
+        """A rescaled vector of either point, less its centre."""
+        own = _of_x(view)
+        known = (f for f in self.features if f.op == "shifted" and f.args[0] == own)
+        shifted = next(known, None) or Node("shifted", own, detail=len(self.features))
+        self.feature(shifted, X)
+        return Node("shifted", view, detail=shifted.detail)
+
     def _distance(self, node: Node, view: Node) -> Node:
         by_differences = Node("sum", self.split(node.args[0]))
-        known = (f for f in self.features if f.op == "centred" and f.args[0] == view)
-        centred = next(known, None) or Node("centred", view, detail=len(self.features))
-        norm = _squared_norm(centred)
+        if _is_rescaled(view):
+            centred = self._shifted(view)
+            norm = _squared_norm(Node("rounded", centred))
+        else:
+            known = (f for f in self.features if f.op == "centred" and f.args[0] == view)
+            centred = next(known, None) or Node("centred", view, detail=len(self.features))
+            norm = _squared_norm(centred)
         operands = [self.feature(part, side) for part in (centred, norm) for side in (X, Y)]
         least = self.feature(self.least_safe(node, norm), Y)
         cheap_differences = self.itemsize == 8 or _is_raw(view)

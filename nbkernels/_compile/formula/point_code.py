@@ -14,7 +14,7 @@ from nbkernels._compile.assembler import DOUBLE, FLOATS, Code, Value, routine
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula import operations
 from nbkernels._compile.formula.nodes import POINT_X, POINT_Y, Node
-from nbkernels._compile.formula.plan import plan
+from nbkernels._compile.formula.plan import differences_first, passes_differences, plan
 from nbkernels._compile.pointers import INT
 from nbkernels._compile.processor import TileShape
 
@@ -89,12 +89,26 @@ class Evaluator:
         if node.op == "take":
             length = self.numbers[Node("length", node.args[0])]
             return self.coordinate(node.args[0], self.position(node.args[1], k, length))
+        if node.op == "shifted":
+            return self._less(node.args[0], k, self.centres[node.detail][k])
         if node not in known:
             operands = [self.coordinate(argument, k, known) for argument in node.args]
             if node.op == "centred":
                 operands[0] -= self.centres[node.detail][k]
             known[node] = self._apply(node, operands)
         return known[node]
+
+    def _less(self, node: Node, k: Value, centre: Value) -> Value:
+        """Coordinate `k` less the centre. They meet in the data's units, where that is exact."""
+        if not (passes_differences(node) and node.args[0].is_vector):
+            return self.coordinate(node, k) - centre
+        inner, other = node.args
+        if node.op == "div":
+            scale = self.coordinate(other, k)
+            return self._less(inner, k, centre * scale) / scale
+        if node.op == "take":
+            k = self.position(other, k, self.numbers[Node("length", inner)])
+        return self._less(inner, k, centre)
 
     def position(self, positions: Node, k: Value, length: Value) -> Value:
         """Entry `k` of some positions, as a checked index into a vector of that length."""
@@ -209,7 +223,7 @@ def value(
     real = FLOATS[pair.itemsize]
     rows = {POINT_X: x.pointer_to(real), POINT_Y: y.pointer_to(real)}
     evaluator = Evaluator(code, constants, rows, width, (support, count) if pair.sparse else None)
-    out.pointer_to(DOUBLE)[0] = evaluator.number(pair.root)
+    out.pointer_to(DOUBLE)[0] = evaluator.number(differences_first(pair.root))
 
 
 def _features(variant: Variant) -> tuple[Node, ...]:

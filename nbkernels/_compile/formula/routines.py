@@ -18,7 +18,7 @@ from nbkernels._compile.block_routines import BlockRoutines, block_routines
 from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._compile.formula import dense_tile, point_code, sparse_tile
 from nbkernels._compile.formula.nodes import BOTH, Node
-from nbkernels._compile.formula.plan import plan, runs_on_tiles
+from nbkernels._compile.formula.plan import plan, runs_on_tiles, sees_only_differences
 from nbkernels._compile.formula.point_code import Pair, Variant
 from nbkernels._compile.formula.tracing import Traceable, trace
 from nbkernels._compile.options import by_type, compiled_as
@@ -54,6 +54,7 @@ class Program(Record):
     lanes: int  # Points in a panel.
     feature_count: int
     on_tiles: bool
+    is_stationary: bool  # Plainly a function of x - y, so that large points do no harm.
     fixed_cost: float  # Of one kernel value, in float32 vector operations per lane,
     coordinate_cost: float  # and the same for each coordinate.
     blocks: BlockRoutines
@@ -96,6 +97,7 @@ def _compiler(variant: Variant) -> Callable[..., Program]:
         lanes,
         len(features),
         pair is not None,
+        sees_only_differences(root),
         *_costs(root, itemsize, pair is not None),
     )
 

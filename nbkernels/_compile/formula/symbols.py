@@ -233,6 +233,7 @@ _FUNCTIONS: dict[str, Callable[..., Symbol]] = {
     "subtract": _plain("sub"),
     "multiply": _multiply,
     "divide": _divide,
+    "fmod": _plain("fmod"),
     "negative": lambda a: _multiply(-1.0, a) if _of_pair(a) else emit("neg", a),
     "positive": lambda a: a,
     "square": lambda a: emit("mul", a, a),

@@ -24,7 +24,7 @@ from nbkernels.linalg.report import (
 )
 from nbkernels.linalg.vectors import put
 from nbkernels.operators.row_cache import RowCache, cached_partial, row_cache
-from nbkernels.solvers._ascent.box_steps import solve_box
+from nbkernels.solvers._ascent.box_steps import newton_steps, solve_box
 from nbkernels.solvers._ascent.settings import Settings, single_error
 from nbkernels.solvers._ascent.working_sets import WORKING_SET, in_play, next_set, renumbered
 from nbkernels.solvers._dual import Box, kkt, part_of, slopes
@@ -82,13 +82,16 @@ def _restricted(active: _Active, kept: Integers) -> _Active:
 
 
 @jitable
-def _solved_in(active: _Active, chosen: Integers, space: Any, settings: Settings) -> Doubles:
+def _solved_in(
+    active: _Active, chosen: Integers, space: Any, settings: Settings
+) -> tuple[Doubles, bool]:
+    """New values for the chosen variables, and whether the greedy steps crawled."""
     new, size = active.c[chosen], len(chosen)
     block = space[: size * size].reshape(size, size)
     active.K.op_block(chosen, block, settings.parallel)
     box, f = part_of(active.box, chosen), active.f[chosen]
-    solve_box(box, block, new, f, settings.fit_intercept, _SHARE, settings.tol / 2)
-    return new
+    crawled = solve_box(box, block, new, f, settings.fit_intercept, _SHARE, settings.tol / 2)
+    return new, crawled
 
 
 @jitable
@@ -103,9 +106,15 @@ def _solved(
     active: _Active, chosen: Integers, space: Bytes, exact: bool, settings: Settings
 ) -> Doubles:
     """New values for the chosen variables. `space` is room for their block."""
-    if exact or needs_doubles(active.K, part_of(active.box, chosen), settings):
-        return _solved_in(active, chosen, space.view(np.float64), settings)
-    return _solved_in(active, chosen, space.view(np.float32), settings)
+    box, size = part_of(active.box, chosen), len(chosen)
+    if not (exact or needs_doubles(active.K, box, settings)):
+        return _solved_in(active, chosen, space.view(np.float32), settings)[0]
+    doubles = space.view(np.float64)
+    new, crawled = _solved_in(active, chosen, doubles, settings)
+    if crawled:
+        block = doubles[: size * size].reshape(size, size)
+        newton_steps(box, block, new, active.c[chosen], active.f[chosen], settings.fit_intercept)
+    return new
 
 
 @jitable

@@ -164,7 +164,8 @@ def _solve_small(
 def _small_batches(sizes: Integers) -> Iterator[tuple[int, Integers]]:
     """A class, and later ones that each make a small pair with it."""
     for a, size in enumerate(sizes):
-        others = a + 1 + np.flatnonzero(size + sizes[a + 1 :] <= _SMALL_PAIR)
+        later = sizes[a + 1 :]
+        others = a + 1 + np.flatnonzero((size * later > 0) & (size + later <= _SMALL_PAIR))
         slabs = np.cumsum(size * sizes[others]) // _SLAB_ENTRIES  # Each may run over by one class.
         yield from ((a, others[slabs == slab]) for slab in np.unique(slabs))
 
@@ -172,7 +173,7 @@ def _small_batches(sizes: Integers) -> Iterator[tuple[int, Integers]]:
 def _all_small(K: Operator, pairs: _Pairs, order: Integers, settings: Settings) -> Iterator[None]:
     """Solve the small pairs, if the budget allows, and pause after each batch."""
     members, sizes = np.split(order, pairs.bounds[1:-1]), np.diff(pairs.bounds)
-    areas = np.where(sizes + sizes.min() <= _SMALL_PAIR, sizes**2, 0)
+    areas = np.where(sizes + sizes[sizes > 0].min() <= _SMALL_PAIR, sizes**2, 0)
     widest = np.sort(pairs.C)[-2 * sizes[areas > 0].max(initial=1) :]
     doubles = needs_doubles(K, Box(widest, 0 * widest, widest, 0.0), settings)
     dtype = np.dtype(np.float64 if doubles else np.float32)
@@ -192,6 +193,18 @@ def _all_small(K: Operator, pairs: _Pairs, order: Integers, settings: Settings) 
         yield
 
 
+def _settle_uncontested(pairs: _Pairs) -> None:
+    """A class with no rows loses each of its pairs, by a constant margin of 1."""
+    present = np.diff(pairs.bounds) > 0
+    for a, b in itertools.combinations(range(len(present)), 2):
+        if not (present[a] and present[b]):
+            pairs.coef[b - 1, pairs.bounds[a] : pairs.bounds[a + 1]] = 0.0
+            pairs.coef[a, pairs.bounds[b] : pairs.bounds[b + 1]] = 0.0
+            pairs.intercept[a, b] = 1.0 if present[b] else -1.0
+            pairs.violation[a, b] = 0.0
+            pairs.gap[a, b] = 0.0
+
+
 def ascend_pairs(
     K: Operator, labels: Integers, C: Doubles, start: Doubles, settings: Settings, monitor: Monitor
 ) -> Solved:
@@ -206,6 +219,7 @@ def ascend_pairs(
         solved = pairs.violation[upper] <= settings.tol
         return observe(monitor, "pairs", int(solved.sum()), np.nan, float(solved.mean()))
 
+    _settle_uncontested(pairs)
     any(is_stopped() for _ in _all_small(K, pairs, order, settings))
     for a, b in itertools.combinations(range(k), 2):
         if pairs.violation[a, b] > settings.tol:

@@ -1,0 +1,136 @@
+"""What a model remembers of the table that it was fitted on, and how that is used and kept."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from nbkernels._compile.options import compiled_as
+from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._inputs.arrays import Floats
+from nbkernels._inputs.frames import ColumnNames, column_names, in_order_of, is_frame, matched_to
+from nbkernels._inputs.rows import is_sparse
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _make_read_only(value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+    elif is_sparse(value):
+        _make_read_only((value.data, value.indices, value.indptr))
+    elif isinstance(value, tuple):
+        for item in value:
+            _make_read_only(item)
+    elif isinstance(value, Record) and dataclasses.is_dataclass(value):
+        for member in dataclasses.fields(value):
+            if member.name not in ("kernel", "loss", "column_names"):  # A user's own are theirs.
+                _make_read_only(getattr(value, member.name))
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Record):
+    """A model that takes new rows. `column_names` are those of the fit's X, if that was a frame.
+
+    Its arrays are read-only. It predicts from a packed copy of them, which an edit would not reach.
+    """
+
+    column_names: ColumnNames | None = field(
+        default=None, kw_only=True, repr=False, metadata=PYTHON_ONLY
+    )
+
+    def __post_init__(self) -> None:
+        _make_read_only(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _make_read_only(self)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedToTargets(Fitted):
+    """A regression model. Its predictions are float32 only for float32 rows and targets both."""
+
+    float32_targets: bool = field(default=False, kw_only=True, repr=False, metadata=PYTHON_ONLY)
+
+    @property
+    def _like_targets(self) -> Floats:
+        """An empty array of y's float type, since compiled code must know that from a type."""
+        return np.empty(0, np.float32 if self.float32_targets else np.float64)
+
+
+def _is_float32(y: Any) -> bool:
+    dtypes = y.dtypes if is_frame(y) else [getattr(y, "dtype", None)]
+    return all(str(dtype).lower() in ("float16", "float32") for dtype in dtypes)
+
+
+def remember_table(model: Any, names: ColumnNames | None, y: Any = None) -> None:
+    """Complete a new model, and the one that it wraps, with what its solver never saw."""
+    for part in model, getattr(model, "index", None), getattr(model, "model", None):
+        if isinstance(part, Fitted):
+            vars(part)["column_names"] = names
+        if isinstance(part, FittedToTargets):
+            vars(part)["float32_targets"] = _is_float32(y)
+            vars(part).pop("_native", None)  # Its Numba type may have changed.
+
+
+def fits_table(fit: Function) -> Function:
+    """Decorate a function that fits a model, or a list of them, to its first argument.
+
+    If `features` or `start` has column names, they settle the order of the columns. A frame of
+    `centers` is put in the same order.
+    """
+    first, *others = inspect.signature(fit).parameters
+
+    @functools.wraps(fit)
+    def fit_by_name(*args: Any, **options: Any) -> Any:
+        given = dict(zip((first, *others), args, strict=False)) | options
+        earlier = (getattr(given.get(key), "column_names", None) for key in ("features", "start"))
+        names = next(filter(None, earlier), None) or column_names(given.get(first))
+        if args:
+            args = in_order_of(names, args[0], first), *args[1:]
+        for key in {first, "centers"} & options.keys():
+            options[key] = in_order_of(names, options[key], key)
+        result = fit(*args, **options)
+        for model in result if isinstance(result, list) else [result]:
+            remember_table(model, names, given.get("y"))
+        return result
+
+    return cast(Function, fit_by_name)
+
+
+def by_name(method: Function) -> Function:
+    """Decorate a model's method, so that its first argument has its columns matched by name."""
+    first = list(inspect.signature(method).parameters)[1]
+
+    @functools.wraps(method)
+    def call_by_name(self: Fitted, *args: Any, **options: Any) -> Any:
+        if self.column_names is not None:
+            if args:
+                args = in_order_of(self.column_names, args[0], first), *args[1:]
+            elif first in options:
+                options[first] = in_order_of(self.column_names, options[first], first)
+        return method(self, *args, **options)
+
+    return cast(Function, call_by_name)
+
+
+def pairs_tables(function: Function) -> Function:
+    """Decorate a function of two tables X and Y, so that their columns are matched by name."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call_by_name(*args: Any, **options: Any) -> Any:
+        if not any(map(is_frame, (*args, *options.values()))):
+            return function(*args, **options)
+        call = signature.bind(*args, **options)
+        if "Y" in call.arguments:
+            call.arguments["Y"] = matched_to(call.arguments["X"], call.arguments["Y"])
+        return function(*call.args, **call.kwargs)
+
+    compiled_as(call_by_name)(lambda *args, **options: inspect.unwrap(function))
+    return cast(Function, call_by_name)

@@ -1,0 +1,132 @@
+"""Ridge with terms such as `Linear` on large columns, solved for by their features. Python only.
+
+On Unix times x . y is 3e18, and its rounding error outweighs both lam and any other term of the
+kernel. So such a term, a *trend*, is kept out of the Gram matrix. With its features F = Q R, the
+rest of the kernel is fitted to y and to the columns of Q, which gives the coefficients c_y and C.
+The trend's weights w then minimise
+
+    (R w)' Q' C (R w) - 2 (R w)' Q' c_y + w' w,
+
+and coef = c_y - C R w. That is the same model, by block elimination, and nothing in it cancels.
+
+Cost: one solve with p more targets, and 2 n p^2 operations, for p features.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import scipy.linalg
+
+from nbkernels._inputs.arrays import Doubles, stacked
+from nbkernels._inputs.memory import budget_bytes
+from nbkernels._inputs.rows import Rows, SparseRows
+from nbkernels._inputs.targets import as_targets
+from nbkernels.features.exact import ExactFeatures, exact_size, fit_exact_features
+from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.losses.squared import Squared
+from nbkernels.operators.diagonal import Diagonal
+from nbkernels.solvers._ridge_structure import Request, Solve, solve_best
+from nbkernels.solvers.linear_models import LinearRegressor, linear_model
+from nbkernels.solvers.ridge_model import RidgeFit, ridge_fit
+from nbkernels.structure._forms import terms
+from nbkernels.structure._sums import inexact_part
+
+_LEAST_TRACE = 1e9  # Over lam. Above it, the Gram matrix cannot give a residual of 1e-6.
+_MOST_FEATURES = 2000
+_MOST_EXTRA_TARGETS = 200  # For a rest that is not zero, where each costs a solve.
+_BYTES_AN_ENTRY = 100  # Of F: it and the solver's vectors.
+_SAMPLE = 64
+_LEAST_EIGENVALUE = 1e-12  # Of the largest of Q' C. Smaller ones lie along the intercept.
+
+
+class Split(NamedTuple):
+    """A kernel as the features of its trends, and the rest; which is None if nothing is left."""
+
+    maps: list[ExactFeatures]
+    rest: Kernel | None
+
+
+def _telling_rows(X: Rows) -> Any:
+    """A sample in float64, and the rows that hold the greatest and the least entry."""
+    entries = np.array([X.values.argmax(), X.values.argmin()])
+    if isinstance(X, SparseRows):
+        extremes = np.searchsorted(X.ends, entries, "right") - 1
+    else:
+        extremes = entries // X.width
+    sample = np.arange(0, X.count, X.count // _SAMPLE + 1)
+    return X.take(np.concatenate([sample, extremes])).matrix().astype(np.float64)
+
+
+def large_trends(
+    kernel: Any, X: Any, lam: float, weights: Any, budget: float | None
+) -> Split | None:
+    """The kernel split up, if it has trends that would swamp lam, and few enough features."""
+    if not isinstance(kernel, Kernel) or not isinstance(X, Rows) or not (X.values.size and lam > 0):
+        return None
+    sizes = [(term, exact_size(term, X.width)) for term in terms(kernel)]
+    count = sum(size or 0 for _, size in sizes)
+    most = _MOST_FEATURES if all(size for _, size in sizes) else _MOST_EXTRA_TARGETS
+    if not 0 < count <= most or _BYTES_AN_ENTRY * count * X.count > budget_bytes(budget):
+        return None
+    maps = [fit_exact_features(X, term) for term, size in sizes if size]
+    sample = _telling_rows(X)
+    with np.errstate(over="ignore"):
+        diagonal = sum(np.square(features.transform(sample)).sum(axis=1) for features in maps)
+        trace = np.mean(diagonal) * weights.sum()
+    if not _LEAST_TRACE * lam < trace < math.inf:
+        return None
+    return Split(maps, inexact_part(kernel, X.width))
+
+
+def _trend_weights(R: Doubles, curvature: Doubles, pull: Doubles) -> Doubles:
+    """The w that minimises (R w)' curvature (R w) - 2 (R w)' pull + w' w.
+
+    It is solved as least squares by QR, which unlike the SVD is indifferent to the columns' scales.
+    """
+    values, vectors = scipy.linalg.eigh((curvature + curvature.T) / 2)
+    kept = values > _LEAST_EIGENVALUE * values.max()
+    roots = np.sqrt(values[kept])[:, None]
+    design = np.vstack([roots * (vectors[:, kept].T @ R), np.eye(R.shape[1])])
+    targets = vectors[:, kept].T @ pull / roots
+    orthogonal, triangle = scipy.linalg.qr(design, mode="economic")
+    return scipy.linalg.solve_triangular(triangle, orthogonal[: len(targets)].T @ targets)
+
+
+def solve_in_parts(
+    request: Request, split: Split | None, lam: float, solve: Solve
+) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
+    """The fit by the best method, and each trend of the split, if there is one, as a model."""
+    X, weights = request.X, request.weights
+    if split is None:
+        return solve_best(request, "auto", None, solve), ()
+    targets = as_targets(request.y, X.count)
+    y = stacked(targets).T
+    rows = X.matrix().astype(np.float64, copy=False)
+    F = np.hstack([features.transform(rows, parallel=request.parallel) for features in split.maps])
+    mean = np.average(F, axis=0, weights=weights) * bool(request.fit_intercept)
+    F -= mean
+    F[weights == 0] = 0.0
+    Q, R = scipy.linalg.qr(F, mode="economic", overwrite_a=True)
+
+    # The residuals of all these targets add up in that of the whole.
+    finer = request._replace(y=np.hstack([y, Q]), tol=request.tol / (1 + math.sqrt(len(R))))
+    if split.rest is None:
+        rest = solve(finer._replace(X=Diagonal(np.zeros(X.count)), kernel=Precomputed()), "auto")
+    else:
+        rest = solve_best(finer._replace(kernel=split.rest), "auto", None, solve)
+    c_y, C = np.hsplit(rest.coef, [y.shape[1]])
+    b_y, b_Q = np.split(rest.intercept, [y.shape[1]])
+    w = _trend_weights(R, Q.T @ C, Q.T @ c_y)
+    coef = c_y - C @ (R @ w)
+    intercept = b_y - b_Q @ (R @ w) - mean @ w
+
+    method = "low rank" if split.rest is None else f"{rest.report.method} + low rank"
+    report = dataclasses.replace(rest.report, method=method)
+    ends = np.cumsum([features.n_features for features in split.maps])
+    trends = []
+    for features, own in zip(split.maps, np.split(w, ends[:-1]), strict=True):
+        part = ridge_fit(own.T, np.zeros(y.shape[1]), targets, report)
+        trends.append(cast(LinearRegressor, linear_model(Squared(), None, features, lam, part)))
+    return ridge_fit(coef.T, intercept, targets, report), tuple(trends)
