@@ -127,7 +127,7 @@ FITS = {
     "fit_linear_sgd": _regression(nbk.fit_linear_sgd, _PULLS, loss="squared", **_SGD),
     "fit_sag": _regression(nbk.fit_sag, _PULLS, loss="squared", **_TIGHT),
     "fit_coordinate_descent": _regression(
-        nbk.fit_coordinate_descent, _PULLS, loss="squared", **_TIGHT
+        nbk.fit_coordinate_descent, _PULLS, 2e-3, loss="squared", lam=0.5, tol=1e-6
     ),
     "fit_knn_regressor": Fit(
         lambda data: nbk.fit_knn_regressor(data.X, data.y, 2 * RBF), predictions, regresses=True

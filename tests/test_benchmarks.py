@@ -9,7 +9,7 @@ import pytest
 import nbkernels as nbk
 
 FILES = sorted((Path(__file__).parents[1] / "asv_benchmarks" / "benchmarks").glob("[a-z]*_*.py"))
-NOT_ALGORITHMS = "compile_cache", "sklearn_estimators", "storage_files"
+NOT_ALGORITHMS = "compile_cache", "inputs_awkward", "sklearn_estimators", "storage_files"
 
 
 @pytest.mark.parametrize("name", [f.stem for f in FILES if f.stem not in NOT_ALGORITHMS])

@@ -100,6 +100,14 @@ def test_pca_beside_a_column_of_unix_times(form, width, span, rng):
     np.testing.assert_allclose(model.transform(form(X)).var(axis=0, ddof=1), model.variances, 1e-5)
 
 
+def test_linear_kernel_pca_beside_a_column_of_unix_times(rng):
+    X = np.c_[UNIX + 3e7 * rng.random(300), [3, 1] * rng.standard_normal((300, 2))]
+    model, plain = ours.KernelPCA().fit(X), nbk.fit_pca(X, n_components=3)
+    np.testing.assert_allclose(model.eigenvalues_ / 299, plain.variances)
+    np.testing.assert_allclose(np.abs(model.transform(X)), np.abs(plain.transform(X)), atol=1e-5)
+    assert np.allclose(model.eigenvectors_.T @ model.eigenvectors_, np.eye(3))
+
+
 def test_predictions_keep_the_precision_of_the_targets(tmp_path, rng):
     X = np.float32(rng.uniform(0, 6, (500, 1)))
     y = UNIX + 30 * np.sin(np.float64(X[:, 0]))
@@ -143,6 +151,8 @@ def test_rbf_plus_linear_on_unix_times(n, step, tmp_path, rng):
     assert njit(lambda model, x: model.predict_one(x))(model, X[5]) == pytest.approx(
         expected[5], abs=1e-4
     )
+    few = nbk.fit_nystrom_ridge(X, y, kernel, lam=0.1, sample_weight=weights, centers=X[::5])
+    assert np.abs(few.predict(X) - expected).max() < 0.02
     slope = np.diff(model.predict(X[50] + step * np.array([[-0.125], [0.125]]))) * 4 / step
     assert model.gradient_one(X[50]) == pytest.approx(slope, rel=1e-3)
 

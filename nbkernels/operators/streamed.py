@@ -107,6 +107,20 @@ def _streamed(kernel: Kernel, X: Rows, parallel: bool) -> StreamedGram:
     return StreamedGram(X.count, noise, X, rows, single, double, diagonal, small.op_cost())
 
 
+def _excess_bytes(X: Rows) -> float:
+    """What prepared features would take beyond a fit's allowance."""
+    allowance = max(_DATA_COPIES * X.values.nbytes, _LEAST_ALLOWANCE)
+    return float(_PREPARED_BYTES * X.values.size - allowance)
+
+
+def budget_for_cache(X: Rows, cache_bytes: float) -> float:
+    """A budget for a cache of this size and, if the machine has room, for the features too."""
+    excess = _excess_bytes(X)
+    if excess <= 0:
+        return cache_bytes
+    return max(min(excess + max(cache_bytes, excess), budget_bytes(None)), cache_bytes)
+
+
 def within_budget(
     kernel: Any, X: Any, memory_budget: float | None, parallel: bool
 ) -> tuple[Any, float | None]:
@@ -116,8 +130,7 @@ def within_budget(
     """
     if not isinstance(kernel, Kernel) or not isinstance(X, Rows):
         return kernel, memory_budget
-    allowance = max(_DATA_COPIES * X.values.nbytes, _LEAST_ALLOWANCE)
-    excess = _PREPARED_BYTES * X.values.size - allowance
+    excess = _excess_bytes(X)
     if excess <= 0:
         return kernel, memory_budget
     budget = budget_bytes(memory_budget)

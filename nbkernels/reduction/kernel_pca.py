@@ -36,11 +36,13 @@ from nbkernels.linalg.wrappers import KERNEL_MATRIX, MatrixOperator
 from nbkernels.operators.encoder import fill_features
 from nbkernels.operators.feature_matrix import feature_rows, forward_product
 from nbkernels.operators.matvec import matvec
-from nbkernels.operators.metric import about_mean, distinct_rows
+from nbkernels.operators.metric import about_mean, distinct_rows, is_linear
 from nbkernels.operators.operator import mixed_operator
 from nbkernels.reduction.base import Embedding
+from nbkernels.reduction.pca import solve_pca
 
 _NOISE = 1e-15  # Of the trace of K.
+_SWAMPED = 1e-8  # Of the largest eigenvalue: one that has lost half of its digits.
 
 
 class Components(NamedTuple):
@@ -162,6 +164,27 @@ def solve_nystrom_pca(
     return _on_features(rows, encoder, k, whole(seed, "seed", 0), limits)
 
 
+def _may_hide(fit: Components, X: Rows) -> bool:
+    """Whether the linear kernel's rounding may have swamped a component that X has."""
+    possible = fit.eigenvalues[: min(X.width, X.count - 1)]
+    return bool(len(possible) and possible[-1] < _SWAMPED * possible[0])
+
+
+def _by_directions(
+    X: Rows, k: int, tol: float, max_iter: int, seed: int, parallel: bool
+) -> tuple[Components, Doubles]:
+    """The linear kernel's components by plain PCA, and its directions, which serve as centres."""
+    count = min(k, X.width, X.count)
+    found = solve_pca(X, count, tol, max_iter, seed, parallel)
+    eigenvalues = np.pad(found.variances * (X.count - 1), (0, k - count))
+    coef = np.eye(count, k) * (eigenvalues > 0)
+    scores = X.matrix() @ found.components.T - found.mean @ found.components.T
+    largest = scores[np.abs(scores).argmax(axis=0), np.arange(count)]
+    coef *= np.where(largest < 0, -1.0, 1.0)[:, None]  # The exact core's rule for signs.
+    intercept = -found.mean @ found.components.T @ coef
+    return Components(coef, intercept, eigenvalues, scores @ coef, found.report), found.components
+
+
 @dataclass(frozen=True, eq=False)
 class KernelPCA(Embedding):
     """`embedding` has the fitted rows' components, whose squares sum to `eigenvalues`."""
@@ -209,6 +232,8 @@ def fit_kernel_pca(
     if fit.eigenvalues[0] == 0 and distinct_rows(rows) > 1:
         message = "The kernel's values differ only by rounding, so every component is 0"
         warn(f"{message}: centre and scale X.", RuntimeWarning)
+    if is_linear(kernel) and n_centers is None and centers is None and _may_hide(fit, rows):
+        fit, points = _by_directions(rows, n_components, tol, max_iter, seed, parallel)
     intercept = fit.intercept
     if offset.any():  # The kernel is linear in x, so the offset moves each component by a constant.
         at_offset, at_zero = matvec(kernel, np.stack([offset, 0 * offset]), points, fit.coef)

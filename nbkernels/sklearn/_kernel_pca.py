@@ -99,7 +99,8 @@ class KernelPCA(KernelEstimator, Transformer):
         self.X_fit_ = X.copy() if self.copy_X and not self._is_precomputed() else X
         self.gamma_ = getattr(kernel, "gamma", None) or gamma_for(self.gamma, X)
         self.eigenvalues_ = model.eigenvalues.astype(X.dtype)
-        self.eigenvectors_ = (model.coef * np.sqrt(model.eigenvalues)).astype(X.dtype)
+        roots = np.sqrt(np.where(model.eigenvalues > 0, model.eigenvalues, np.inf))
+        self.eigenvectors_ = (model.embedding / roots).astype(X.dtype)
         self._n_features_out = len(model.eigenvalues)
         self._inverse: Any = None
         if self.fit_inverse_transform:

@@ -19,6 +19,7 @@ from nbkernels.kernels.indefinite import AnyKernel, AnyMatrix
 from nbkernels.kernels.linear import Linear
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
 from nbkernels.operators.predictor import refuse_nan_scores
+from nbkernels.operators.streamed import budget_for_cache
 from nbkernels.sklearn import _common, _platt
 from nbkernels.sklearn._kernels import KernelEstimator, count_of
 from nbkernels.solvers.sdca import fit_sdca
@@ -46,9 +47,10 @@ class _Machine(KernelEstimator):
     def _fit(self, X: Any, data: Any, y: Any, weights: Doubles, loss: Any) -> Any:
         """The model, where `data` is what `_for_fitting` made of X."""
         kernel = self._resolved(X)
+        rows = as_rows(data, "X")
         return _common.solved(
             _fit_any_similarity,
-            data,
+            rows,
             y,
             AnyMatrix() if isinstance(kernel, Precomputed) else kernel,
             loss=loss,
@@ -57,7 +59,7 @@ class _Machine(KernelEstimator):
             tol=self.tol,
             max_iter=_common.iteration_limit(self.max_iter),
             shrinking=_common.flag(self.shrinking, "shrinking"),
-            memory_budget=2**20 * positive(self.cache_size, "cache_size"),
+            memory_budget=budget_for_cache(rows, 2**20 * positive(self.cache_size, "cache_size")),
             progress=_common.progress(self.verbose),
         )
 

@@ -197,4 +197,5 @@ def intercept_stiffness(diagonal: Doubles, C: Doubles) -> float:
 
     It is small beside each coordinate's own curvature, and large beside that of their sum.
     """
-    return float(0.1 * diagonal.mean() + min(10.0, 0.1 * len(C)) / C.sum())
+    counted = np.flatnonzero(C)
+    return float(0.1 * diagonal[counted].mean() + min(10.0, 0.1 * len(counted)) / C.sum())

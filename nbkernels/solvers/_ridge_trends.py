@@ -14,6 +14,7 @@ Cost: one solve with p more targets, and 2 n p^2 operations, for p features.
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -94,13 +95,17 @@ def _trend_weights(R: Doubles, curvature: Doubles, pull: Doubles) -> Doubles:
     return scipy.linalg.solve_triangular(triangle, orthogonal[: len(targets)].T @ targets)
 
 
-def solve_in_parts(
-    request: Request, split: Split | None, lam: float, solve: Solve
+def with_trends(
+    split: Split,
+    request: Request,
+    lam: float,
+    solve_rest: Callable[[Request], tuple[RidgeFit, Doubles]],
 ) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
-    """The fit by the best method, and each trend of the split, if there is one, as a model."""
+    """The fit, and each trend as a linear model.
+
+    `solve_rest` fits the rest of the kernel, and also gives the dual coefficients of X's rows.
+    """
     X, weights = request.X, request.weights
-    if split is None:
-        return solve_best(request, "auto", None, solve), ()
     targets = as_targets(request.y, X.count)
     y = stacked(targets).T
     rows = X.matrix().astype(np.float64, copy=False)
@@ -111,22 +116,37 @@ def solve_in_parts(
     Q, R = scipy.linalg.qr(F, mode="economic", overwrite_a=True)
 
     # The residuals of all these targets add up in that of the whole.
-    finer = request._replace(y=np.hstack([y, Q]), tol=request.tol / (1 + math.sqrt(len(R))))
-    if split.rest is None:
-        rest = solve(finer._replace(X=Diagonal(np.zeros(X.count)), kernel=Precomputed()), "auto")
-    else:
-        rest = solve_best(finer._replace(kernel=split.rest), "auto", None, solve)
-    c_y, C = np.hsplit(rest.coef, [y.shape[1]])
-    b_y, b_Q = np.split(rest.intercept, [y.shape[1]])
-    w = _trend_weights(R, Q.T @ C, Q.T @ c_y)
-    coef = c_y - C @ (R @ w)
-    intercept = b_y - b_Q @ (R @ w) - mean @ w
+    tol = request.tol / (1 + math.sqrt(len(R)))
+    rest, duals = solve_rest(request._replace(y=np.hstack([y, Q]), tol=tol))
+    count = y.shape[1]
+    w = _trend_weights(R, Q.T @ duals[:, count:], Q.T @ duals[:, :count])
+    shares = np.vstack([np.eye(count), -R @ w])  # Of each target of that fit, in y less the trends.
+    coef = rest.coef @ shares
+    intercept = rest.intercept @ shares - mean @ w
 
     method = "low rank" if split.rest is None else f"{rest.report.method} + low rank"
     report = dataclasses.replace(rest.report, method=method)
     ends = np.cumsum([features.n_features for features in split.maps])
     trends = []
     for features, own in zip(split.maps, np.split(w, ends[:-1]), strict=True):
-        part = ridge_fit(own.T, np.zeros(y.shape[1]), targets, report)
+        part = ridge_fit(own.T, np.zeros(count), targets, report)
         trends.append(cast(LinearRegressor, linear_model(Squared(), None, features, lam, part)))
     return ridge_fit(coef.T, intercept, targets, report), tuple(trends)
+
+
+def solve_in_parts(
+    request: Request, split: Split | None, lam: float, solve: Solve
+) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
+    """Exact ridge by the best method; `with_trends`, if there is a split."""
+    if split is None:
+        return solve_best(request, "auto", None, solve), ()
+
+    def solve_rest(part: Request) -> tuple[RidgeFit, Doubles]:
+        if split.rest is None:
+            zeros = Diagonal(np.zeros(part.X.count))
+            fit = solve(part._replace(X=zeros, kernel=Precomputed()), "auto")
+        else:
+            fit = solve_best(part._replace(kernel=split.rest), "auto", None, solve)
+        return fit, fit.coef
+
+    return with_trends(split, request, lam, solve_rest)

@@ -15,6 +15,7 @@ Stopping: the residual, freshly computed in float64 and times inv(L), is at most
 tol |inv(L) K_nm' y|.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,14 +31,18 @@ from nbkernels._inputs.remote import cuda_part, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
 from nbkernels.features._centers import choose_centers
 from nbkernels.features.nystrom import centre_factor, whitened
-from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.base import Constant, Kernel
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
 from nbkernels.operators.encoder import kernel_columns
 from nbkernels.operators.feature_matrix import feature_rows
+from nbkernels.operators.matvec import matvec
 from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
+from nbkernels.solvers._ridge_structure import Request
+from nbkernels.solvers._ridge_trends import large_trends, with_trends
 from nbkernels.solvers._tall_ridge import solve_tall
 from nbkernels.solvers.feature_ridge import tall_options
+from nbkernels.solvers.linear_models import LinearRegressor
 from nbkernels.solvers.ridge_model import (
     RidgeFit,
     RidgeModel,
@@ -105,6 +110,18 @@ def solve_nystrom_ridge(
     return ridge_fit(v, b, data.like, report)
 
 
+def _fit_and_duals(
+    kernel: Kernel, centers: Any, lam: float, limits: tuple[Any, ...], request: Request
+) -> tuple[RidgeFit, Doubles]:
+    """The fit, and each row's dual coefficients: its weighted residuals over lam."""
+    X, y, weights = request.X, request.y, request.weights
+    fit = solve_nystrom_ridge(
+        X, y, kernel, centers, lam, request.fit_intercept, weights, request.tol, *limits
+    )
+    scores = matvec(kernel, X, centers, fit.coef, parallel=request.parallel) + fit.intercept
+    return fit, weights[:, None] * (y - scores) / lam
+
+
 @fits_table
 def fit_nystrom_ridge(
     X: Any,
@@ -140,7 +157,20 @@ def fit_nystrom_ridge(
             data = as_examples(X, y, sample_weight)
         budget = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel).budget
         chosen = choose_centers(data.rows, kernel, n_centers, centers, seed, budget, parallel)
-        settings = fit_intercept, None, tol, max_iter, store, memory_budget, parallel
-        fit = solve_nystrom_ridge(data, None, kernel, chosen, lam, *settings, monitor)
+        limits = max_iter, store, memory_budget, parallel, monitor
+        split = None
+        if type(data) is Examples:  # The rows are in this process.
+            split = large_trends(kernel, data.rows, lam, data.weights, memory_budget)
+        trends: tuple[LinearRegressor, ...] = ()
+        if split is None:
+            fit = solve_nystrom_ridge(
+                data, None, kernel, chosen, lam, fit_intercept, None, tol, *limits
+            )
+        else:
+            settings = data.weights, fit_intercept, tol, memory_budget, parallel
+            request = Request(data.rows, y, kernel, *settings)
+            rest = split.rest or Constant(0.0)
+            solve_rest = functools.partial(_fit_and_duals, rest, chosen, lam, limits)
+            fit, trends = with_trends(split, request, lam, solve_rest)
     warn_unless_converged(fit.report, tol)
-    return ridge_model(kernel, chosen, lam, fit)
+    return ridge_model(kernel, chosen, lam, fit, None, trends)
