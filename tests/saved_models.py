@@ -53,8 +53,6 @@ MAKERS = {
     "ridge_precomputed": lambda: nbk.fit_ridge(
         rbf(X, X, 1)[:6, :6], y[:6], nbk.Precomputed(), lam=1
     ),
-    "ridge_named": lambda: nbk.fit_ridge(pd.DataFrame(X, columns=list("abcdef")), y, RBF, lam=0.1),
-    "ridge_trends": lambda: nbk.fit_ridge(X, y, RBF + 1e12 * nbk.Linear(), lam=0.1),
     "kernel_regressor": lambda: nbk.fit_sdca(X, y, RBF, loss="epsilon_insensitive", lam=0.1),
     "kernel_classifier": lambda: nbk.fit_sdca(
         X, LABELS.astype(object), RBF, loss="logistic", lam=1
@@ -91,6 +89,8 @@ MAKERS = {
     "dbscan": lambda: nbk.fit_dbscan(X, eps=0.6, min_samples=3),
     "hierarchy": lambda: nbk.fit_hierarchical(X),
     "permutation_test": lambda: nbk.mmd_test(X[:9], X[9:], RBF, permutations=9),
+    "ridge_named": lambda: nbk.fit_ridge(pd.DataFrame(X, columns=list("abcdef")), y, RBF, lam=0.1),
+    "ridge_trends": lambda: nbk.fit_ridge(X, y, RBF + 1e12 * nbk.Linear(), lam=0.1),
 }
 READERS = {
     "NeighborIndex": lambda model: model.query(X[:5], 2).distances,

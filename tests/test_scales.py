@@ -41,6 +41,9 @@ RBF = nbk.RBF()
     [
         (2 * RBF, 1),
         (RBF + 1, 1),
+        (nbk.Exp(RBF), 1),
+        (nbk.Polynomial(1, 2.0), 1),
+        (nbk.OnColumns(nbk.Linear(), [0]) + nbk.OnColumns(nbk.Linear(), [1]), 1),
         (RBF**2 * nbk.Matern() + nbk.RBF(3.0), 1),
         (nbk.LengthScaled(nbk.Linear(), SCALES), SCALES),
         (0.5 * nbk.LengthScaled(nbk.Matern(), SCALES), SCALES),
@@ -106,6 +109,23 @@ def test_linear_kernel_pca_beside_a_column_of_unix_times(rng):
     np.testing.assert_allclose(model.eigenvalues_ / 299, plain.variances)
     np.testing.assert_allclose(np.abs(model.transform(X)), np.abs(plain.transform(X)), atol=1e-5)
     assert np.allclose(model.eigenvectors_.T @ model.eigenvectors_, np.eye(3))
+
+
+def test_a_linear_term_that_swamps_the_data_is_centred_or_refused(rng):
+    X = rng.standard_normal((200, 3)) + np.array([UNIX, 0, 0])
+    y, kernel = X[:, 1], RBF + nbk.Linear()
+    pairs = nbk.fit_kernel_cca(X, y[:, None], nbk.Linear(), n_components=1, lam=1e-3)
+    assert np.allclose(pairs.x.transform(X), pairs.y.transform(y[:, None]), atol=1e-3)
+    for call in (
+        lambda: nbk.fit_nystrom(X, nbk.Linear(), n_centers=50),
+        lambda: nbk.fit_ridge(X, y, kernel, lam=0.1, variance=True),
+        lambda: nbk.fit_sdca(X, y > 0, kernel, lam=0.1),
+        lambda: nbk.fit_kernel_sgd(X, y > 0, kernel, lam=0.1),
+        lambda: nbk.fit_kernel_pca(X, kernel, n_components=2),
+        lambda: nbk.fit_kernel_kmeans(X, kernel, n_clusters=2),
+    ):
+        with pytest.raises(ValueError, match=r"column 0 of X.* Centre and scale"):
+            call()
 
 
 def test_predictions_keep_the_precision_of_the_targets(tmp_path, rng):

@@ -35,9 +35,10 @@ def on_failure(fallback: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def _message_of(error: BaseException) -> str:
-    COURIER.withdraw(error)
-    return str(error)
+def _message_of(kind: type[BaseException], error: BaseException | tuple[Any, ...]) -> str:
+    """Python may hold a pending exception as its class and its arguments."""
+    COURIER.withdraw()
+    return str(kind(*error) if isinstance(error, tuple) else error)
 
 
 def _reason(context: Any, builder: Any, status: Any) -> Any:
@@ -48,7 +49,7 @@ def _reason(context: Any, builder: Any, status: Any) -> Any:
     kind, error, traceback = (cgutils.alloca_once(builder, api.pyobj) for _ in range(3))
     api.err_fetch(kind, error, traceback)
     describe = api.unserialize(api.serialize_object(_message_of))
-    message = api.call_function_objargs(describe, [builder.load(error)])
+    message = api.call_function_objargs(describe, [builder.load(kind), builder.load(error)])
     reason = api.to_native_value(types.unicode_type, message).value
     for reference in describe, message, *map(builder.load, (kind, error, traceback)):
         api.decref(reference)
@@ -63,7 +64,7 @@ def _holds_gil(builder: Any) -> Any:
 
 
 def _uncounted(builder: Any, name: str, kind: Any, value: Any) -> Any:
-    """An argument without its reference count, which a function that raises never gives back."""
+    """The argument as a borrowed reference, since a function that raises leaks counted ones."""
     if name in _MAY_BE_RETURNED or not isinstance(kind, types.Array | RecordType):
         return value
     return builder.insert_value(value, builder.extract_value(value, 0).type(None), 0)

@@ -8,6 +8,7 @@ import ctypes
 import sys
 import threading
 import traceback
+import warnings
 from types import FrameType
 from typing import Any, Self
 
@@ -23,21 +24,24 @@ class _Courier:
     """Holds lost errors until the main thread is back from its current call, and raises one."""
 
     def __init__(self) -> None:
-        self._errors: list[BaseException] = []
+        self._errors: list[tuple[int, BaseException]] = []  # Each with its thread.
         self._frame: FrameType | None = None  # Where the main thread made that call,
         self._line: int | None = None  # and on which line.
         self._attempts = 0
         self._is_pending = False
 
     def send(self, error: BaseException) -> None:
-        self._errors.append(error)
+        self._errors.append((threading.get_ident(), error))
         self._frame = sys._current_frames().get(threading.main_thread().ident or 0)
         self._line = None if self._frame is None else self._frame.f_lineno
         self._attempts = 0
         self._schedule()
 
-    def withdraw(self, error: BaseException) -> None:
-        self._errors = [other for other in self._errors if other is not error]
+    def withdraw(self) -> None:
+        """Forget this thread's latest error, which has been dealt with."""
+        own = [entry for entry in self._errors if entry[0] == threading.get_ident()]
+        if own:
+            self._errors.remove(own[-1])
 
     def _schedule(self) -> None:
         if not self._is_pending:  # Python has room for only a few pending calls.
@@ -52,11 +56,14 @@ class _Courier:
         if place in stack[1:] and self._attempts < _MOST_ATTEMPTS:
             self._schedule()  # Numba is still boxing the result, and must not be interrupted.
             return False
-        errors = self._errors
+        errors = [error for _, error in self._errors]
         self._errors = []
         self._frame = None
         if place in stack[:1]:  # On any other line, the call has ended in an exception already.
             raise errors[0]
+        if errors and threading.active_count() > 1 and sys.exception() is None:
+            # Or another thread ran the loop. Python has no safe way to raise an exception there.
+            warnings.warn(f"A prange loop was cut short: {errors[0]}", RuntimeWarning, stacklevel=1)
         return False
 
 

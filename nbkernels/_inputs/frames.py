@@ -15,7 +15,8 @@ _MOST_LISTED = 5
 
 def is_frame(value: Any) -> bool:
     """Whether this is a DataFrame. No library is imported to find out."""
-    return hasattr(type(value), "columns") and hasattr(type(value), "dtypes")
+    has_columns = hasattr(type(value), "columns") and hasattr(type(value), "dtypes")
+    return has_columns and getattr(value, "ndim", 2) == 2  # Dask's Series has both too.
 
 
 def column_names(table: Any) -> ColumnNames | None:

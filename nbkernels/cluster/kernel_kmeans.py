@@ -45,6 +45,7 @@ from nbkernels.cluster._lloyd import (
     squared_means,
 )
 from nbkernels.features._columns import Columns, unwrapped
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.linear import Linear
 from nbkernels.linalg import rpcholesky
@@ -237,6 +238,8 @@ def fit_kernel_kmeans(
     """Cluster the rows, from the best of `n_init` starts. With `Linear()` this is plain k-means."""
     rows = as_rows(X, "X")
     weights = _column_weights(kernel, rows.matrix())
+    if weights is None:
+        refuse_swamping(kernel, rows)
     with Monitor(progress, None, None) as monitor:
         settings = n_init, tol, max_iter, seed, bool(parallel), monitor
         if weights is None or is_linear(kernel):

@@ -2,7 +2,7 @@
 
 The top k eigenvectors of S give each row k coordinates, which are scaled to unit length and
 clustered by k-means. A graph in exactly k pieces gives those pieces. A row with no edge at all
-is no piece: it has no say in the clusters, and joins the largest.
+is left out of the clustering, and then given the label of the largest cluster.
 
 Cost: some tens of products with the weights; memory for about 150 n numbers, or 12 k n.
 

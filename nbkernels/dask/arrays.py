@@ -44,18 +44,19 @@ def in_one_order(*values: Any) -> tuple[Any, ...]:
     """The same collections, such that their rows stay paired whenever they are computed.
 
     A shuffle leaves rows in the order of their arrival, and Dask would run it again for each of the
-    collections. So shuffled ones are computed together, once, and kept on the cluster.
+    collections. So shuffled frames are computed together, once, and kept on the cluster.
     """
-    lazy = [value for value in values if is_dask(value)]
-    shuffles = [_shuffles(value) for value in lazy] if len(lazy) > 1 else []
+    given = [value for value in values if value is not None]
+    shuffles = [_shuffles(value) if is_dask(value) else set() for value in given]
     if not any(shuffles):
         return values
-    pairs = zip(lazy, shuffles, strict=True)
-    fixed = {frozenset(own) for value, own in pairs if isinstance(value, da.Array) and own}
-    if fixed and (len(fixed) > 1 or not all(isinstance(value, da.Array) for value in lazy)):
+    # An array's graph is fixed, so it shares a shuffle only if it has the very same tasks.
+    are_frames = all(hasattr(type(value), "to_dask_array") for value in given)
+    if not all(shuffles) or not (are_frames or all(own == shuffles[0] for own in shuffles)):
         raise InputError(
-            "These Dask arrays come from separate runs of a shuffle, so their rows are not paired. "
-            "Pass the frame's columns themselves, or persist the frame before taking arrays of it."
+            "The rows of these inputs are not paired: they do not come from the same run of a Dask "
+            "shuffle, whose order differs each time. Pass columns of the shuffled frame itself, or "
+            "persist that frame first."
         )
     return dask.persist(*values, traverse=False)
 

@@ -25,6 +25,7 @@ from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.remote import rows_anywhere
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.features.base import KernelMap, encoded
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky
@@ -206,6 +207,7 @@ def fit_nystrom(
     """
     chosen = choose_centers(rows_anywhere(X), kernel, n_centers, centers, seed, None, parallel)
     points = as_rows(chosen, "centers")
+    refuse_swamping(kernel, points)
     columns = kernel_columns(kernel, points, parallel)
     factor = np.tril(centre_factor(columns, points, parallel))
     features = Nystrom(copy.deepcopy(kernel), points.width, points.count, chosen, factor)

@@ -16,8 +16,10 @@ from nbkernels._compile.static import Static
 from nbkernels.kernels.base import Constant, Kernel, Power, Product, Scaled, Sum
 from nbkernels.kernels.cosine import Cosine
 from nbkernels.kernels.isotropic import Isotropic, Radial
+from nbkernels.kernels.linear import Linear
 from nbkernels.kernels.points import Point, dot, l1_distance, squared_distance, where
-from nbkernels.kernels.rules import LengthScaled, OnColumns, Warped
+from nbkernels.kernels.polynomial import Polynomial
+from nbkernels.kernels.rules import Exp, LengthScaled, OnColumns, Warped
 
 
 class PlainForm(NamedTuple):
@@ -55,6 +57,14 @@ class _UnitCosine(Kernel):
         return Cosine().value(x, y) + both_empty
 
 
+@dataclass(frozen=True)
+class _HalfDistance(Kernel):
+    """-|x - y|^2 / 2. It gives the distances that x . y does, and ignores an offset."""
+
+    def value(self, x: Point, y: Point) -> Any:
+        return -0.5 * squared_distance(x, y)
+
+
 _RULES: dict[type, str] = {LengthScaled: "length_scales", OnColumns: "columns", Warped: "phi"}
 
 
@@ -82,11 +92,13 @@ def plain_form(kernel: Any) -> PlainForm | None:
         return PlainForm(kernel._power, is_radial, not is_radial, ())
     if cls in (Sum, Product):
         return _joint_form(kernel)
-    inner = plain_form(kernel.kernel) if cls in (*_RULES, Scaled, Power) else None
+    inner = plain_form(kernel.kernel) if cls in (*_RULES, Scaled, Power, Exp) else None
     if inner is None:
         return None
     if cls is Scaled:
         return inner if kernel.factor else None
+    if cls is Exp:
+        return inner if inner.is_radial else None
     if cls is Power:
         return inner if kernel.exponent and inner.is_radial else None
     return inner._replace(rules=((cls, getattr(kernel, _RULES[cls])), *inner.rules))
@@ -98,13 +110,23 @@ def plain_formula(power: int) -> Formula:
     return PlainDistance(power)._formula
 
 
-def _with_unit_cosines(kernel: Any) -> Any:
-    if type(kernel) is Cosine:
+def _for_distances(kernel: Any, is_term: bool) -> Any:
+    """A function with the kernel's distances, from which they are found without cancelling.
+
+    `is_term` says that the kernel is only added to others, perhaps scaled or on changed points.
+    """
+    cls = type(kernel)
+    if cls is Cosine:
         return _UnitCosine()
-    if not is_ours(type(kernel)):
+    if is_term and cls is Linear:
+        return _HalfDistance()
+    if is_term and cls is Polynomial and kernel.degree == 1:
+        return Scaled(_HalfDistance(), kernel.gamma)
+    if not is_ours(cls):
         return kernel
+    are_terms = is_term and cls in (*_RULES, Scaled, Sum)
     parts = {name: part for name, part in vars(kernel).items() if isinstance(part, Kernel)}
-    changed = {name: _with_unit_cosines(part) for name, part in parts.items()}
+    changed = {name: _for_distances(part, are_terms) for name, part in parts.items()}
     is_same = all(changed[name] is part for name, part in parts.items())
     return kernel if is_same else dataclasses.replace(kernel, **changed)
 
@@ -113,7 +135,7 @@ def distance_formula(kernel: Kernel) -> Formula | None:
     """The formula from which distances are found; None if that is the kernel's own."""
     form = plain_form(kernel)
     if form is None:
-        changed = _with_unit_cosines(kernel)
+        changed = _for_distances(kernel, True)
         return None if changed is kernel else changed._formula
     if not form.rules:
         return plain_formula(form.power)
@@ -129,6 +151,6 @@ def distance_fields(kernel: Kernel) -> dict[str, Any]:
     if (formula := distance_formula(kernel)) is not None:
         fields["_distance_formula"] = formula
     if (form := plain_form(kernel)) is not None:
-        # Which rules there are is in the formula.
+        # The type needs only the number of rules, since the formula has the rest.
         fields["_plain_form"] = Static(form._replace(rules=((Kernel, None),) * len(form.rules)))
     return fields

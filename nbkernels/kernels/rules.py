@@ -50,6 +50,13 @@ class Exp(Kernel):
     def value(self, x: Point, y: Point) -> Any:
         return np.exp(self.kernel.value(x, y))
 
+    def _squared_gap(self, t: Any) -> Any:
+        peak = np.exp(self._log_value(0.0))
+        return 2 * peak * np.abs(np.expm1(-self.kernel._squared_gap(t) / 2))
+
+    def _log_value(self, t: Any) -> Any:
+        return np.exp(self.kernel._log_value(t))
+
 
 @dataclass(frozen=True)
 class Weighted(Kernel):

@@ -117,7 +117,7 @@ def ranking_metric(kernel: Any, X: Any, dtype: Any) -> Callable[..., Metric]:
 
 @by_type
 def squared_metric(kernel: Any, X: Any, dtype: Any) -> Callable[..., Metric]:
-    """A metric whose gaps are the squared distances, if those are taken times `squared_unit`."""
+    """A metric for which a squared distance is `squared_unit` times the gap."""
     form = form_of(kernel)
     if form is not None and not form.is_linear:
         return _by_own_values

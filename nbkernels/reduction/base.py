@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nbkernels._compile.fallbacks import on_failure
 from nbkernels._compile.options import jitable
 from nbkernels._compile.pointers import keep_alive
@@ -16,6 +18,7 @@ from nbkernels._inputs.remote import row_by_row
 from nbkernels._inputs.rows import as_rows, float_type
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.operators.expansion import expansion
+from nbkernels.operators.matvec import matvec
 from nbkernels.operators.predictor import Predictor, evaluate_point
 
 
@@ -69,3 +72,11 @@ class Embedding(Reducer):
     @cached_property
     def _predictor(self) -> Predictor:
         return expansion(self.kernel, self.centers, self.coef, self.intercept)
+
+
+def effect_of_offset(kernel: Any, offset: Doubles, centers: Any, coef: Doubles) -> Any:
+    """What an offset from `about_mean` adds to each component. The kernel is then linear in x."""
+    if not offset.any():
+        return 0.0
+    at_offset, at_zero = matvec(kernel, np.stack([offset, 0 * offset]), centers, coef)
+    return at_offset - at_zero

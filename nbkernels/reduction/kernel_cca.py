@@ -28,6 +28,7 @@ from nbkernels._inputs.frames import column_names
 from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.features.nystrom import Whitened, nystrom_encoder
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.linalg import cholesky
@@ -36,7 +37,8 @@ from nbkernels.linalg.moments import BLOCK, absorb, completed, new_moments
 from nbkernels.linalg.report import RUNNING
 from nbkernels.linalg.vectors import dots, scale_columns
 from nbkernels.operators.encoder import fill_features
-from nbkernels.reduction.base import Embedding
+from nbkernels.operators.metric import about_mean
+from nbkernels.reduction.base import Embedding, effect_of_offset
 
 _LEAST_CORRELATION = 1e-7
 
@@ -154,14 +156,19 @@ def fit_kernel_cca(
     The result is exact if `n_centers` is at least the number of rows.
     """
     kernels = kernel, kernel if y_kernel is None else as_kernel(y_kernel, "y_kernel")
-    left, right = as_rows(X, "X"), as_rows(Y, "Y")
+    left, x_offset = about_mean(kernels[0], as_rows(X, "X"))
+    right, y_offset = about_mean(kernels[1], as_rows(Y, "Y"))
+    refuse_swamping(kernels[0], left)
+    refuse_swamping(kernels[1], right)
     points = [
         choose_centers(rows, own, n_centers, "cholesky", seed, None, parallel)
         for rows, own in zip((left, right), kernels, strict=True)
     ]
     fit = solve_kernel_cca(left, right, *kernels, n_components, lam, points[0], points[1], parallel)
-    x = Embedding(copy.deepcopy(kernels[0]), points[0], fit.x_coef, fit.x_intercept)
-    y = Embedding(copy.deepcopy(kernels[1]), points[1], fit.y_coef, fit.y_intercept)
+    x_intercept = fit.x_intercept - effect_of_offset(kernels[0], x_offset, points[0], fit.x_coef)
+    y_intercept = fit.y_intercept - effect_of_offset(kernels[1], y_offset, points[1], fit.y_coef)
+    x = Embedding(copy.deepcopy(kernels[0]), points[0], fit.x_coef, x_intercept)
+    y = Embedding(copy.deepcopy(kernels[1]), points[1], fit.y_coef, y_intercept)
     remember_table(x, column_names(X))
     remember_table(y, column_names(Y))
     return KernelCCA(x._packed(), y._packed(), fit.correlations)

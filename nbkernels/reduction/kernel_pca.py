@@ -22,6 +22,7 @@ from nbkernels._inputs.fitted import fits_table
 from nbkernels._inputs.parameters import whole
 from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
 from nbkernels.features._centers import choose_centers
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.features.nystrom import Whitened, nystrom_encoder
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.linalg import cholesky, stored
@@ -35,10 +36,9 @@ from nbkernels.linalg.vectors import dots, scale_columns
 from nbkernels.linalg.wrappers import KERNEL_MATRIX, MatrixOperator
 from nbkernels.operators.encoder import fill_features
 from nbkernels.operators.feature_matrix import feature_rows, forward_product
-from nbkernels.operators.matvec import matvec
 from nbkernels.operators.metric import about_mean, distinct_rows, is_linear
 from nbkernels.operators.operator import mixed_operator
-from nbkernels.reduction.base import Embedding
+from nbkernels.reduction.base import Embedding, effect_of_offset
 from nbkernels.reduction.pca import solve_pca
 
 _NOISE = 1e-15  # Of the trace of K.
@@ -214,6 +214,8 @@ def fit_kernel_pca(
     """
     given = as_rows(X, "X")
     rows, offset = about_mean(kernel if isinstance(centers, str | None) else None, given)
+    if not is_linear(kernel):
+        refuse_swamping(kernel, rows)
     points: Any
     if n_centers is None and centers is None:
         with Monitor(progress, None, None) as monitor:
@@ -234,10 +236,7 @@ def fit_kernel_pca(
         warn(f"{message}: centre and scale X.", RuntimeWarning)
     if is_linear(kernel) and n_centers is None and centers is None and _may_hide(fit, rows):
         fit, points = _by_directions(rows, n_components, tol, max_iter, seed, parallel)
-    intercept = fit.intercept
-    if offset.any():  # The kernel is linear in x, so the offset moves each component by a constant.
-        at_offset, at_zero = matvec(kernel, np.stack([offset, 0 * offset]), points, fit.coef)
-        intercept = intercept - (at_offset - at_zero)
+    intercept = fit.intercept - effect_of_offset(kernel, offset, points, fit.coef)
     embedding = fit.embedding.astype(given.values.dtype, copy=False)
     parts = fit.coef, intercept, fit.eigenvalues, embedding, fit.report
     return KernelPCA(copy.deepcopy(kernel), points, *parts)._packed()

@@ -23,9 +23,9 @@ from nbkernels.solvers._task import Task
 _PROBES = 128
 _SAMPLE = 256
 _FEWEST_ROWS = 10
-_UNRELATED = 0.99  # Of the typical squared distance. A neighbour this far is as good as any row.
+_UNRELATED = 0.999  # Of the typical squared distance. A neighbour this far is as good as any row.
 _NEARLY_ALL = 0.75  # Real tables have a tenth or more of near copies, which any kernel relates.
-_LEAST_TRACE = 0.01  # Of lam. No eigenvalue is above the trace, so below it nothing is fitted.
+_LEAST_TRACE = 0.25  # Of lam. Below this trace of the centred kernel, under a fifth of y is fitted.
 _FLAT = 1e-3  # A typical squared distance, over k(x, x), at which the kernel is all but constant.
 _NEIGHBOURS = 16
 _TOO_MUCH_LEFT = 0.5  # Of the squared residuals: what the exact kernel would still have explained.
@@ -43,6 +43,14 @@ def _nearest(kernel: Kernel, X: Rows, probes: Integers, k: int, parallel: bool) 
     return nearest_to(index, X.take(probes), k, parallel)
 
 
+def _to_nearest_other(rising: Doubles) -> Doubles:
+    """From each probe's rising distances, the first past itself and past a single copy of it.
+
+    Rows with several copies, as categories have, do inform each other.
+    """
+    return np.where(rising[:, 1] > 0, rising[:, 1], rising[:, 2])
+
+
 def _wrong_scale(sample: Any, finding: str) -> InputError:
     return InputError(
         f"kernel finds {finding}, so it would learn nothing. Its scale does not suit X, whose rows "
@@ -53,9 +61,12 @@ def _wrong_scale(sample: Any, finding: str) -> InputError:
 
 
 def refuse_useless_scale(
-    kernel: Kernel, X: Rows, weights: Doubles, lam: float, parallel: bool
+    kernel: Kernel, X: Rows, weights: Doubles, lam: float, lam_is_given: bool, parallel: bool
 ) -> None:
-    """Refuse a kernel so narrow that no row informs another, or so wide that all are alike."""
+    """Refuse a kernel so narrow that no row informs another, or so wide that all are alike.
+
+    A lam that the user gave may be meant to outweigh the kernel, so that alone is no fault.
+    """
     chosen = _random_rows(weights, _SAMPLE)
     rows = X.take(chosen)
     if rows.count < _FEWEST_ROWS or distinct_rows(rows) == 1:
@@ -63,16 +74,17 @@ def refuse_useless_scale(
     sample = rows.matrix().astype(np.float64)
     probes = chosen[:_PROBES]
     squares = kernel_distances(kernel, sample[: len(probes)], sample, parallel=parallel) ** 2
-    is_flat = squares.mean() <= _FLAT * gram_diagonal(kernel, sample).mean()
-    if is_flat and weights.sum() * squares.mean() / 2 < _LEAST_TRACE * lam:
+    typical = np.median(squares[squares > 0]) if squares.any() else 0.0
+    is_flat = typical <= _FLAT * np.median(gram_diagonal(kernel, sample))
+    if (is_flat or not lam_is_given) and weights.sum() * typical / 2 < _LEAST_TRACE * lam:
         raise _wrong_scale(sample, "all rows alike")
 
     far = _UNRELATED * np.median(squares, axis=1)
-    np.fill_diagonal(squares, np.inf)
-    is_unrelated = (squares.min(axis=1) >= far) & (far > 0)
-    if is_unrelated.mean() >= _NEARLY_ALL and X.count > rows.count:  # It may lack their neighbours.
-        gaps = _nearest(kernel, X, probes, 2, parallel).gaps[:, 1]
-        is_unrelated &= to_distances(kernel, gaps) ** 2 >= far
+    is_unrelated = (_to_nearest_other(np.sort(squares, axis=1)) >= far) & (far > 0)
+    # The sample may lack the probes' neighbours.
+    if is_unrelated.mean() >= _NEARLY_ALL and X.count > rows.count:
+        distances = to_distances(kernel, _nearest(kernel, X, probes, 3, parallel).gaps)
+        is_unrelated &= _to_nearest_other(distances**2) >= far
     if is_unrelated.mean() >= _NEARLY_ALL:
         raise _wrong_scale(sample, "nearly every row unrelated to every other")
 

@@ -9,6 +9,7 @@ import scipy.sparse
 from nbkernels._compile.faults import InputError
 from nbkernels._compile.options import jit, jitable
 from nbkernels._inputs.arrays import Doubles
+from nbkernels._inputs.frames import is_frame
 from nbkernels._inputs.rows import Rows, SparseRows, is_sparse, sparse_rows
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.rbf import RBF
@@ -19,17 +20,17 @@ from nbkernels.solvers._task import named_loss
 _LOSS_OF_TASK = {"regression": "squared", "classification": "hinge"}
 _FEW_VALUES = 50  # Up to so many distinct whole numbers may be classes, if they repeat.
 _SAMPLE = 10_000
-# An entry is a sentinel, with no say in its column's scale, if it lies so many times farther from
-# the median than this share of the entries that differ from it.
-_SENTINEL_DISTANCE, _BULK = 30.0, 0.9
+_BULK = 0.7  # This quantile of a column's distances from its median is its ordinary spread.
+_SENTINEL_DISTANCE = 30.0  # In those spreads. An entry beyond it is left out of the column's scale.
 
 
 def _task_of(y: Any) -> str:
-    if str(getattr(y, "dtype", "")) == "category":
+    dtypes = y.dtypes if is_frame(y) else [getattr(y, "dtype", None)]
+    if list(map(str, dtypes)) == ["category"]:
         return "classification"
     values = np.asarray(y)
-    if values.dtype.kind == "O" and all(isinstance(value, numbers.Real) for value in values.flat):
-        values = np.array(values.tolist())
+    if values.dtype.kind == "O" and all(isinstance(value, numbers.Number) for value in values.flat):
+        values = values.astype(np.float64)  # Decimals too.
     if values.ndim > 2 or values.shape[1:] not in ((), (1,)):
         return "regression"
     if values.dtype.kind not in "iuf":

@@ -120,8 +120,11 @@ def with_trends(
     rest, duals = solve_rest(request._replace(y=np.hstack([y, Q]), tol=tol))
     count = y.shape[1]
     w = _trend_weights(R, Q.T @ duals[:, count:], Q.T @ duals[:, :count])
-    shares = np.vstack([np.eye(count), -R @ w])  # Of each target of that fit, in y less the trends.
+    # y less the trends is [y, Q] times this, and the fit is linear in its targets.
+    shares = np.vstack([np.eye(count), -R @ w])
     coef = rest.coef @ shares
+    if duals is rest.coef:  # Then F' coef is w, which that difference has kept only roughly.
+        coef += Q @ scipy.linalg.lstsq(R.T, w - R.T @ (Q.T @ coef), cond=_LEAST_EIGENVALUE)[0]
     intercept = rest.intercept @ shares - mean @ w
 
     method = "low rank" if split.rest is None else f"{rest.report.method} + low rank"

@@ -29,6 +29,7 @@ from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.remote import fetched
 from nbkernels._inputs.rows import as_rows
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import stored
 from nbkernels.linalg.interface import Operator
@@ -291,6 +292,7 @@ def fit_kernel_sgd(
     X, y, sample_weight = fetched(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
+    refuse_swamping(kernel, rows)
     if not store:
         placed, memory_budget = within_budget(placed, rows, memory_budget, parallel)
     with Monitor(progress, callback, time_limit) as monitor:

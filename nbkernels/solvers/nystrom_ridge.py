@@ -30,6 +30,7 @@ from nbkernels._inputs.memory import require_budget
 from nbkernels._inputs.remote import cuda_part, on_gpu
 from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
 from nbkernels.features._centers import choose_centers
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.features.nystrom import centre_factor, whitened
 from nbkernels.kernels.base import Constant, Kernel
 from nbkernels.linalg import cholesky
@@ -163,6 +164,7 @@ def fit_nystrom_ridge(
             split = large_trends(kernel, data.rows, lam, data.weights, memory_budget)
         trends: tuple[LinearRegressor, ...] = ()
         if split is None:
+            refuse_swamping(kernel, as_rows(chosen, "centers"))
             fit = solve_nystrom_ridge(
                 data, None, kernel, chosen, lam, fit_intercept, None, tol, *limits
             )

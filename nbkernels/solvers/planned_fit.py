@@ -166,13 +166,16 @@ def fit(
         raise InputError("X has no rows")
     chosen = chosen_loss(y, task, loss)
     problem = as_task(y, rows.count, chosen, sample_weight, None)
+    lam_is_given = lam is not None
     if lam is None:
         lam = 0.1 if type(chosen) is Squared else 1.0
     lam = nonnegative(lam, "lam")
     if kernel is None:
         kernel = default_kernel(rows, problem.weights)
     else:
-        refuse_useless_scale(as_kernel(kernel, "kernel"), rows, problem.weights, lam, parallel)
+        refuse_useless_scale(
+            as_kernel(kernel, "kernel"), rows, problem.weights, lam, lam_is_given, parallel
+        )
     # Only the exact solver keeps a huge linear term from swamping the rest of the kernel.
     if type(chosen) is Squared and option is None:
         split = large_trends(kernel, rows, lam, problem.weights, memory_budget)

@@ -39,6 +39,7 @@ from nbkernels._inputs.rows import (
     unchecked_shape,
 )
 from nbkernels._inputs.targets import as_targets, sample_weights
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
 from nbkernels.linalg import cg
 from nbkernels.linalg.interface import Operator
@@ -344,6 +345,8 @@ def fit_ridge(
             fit, trends = solve_in_parts(request, split, lam, solve)
         else:
             fit = solve_best(request, method, store, solve)
+    if not fit.converged and not trends and not isinstance(rows, Operator):
+        refuse_swamping(kernel, rows)
     warn_unless_converged(fit.report, tol)
     if isinstance(kernel, Precomputed):
         return ridge_model(kernel, None, lam, fit)

@@ -31,6 +31,7 @@ from nbkernels._inputs.parameters import positive, whole
 from nbkernels._inputs.remote import fetched
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features._resolution import refuse_swamping
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.interface import Operator
 from nbkernels.linalg.report import CONVERGED, Monitor, Progress, warn_unless_converged
@@ -240,6 +241,7 @@ def fit_sdca(
     X, y, sample_weight = fetched(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
+    refuse_swamping(kernel, rows)
     placed, memory_budget = within_budget(placed, rows, memory_budget, parallel)
     several = task.classes is not None and len(task.classes) > 2
     pairwise, goal = several and is_piecewise_linear(task.loss), tolerance(tol, task.loss, task.y)

@@ -169,7 +169,7 @@ def test_every_core_with_a_report_marks_a_failure_in_the_shapes_of_a_result(modu
     given = X, np.where(LABELS, 1.0, -1.0), RBF, nbk.Logistic()
     good, bad = core(X, *given), core(spoiled, *given)
     assert not bad.report.converged
-    assert re.search("NaN or an infinity in row", bad.report.reason)
+    assert re.fullmatch(r"\w+ has a NaN or an infinity in row \d", bad.report.reason)
     fields = getattr(good, "_fields", None) or vars(good)
     for name in (name for name in fields if isinstance(getattr(good, name), np.ndarray)):
         marks = getattr(bad, name)

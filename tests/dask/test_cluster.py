@@ -223,8 +223,9 @@ def test_rows_and_targets_stay_paired_after_a_shuffle(client, method):
     backwards = dd.from_pandas(table, npartitions=2)[list("dcba")]
     np.testing.assert_allclose(model.predict(backwards).compute(), model.predict(X))
     apart = shuffled[list("abcd")].to_dask_array(), shuffled["y"].to_dask_array()
-    with pytest.raises(ValueError, match="not paired"):
-        nbk.fit_nystrom_ridge(*apart, RBF, **NYSTROM)
+    for unpaired in apart, (shuffled[list("abcd")], shuffled["y"].compute()):
+        with pytest.raises(ValueError, match="not paired"):
+            nbk.fit_nystrom_ridge(*unpaired, RBF, **NYSTROM)
 
 
 def test_an_xarray_on_dask(client):

@@ -24,7 +24,9 @@ ROW = np.arange(300)
             pl.Series(np.array(["a", "b", "c"])[ROW % 3], dtype=pl.Categorical),
             nbk.PlannedClassifier,
         ),
+        (pd.DataFrame({"y": ROW % 78}, dtype="category"), nbk.PlannedClassifier),
         (ROW % 3 / 2, nbk.PlannedRegressor),
+        (pl.Series(X[:, 0].round(1)).cast(pl.Decimal(10, 1)), nbk.PlannedRegressor),
         (np.round(1000 * X[:, 0]).astype(int), nbk.PlannedRegressor),
         (np.c_[ROW % 3, ROW % 4], nbk.PlannedRegressor),
     ],
@@ -64,15 +66,28 @@ def test_scaling_does_not_depend_on_the_share_of_zeros(levels, form, rng):
     [
         (nbk.Matern(), 1e5, "unrelated to every other"),
         (3 * nbk.RBF() + 1, 1e3, "unrelated to every other"),
-        (nbk.RBF(), 1e-6, "all rows alike"),
+        (nbk.RBF(), 5e-4, "all rows alike"),
+        (nbk.Linear(), 1e-5, "all rows alike"),
     ],
 )
 def test_a_named_kernel_at_a_useless_scale_is_refused(kernel, scale, finding, n, rng):
     rows = rng.standard_normal((n, 5))
+    rows[: n // 5] = rows[-n // 5 :]  # Copies are no sign that the kernel relates rows.
     with pytest.raises(ValueError, match=f"{finding}.* lie about .* LengthScaled"):
         nbk.fit(scale * rows, rows[:, 0], kernel)
     model = nbk.fit(scale * rows, rows[:, 0], nbk.LengthScaled(kernel, 2 * scale))
     assert r2_score(rows[:, 0], model.predict(scale * rows)) > 0.9
+
+
+def test_very_many_columns_are_not_taken_for_a_useless_scale(rng):
+    rows, labels = rng.standard_normal((30, 100_000), np.float32), np.arange(30) % 2
+    rows[:, :1000] += labels[:, None]
+    assert np.array_equal(nbk.fit(rows[:20], labels[:20], nbk.Linear()).predict(rows), labels)
+
+
+def test_sentinels_do_not_set_a_columns_scale():
+    spoiled = np.where((ROW % 6 == 0)[:, None] & [True, False], -9999, X)
+    assert nbk.fit(spoiled, X[:, 0]).kernel.length_scales == pytest.approx([1, 1], rel=0.15)
 
 
 @pytest.mark.parametrize("classify", [False, True])

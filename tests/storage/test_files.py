@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbkernels as nbk
+from nbkernels.storage._container import VERSION
 from nbkernels.storage._schema import CLASSES
 from tests import saved_models
 from tests.saved_models import CUSTOM, FOLDER, MAKERS, X, outputs
@@ -26,6 +27,9 @@ def assert_same(a, b):
     if dataclasses.is_dataclass(a):
         for field in dataclasses.fields(a):
             assert_same(getattr(a, field.name), getattr(b, field.name))
+    elif isinstance(a, tuple) and any(map(dataclasses.is_dataclass, a)):
+        for pair in zip(a, b, strict=True):
+            assert_same(*pair)
     else:
         np.testing.assert_equal(*(v.toarray() if hasattr(v, "toarray") else v for v in (a, b)))
         assert getattr(a, "dtype", None) == getattr(b, "dtype", None)
@@ -66,12 +70,12 @@ def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
 
 
 def parts_of(kind):
-    data = (FIRST / f"{kind}.nbk").read_bytes()
+    data = (FOLDER / f"format_{VERSION}" / f"{kind}.nbk").read_bytes()
     end = PREAMBLE.size + PREAMBLE.unpack_from(data)[2]
     return json.loads(data[PREAMBLE.size : end]), data[end:]
 
 
-def assembled(header, arrays, version=1):
+def assembled(header, arrays, version=VERSION):
     """A file as the manual describes it."""
     text = header if isinstance(header, bytes) else json.dumps(header).encode()
     sums = len(text), zlib.crc32(text), len(arrays), zlib.crc32(arrays)

@@ -17,8 +17,8 @@ from nbkernels.solvers._dual import Box, kkt, offsets
 
 _STEPS_EACH = 4  # The most steps for each variable.
 _LEAST_STEPS = 2000
-# Of the least diagonal entry, lest one far row shorten all the others' steps. Equal points have no
-# curvature, and then step to a bound.
+# A floor on a step's curvature, so that equal points step to a bound. It is a share of the least
+# diagonal entry: with the largest, one far row would shorten every step.
 _LEAST_CURVATURE = 1e-12
 _WIDEST_DIAGONAL = 1e15  # The largest entry over the least that counts, so that float32 holds it.
 _MOST_FREE = 200  # Variables for Newton's method, which takes their cube in operations.
@@ -142,7 +142,7 @@ def newton_steps(
             if c[i] != 0 and box.low[i] < c[i] < box.high[i]:
                 free[count] = i
                 count += 1
-                # The last has the least diagonal entry, since its row is added to all the others.
+                # The last enters the whole Hessian, so it should have the smallest K[i, i].
                 if count > 1 and K[i, i] > K[free[count - 2], free[count - 2]]:
                     free[count - 2], free[count - 1] = i, free[count - 2]
         if not paired < count <= _MOST_FREE:
