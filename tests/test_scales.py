@@ -128,6 +128,12 @@ def test_a_linear_term_that_swamps_the_data_is_centred_or_refused(rng):
             call()
 
 
+def test_sgd_that_raw_scales_ruin_says_so(rng):
+    X = np.c_[rng.normal(1e6, 3e5, 500), rng.standard_normal(500)]
+    with pytest.raises(ValueError, match="far worse than a constant"):
+        nbk.fit_kernel_sgd(X, X[:, 1] + X[:, 0] / 3e5, nbk.Polynomial(2), loss="squared", lam=0.1)
+
+
 def test_predictions_keep_the_precision_of_the_targets(tmp_path, rng):
     X = np.float32(rng.uniform(0, 6, (500, 1)))
     y = UNIX + 30 * np.sin(np.float64(X[:, 0]))

@@ -30,12 +30,19 @@ def digest(*parts: object) -> str:
 
 
 def _hash_package() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    # Every import pays for this, and pathlib would take twice as long.
+    sources = sorted(
+        os.path.join(folder, name)
+        for folder, _, names in os.walk(Path(__file__).parents[1])
+        for name in names
+        if name.endswith(".py")
+    )
     if not sources:  # Zipped or frozen: an upgrade would go unseen, so share nothing.
         return uuid.uuid4().hex
     state = hashlib.blake2b(digest_size=8)
     for source in sources:
-        state.update(source.read_bytes())
+        with open(source, "rb", buffering=0) as file:
+            state.update(file.read())
     return state.hexdigest()
 
 

@@ -23,8 +23,9 @@ Matrix = NDArray[Any]
 
 CALL_OPERATIONS = 5e10  # The most to ask of one call, so that Python can answer Ctrl-C.
 
-_LIBRARIES = dict.fromkeys(["gemm", "sbmv", "syr2k", "syrk", "trsm"], "blas")
-_LIBRARIES |= dict.fromkeys(["latrd", "ormtr", "pbtrf", "pbtrs", "potrf", "stedc"], "lapack")
+_LIBRARIES = dict.fromkeys(["gemm", "sbmv", "syrk", "trsm"], "blas")
+_LIBRARIES |= dict.fromkeys(["pbtrf", "pbtrs", "potrf"], "lapack")
+_PYTHON_ONLY = {"syr2k": "blas", "latrd": "lapack", "ormtr": "lapack", "stedc": "lapack"}
 _ADDRESSES = {
     prefix + name: get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
     for name, library in _LIBRARIES.items()
@@ -46,7 +47,9 @@ _PANEL = 32  # Columns reduced at a time, as in LAPACK's own `sytrd`.
 
 @functools.cache
 def _c_function(name: str, arity: int) -> Any:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(_ADDRESSES[name])
+    library = _LIBRARIES.get(name[1:]) or _PYTHON_ONLY[name[1:]]
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
 
 
 def _fortran(routine: Static, like: Matrix, arguments: tuple[Any, ...]) -> None:

@@ -13,6 +13,7 @@ from nbkernels._compile.options import compiled_as
 from nbkernels._compile.records import PYTHON_ONLY, Record
 from nbkernels._inputs.arrays import Floats
 from nbkernels._inputs.frames import ColumnNames, column_names, in_order_of, is_frame, matched_to
+from nbkernels._inputs.remote import is_dask, paired
 from nbkernels._inputs.rows import is_sparse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -89,6 +90,11 @@ def fits_table(fit: Function) -> Function:
     @functools.wraps(fit)
     def fit_by_name(*args: Any, **options: Any) -> Any:
         given = dict(zip((first, *others), args, strict=False)) | options
+        if is_dask(given.get(first)):
+            by_row = [key for key in (first, "y", "sample_weight") if key in given]
+            given |= zip(by_row, paired(*(given[key] for key in by_row)), strict=True)
+            args = tuple(list(given.values())[: len(args)])
+            options = {key: given[key] for key in options}
         earlier = (getattr(given.get(key), "column_names", None) for key in ("features", "start"))
         names = next(filter(None, earlier), None) or column_names(given.get(first))
         if args:

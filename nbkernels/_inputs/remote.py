@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nbkernels._compile.faults import InputError
+from nbkernels._compile.options import compiled_as
 from nbkernels._inputs.rows import Rows, as_rows
 
 Result = TypeVar("Result")
@@ -37,6 +38,14 @@ def on_gpu(device: str, *values: Any) -> bool:
 def dask_part(name: str) -> Any:
     """A module of `nbkernels.dask`."""
     return importlib.import_module(f"nbkernels.dask.{name}")
+
+
+def paired(*values: Any) -> tuple[Any, ...]:
+    """Arguments with a row for each row of X, such that Dask cannot order them differently."""
+    return dask_part("arrays").in_one_order(*values) if is_dask(*values) else values
+
+
+compiled_as(paired)(lambda *_: lambda X, y, sample_weight: (X, y, sample_weight))
 
 
 def cuda_part(name: str) -> Any:

@@ -17,6 +17,7 @@ from nbkernels._compile.pointers import writable
 from nbkernels._compile.records import Record
 from nbkernels._inputs.arrays import Doubles, Integers
 from nbkernels._inputs.parameters import positive
+from nbkernels._inputs.remote import paired
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels._inputs.targets import sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
@@ -112,5 +113,6 @@ def fit_dbscan(
     parallel: bool = True,
 ) -> DensityClusters:
     """Find the dense regions of the rows. The default kernel's distance is the Euclidean one."""
+    X, sample_weight = paired(X, sample_weight)
     formula, rows = kernel_and_rows(kernel, X)
     return solve_dbscan(rows, formula, eps, min_samples, sample_weight, parallel)

@@ -18,7 +18,8 @@ from nbkernels._inputs.labels import encode_labels
 from nbkernels._inputs.remote import is_dask
 from nbkernels._inputs.rows import is_sparse
 
-_SHUFFLE = re.compile("diskshuffle|p2pshuffle|shuffle-barrier|hashjoinp2p|^zpartd")
+# The inner tasks of a shuffle by disk or between workers. A persisted result has neither.
+_SHUFFLE = re.compile("^(zpartd|shuffle-barrier)")
 
 
 def _with_numpy_types(frame: Any) -> Any:

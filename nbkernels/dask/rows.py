@@ -152,7 +152,6 @@ def remote_rows(X: Any) -> RemoteRows:
 
 def remote_data(X: Any, y: Any, sample_weight: Any) -> RemoteRows:
     """For many passes: a chunk for each thread, and in the workers' memory if there is room."""
-    tasks.client()
     X, y, sample_weight = in_one_order(X, y, sample_weight)
     rows = _sized_rows(X)
     share = max(len(rows) / tasks.thread_count(), _LEAST_SPLIT)

@@ -11,7 +11,7 @@ from nbkernels.features._columns import Columns, unwrapped
 from nbkernels.kernels.base import Constant, Kernel, Sum
 from nbkernels.kernels.linear import Linear
 
-_RESOLUTION = 1e-12  # Of a kernel value: what is left of it after a solver's own rounding.
+_RESOLUTION = 1e-14  # Of a kernel value: what is left of it after a solver's own rounding.
 _LEAST_SIZE = 1e9  # Of x . x. Below it, whatever is lost is far too small for any lam to fit.
 _SAMPLE = 64
 

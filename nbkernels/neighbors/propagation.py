@@ -26,6 +26,7 @@ from nbkernels._compile.records import PYTHON_ONLY, Record
 from nbkernels._inputs.arrays import Doubles, Floats, Integers, refuse_masked
 from nbkernels._inputs.labels import as_indices, encode_labels, is_missing
 from nbkernels._inputs.memory import require_memory
+from nbkernels._inputs.remote import paired
 from nbkernels._inputs.rows import as_rows, unchecked_shape
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg import cg
@@ -209,6 +210,7 @@ def fit_label_propagation(
 
     The kernel's values weigh the edges. With `n_neighbors`, each row is joined to its nearest only.
     """
+    X, y = paired(X, y)
     formula, rows = graph_input(kernel, X, n_neighbors)
     refuse_masked(y, "y")
     plain = isinstance(getattr(y, "dtype", None), np.dtype) or _is_marker(unlabeled, -1)

@@ -26,6 +26,7 @@ from nbkernels._inputs.arrays import Doubles, first_not_finite
 from nbkernels._inputs.fitted import remember_table
 from nbkernels._inputs.frames import column_names
 from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.remote import paired
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels.features._centers import choose_centers
 from nbkernels.features._resolution import refuse_swamping
@@ -155,6 +156,7 @@ def fit_kernel_cca(
 
     The result is exact if `n_centers` is at least the number of rows.
     """
+    X, Y = paired(X, Y)
     kernels = kernel, kernel if y_kernel is None else as_kernel(y_kernel, "y_kernel")
     left, x_offset = about_mean(kernels[0], as_rows(X, "X"))
     right, y_offset = about_mean(kernels[1], as_rows(Y, "Y"))

@@ -24,8 +24,11 @@ from nbkernels._inputs.arrays import Doubles, stacked
 from nbkernels._inputs.memory import budget_bytes
 from nbkernels._inputs.rows import Rows, SparseRows
 from nbkernels._inputs.targets import as_targets
+from nbkernels.features._columns import Columns, unwrapped
 from nbkernels.features.exact import ExactFeatures, exact_size, fit_exact_features
 from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.polynomial import Polynomial
+from nbkernels.kernels.table import Table
 from nbkernels.losses.squared import Squared
 from nbkernels.operators.diagonal import Diagonal
 from nbkernels.solvers._ridge_structure import Request, Solve, solve_best
@@ -60,6 +63,18 @@ def _telling_rows(X: Rows) -> Any:
     return X.take(np.concatenate([sample, extremes])).matrix().astype(np.float64)
 
 
+def _mean_diagonal(term: Kernel, sample: Any) -> float:
+    """Of k(x, x), for a term with exact features. It is in NumPy, so that nothing is compiled."""
+    inner: Any
+    inner, columns, scale = unwrapped(term, Columns.every(sample.shape[1]))
+    if type(inner) is Table:
+        return scale * float(np.max(inner.values))
+    squares = sample**2 @ columns.totals(2)
+    if type(inner) is Polynomial:
+        squares = (inner.gamma * squares + inner.coef0) ** inner.degree
+    return scale * float(squares.mean())
+
+
 def large_trends(
     kernel: Any, X: Any, lam: float, weights: Any, budget: float | None
 ) -> Split | None:
@@ -71,14 +86,13 @@ def large_trends(
     most = _MOST_FEATURES if all(size for _, size in sizes) else _MOST_EXTRA_TARGETS
     if not 0 < count <= most or _BYTES_AN_ENTRY * count * X.count > budget_bytes(budget):
         return None
-    maps = [fit_exact_features(X, term) for term, size in sizes if size]
+    trends = [term for term, size in sizes if size]
     sample = _telling_rows(X)
     with np.errstate(over="ignore"):
-        diagonal = sum(np.square(features.transform(sample)).sum(axis=1) for features in maps)
-        trace = np.mean(diagonal) * weights.sum()
+        trace = sum(_mean_diagonal(term, sample) for term in trends) * weights.sum()
     if not _LEAST_TRACE * lam < trace < math.inf:
         return None
-    return Split(maps, inexact_part(kernel, X.width))
+    return Split([fit_exact_features(X, term) for term in trends], inexact_part(kernel, X.width))
 
 
 def _trend_weights(R: Doubles, curvature: Doubles, pull: Doubles) -> Doubles:

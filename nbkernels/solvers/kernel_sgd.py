@@ -52,6 +52,7 @@ from nbkernels.solvers._ascent.settings import Settings, single_error
 from nbkernels.solvers._dual import (
     balance,
     box_of,
+    gap_and_primal,
 )
 from nbkernels.solvers._flattening import Flattening, flattening, with_pivots
 from nbkernels.solvers._problem import (
@@ -71,6 +72,7 @@ from nbkernels.solvers._task import as_task
 from nbkernels.solvers.duality import relative, two_point_gap
 from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, kernel_model
 
+_DIVERGED = 100.0  # An objective of so many times the best constant's.
 _BATCHES = 64  # In an epoch, unless they would be larger than:
 _LARGEST_BATCH = 1024
 
@@ -210,6 +212,10 @@ def _measure(
         gap, primal = two_point_gap(
             loss, y[t], C, dual[t], products[t], b[t], squares[t], squares[count + t]
         )
+        zeros = np.zeros(len(C))
+        constant = best_intercept(loss, y[t], C, zeros, 0.0) if problem.fit_intercept else 0.0
+        if primal > _DIVERGED * gap_and_primal(loss, y[t], C, zeros, zeros, constant)[1] > 0:
+            raise InputError("SGD ended far worse than a constant would: scale the columns of X.")
         worst, total = max(worst, relative(gap, primal)), total + gap
     return worst, total
 

@@ -22,6 +22,7 @@ from nbkernels._compile.threads import Queue, worker
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.memory import require_memory
 from nbkernels._inputs.parameters import whole
+from nbkernels._inputs.remote import paired
 from nbkernels._inputs.rows import as_rows
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg.centering import centering_offsets
@@ -167,6 +168,7 @@ def hsic_test(
     The default kernels are RBF with the median rule, for each view; `y_kernel` is `kernel`, if only
     that is given. `rank` takes low-rank approximations of them, for more than a few thousand rows.
     """
+    X, Y = paired(X, Y)
     left, right = as_sample(X, "X"), as_sample(Y, "Y")
     first = kernel_for(kernel, "kernel", left, seed)
     second = kernel_for(kernel if y_kernel is None else y_kernel, "y_kernel", right, seed + 1)

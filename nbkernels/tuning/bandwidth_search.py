@@ -15,6 +15,7 @@ import numpy as np
 from nbkernels._compile.faults import InputError, warn
 from nbkernels._inputs.arrays import Doubles
 from nbkernels._inputs.parameters import positive, whole
+from nbkernels._inputs.remote import paired
 from nbkernels._inputs.rows import Rows, as_rows
 from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.bandwidth import median_distance, median_gamma
@@ -88,6 +89,7 @@ def search_bandwidth(
 
     The other arguments are those of `leave_one_out`.
     """
+    X, y, sample_weight = paired(X, y, sample_weight)
     from scipy.optimize import minimize_scalar
 
     if not callable(family):

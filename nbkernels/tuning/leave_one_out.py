@@ -17,6 +17,7 @@ from nbkernels._compile.options import by_type, jit, jitable, shared
 from nbkernels._compile.records import is_a
 from nbkernels._inputs.arrays import Doubles, as_finite, first_not_finite, stacked, unstacked
 from nbkernels._inputs.memory import budget_bytes, require_budget
+from nbkernels._inputs.remote import paired
 from nbkernels._inputs.rows import Rows, as_rows, dense_values
 from nbkernels._inputs.targets import as_targets, sample_weights
 from nbkernels.kernels.base import Kernel, Precomputed
@@ -147,8 +148,9 @@ def leave_one_out(
 
     `lams` defaults to 40 values, from 1e-13 of the Gram matrix's largest eigenvalue up to it.
     """
-    rows = as_rows(X, "X")
-    targets, weights = as_targets(y, rows.count), sample_weights(sample_weight, rows.count)
+    data = paired(X, y, sample_weight)
+    rows = as_rows(data[0], "X")
+    targets, weights = as_targets(data[1], rows.count), sample_weights(data[2], rows.count)
     given = np.empty(0) if lams is None else checked_lams(lams)
     if np.count_nonzero(weights) < 2:
         raise InputError("X needs two rows with a weight, to leave one out")

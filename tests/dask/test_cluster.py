@@ -222,6 +222,14 @@ def test_rows_and_targets_stay_paired_after_a_shuffle(client, method):
     assert_same(model, expected)
     backwards = dd.from_pandas(table, npartitions=2)[list("dcba")]
     np.testing.assert_allclose(model.predict(backwards).compute(), model.predict(X))
+    local = nbk.fit_knn_regressor(shuffled[list("abcd")], shuffled["y"], k=1)
+    np.testing.assert_array_equal(local.predict(X[:99]), y[:99])
+    kept = shuffled.persist()
+    for rows in kept[list("abcd")], kept[list("abcd")].to_dask_array():
+        targets = kept["y"].compute().to_numpy()
+        assert_same(
+            nbk.fit_nystrom_ridge(rows, targets, RBF, lam=0.1, centers=X[:60], tol=1e-10), expected
+        )
     apart = shuffled[list("abcd")].to_dask_array(), shuffled["y"].to_dask_array()
     for unpaired in apart, (shuffled[list("abcd")], shuffled["y"].compute()):
         with pytest.raises(ValueError, match="not paired"):
