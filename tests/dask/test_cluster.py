@@ -29,7 +29,8 @@ NYSTROM = {"lam": 0.1, "n_centers": 60, "tol": 1e-10}
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Any free port: two test processes may each have a cluster, and None means port 8787.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     # Or the cluster would give up on a killed worker's name, as a later test kills its successor.
     patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     with patient, Client(n_workers=2, threads_per_worker=1, **options) as client:
