@@ -10,25 +10,29 @@ import nbkernels.testing
 HEAD = """# API
 
 Every public name of `nbkernels` and `nbkernels.testing`. `help(name)` has the details. The
-[cores](embedding.md#the-cores) and the [estimators](sklearn.md) have their own pages.
-`python docs/make_api.py` writes this one.
+[solvers for compiled code](embedding.md#the-cores) and the [scikit-learn estimators](sklearn.md)
+have their own pages.
+`python docs/make_api.py` generates this page.
 """
+# Each section's title, and the folders of the package whose names it lists.
 SECTIONS = {
     "[Kernels](kernels.md)": ["kernels"],
-    "[Losses](losses.md)": ["losses"],
-    "[Matrices](gram.md) and [structures](structure.md)": [
-        *("_inputs", "operators", "linalg", "structure")
-    ],
+    "[Losses](svm.md#losses)": ["losses"],
+    "[Gram matrices and linear algebra](gram.md)": ["_inputs", "pairwise", "linalg"],
+    "[Structured matrices](structure.md)": ["structured"],
     "[Solvers](choosing.md)": ["solvers"],
+    "[Models and reports](models.md)": ["models", "_iteration"],
     "[Feature maps](features.md)": ["features"],
-    "[Tuning](tuning.md)": ["tuning"],
-    "[Reduction](reduction.md)": ["reduction"],
-    "[Neighbours](neighbors.md)": ["neighbors"],
-    "[Clustering](clustering.md)": ["cluster"],
-    "[Statistical tests](tests.md)": ["stats"],
-    "[Files](saving.md)": ["storage"],
+    "[Automatic fitting and tuning](choosing.md#letting-fit-choose)": ["tuning"],
+    "[Dimensionality reduction](other-methods.md#dimensionality-reduction)": ["reduction"],
+    "[Nearest neighbours](other-methods.md#nearest-neighbours)": ["neighbors"],
+    "[Clustering](other-methods.md#clustering)": ["cluster"],
+    "[Statistical tests](other-methods.md#statistical-tests)": ["stats"],
+    "[Saving and loading](models.md#saving-and-loading)": ["storage"],
+    "[Compiling ahead of time](embedding.md#the-disk-cache)": ["warm_up"],
     "Checks, in `nbkernels.testing`": ["testing"],
 }
+FOR_SOLVERS = {"multiply", "has_fast_product", "dense", "method_name"}  # Methods of `Operator`.
 MADE_BY_USERS = nbkernels.Kernel, nbkernels.Loss, nbkernels.Operator, nbkernels.Precomputed
 
 
@@ -57,7 +61,8 @@ def members(cls):
     methods = [
         call_of(name, member) if callable(member) else f"`{name}`"
         for name, member in inspect.getmembers(cls)
-        if not name.startswith(("_", "op_"))
+        if not name.startswith("_")
+        and name not in FOR_SOLVERS
         and (inspect.isfunction(member) or isinstance(member, property))
     ]
     return ", ".join([f"`{name}`" for name in fields if name[0] != "_"] + methods)

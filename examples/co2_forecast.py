@@ -13,7 +13,8 @@ import nbkernels as nbk
 
 picture = sys.argv[1] if len(sys.argv) > 1 else "co2_forecast.png"
 record = np.load(Path(__file__).parent / "data" / "co2.npz")
-years, ppm = 1958.24 + record["week"][:, None] * (7 / 365.25), record["ppm"]
+years = 1958.24 + record["week"][:, None] * (7 / 365.25)
+ppm = record["ppm"]
 known = years[:, 0] < 1993
 
 # The form and scales follow Rasmussen and Williams (2006), who tuned theirs on the whole record.
@@ -23,15 +24,17 @@ wobbles = 0.7**2 * nbk.RationalQuadratic(alpha=0.8, length_scale=1.2)
 kernel = trend + seasons + wobbles
 
 model = nbk.fit_ridge(years[known], ppm[known], kernel, lam=0.15, method="toeplitz", variance=True)
-forecast, bars = model.predict(years[~known]), model.error_bars(years[~known])
+forecast = model.predict(years[~known])
+bars = model.error_bars(years[~known])
 print(model.report)
 print(f"RMSE of the forecast, in ppm: {np.sqrt(np.mean((forecast - ppm[~known]) ** 2)):.2f}")
 
 figure, axes = plt.subplots(figsize=(9, 4.5), layout="constrained")
 axes.plot(years, ppm, "k.", markersize=1.5, label="measured")
 axes.plot(years[~known], forecast, "C1", label="forecast from the end of 1992")
-band = forecast - 2 * bars, forecast + 2 * bars
-axes.fill_between(years[~known, 0], *band, color="C1", alpha=0.25, label="two error bars")
+low = forecast - 2 * bars
+high = forecast + 2 * bars
+axes.fill_between(years[~known, 0], low, high, color="C1", alpha=0.25, label="two error bars")
 axes.set(xlabel="year", ylabel="CO₂ at Mauna Loa, ppm")
 axes.legend()
 figure.savefig(picture)

@@ -13,9 +13,11 @@ import nbkernels as nbk
 n = int(sys.argv[1]) if len(sys.argv) > 1 else 4000
 picture = sys.argv[2] if len(sys.argv) > 2 else "kernel_trick.png"
 rng = np.random.default_rng(0)
-angles, ring = rng.uniform(0, 2 * np.pi, n), np.arange(n) % 2
-X = np.c_[np.cos(angles), np.sin(angles)] * (1 + 3 * ring[:, None]) + rng.normal(0, 0.2, (n, 2))
-two_labels = np.where(np.arange(n) < 2, ring, -1)
+angles = rng.uniform(0, 2 * np.pi, n)
+ring = np.arange(n) % 2
+radii = 1 + 3 * ring
+X = np.c_[np.cos(angles), np.sin(angles)] * radii[:, None] + rng.normal(0, 0.2, (n, 2))
+two_labels = np.where(np.arange(n) < 2, ring, -1)  # One labelled row on each ring.
 
 clusterings = {
     "k-means": nbk.fit_kernel_kmeans(X, nbk.Linear(), n_clusters=2),

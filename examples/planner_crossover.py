@@ -32,9 +32,11 @@ def seconds(n, kernel, option):
 kernels = {"RBF": nbk.RBF(1 / 8), "Polynomial of degree 5": nbk.Polynomial(5, 1 / 16)}
 figure, panels = plt.subplots(1, 2, figsize=(11, 4.5), sharey=True, layout="constrained")
 for panel, (name, kernel) in zip(panels, kernels.items(), strict=True):
-    curves, chosen = {}, []
+    curves = {}
+    chosen = []
     for n in sizes:
         plan = nbk.plan(n, 8, kernel)
+        # Options that the planner expects to be far slower would take too long to time.
         hopeful = [o for o in plan.options if o.fits and o.seconds < 5 * plan.choice.seconds]
         times = {str(option): seconds(n, kernel, option) for option in hopeful}
         for option, taken in times.items():

@@ -8,8 +8,10 @@ import numpy as np
 import nbkernels as nbk
 
 with np.load(Path(__file__).parent / "data" / "flights.npz") as data:
-    X, y = data["X"].astype(float), data["y"].astype(float)
-train, test = slice(0, 20_000), slice(20_000, None)
+    X = data["X"].astype(float)
+    y = data["y"].astype(float)
+train = slice(0, 20_000)
+test = slice(20_000, None)
 X = (X - X[train].mean(axis=0)) / X[train].std(axis=0)
 kernel = nbk.RBF(gamma=0.125)
 

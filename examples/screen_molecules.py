@@ -14,13 +14,16 @@ import numpy as np
 
 import nbkernels as nbk
 
-BITS, DESCRIPTORS = 128, 4
+BITS = 128
+DESCRIPTORS = 4
 
 
 def simulate(count, seed):
     """Variations on 30 scaffolds, and their measured potency and solubility."""
-    chemistry, rng = np.random.default_rng(0), np.random.default_rng(seed)
-    scaffolds, effects = chemistry.random((30, BITS)) < 0.2, chemistry.standard_normal((BITS, 2))
+    chemistry = np.random.default_rng(0)  # Every sample of molecules obeys the same laws.
+    rng = np.random.default_rng(seed)
+    scaffolds = chemistry.random((30, BITS)) < 0.2
+    effects = chemistry.standard_normal((BITS, 2))
     bits = scaffolds[rng.integers(30, size=count)] ^ (rng.random((count, BITS)) < 0.02)
     descriptors = rng.standard_normal((count, DESCRIPTORS))
     properties = bits @ effects / 5 + np.tanh(descriptors[:, :2] + descriptors[:, 2:] / 2)
@@ -37,9 +40,8 @@ def fit(folder, measured=2000, candidates=100_000):
     X, y = simulate(measured, seed=1)
     kernel = nbk.search_bandwidth(X, y, kernel_for, bounds=(1e-3, 3), max_rows=800).kernel
     path = nbk.leave_one_out(X, y, kernel)
-    print(
-        f"lam {path.lam:.2g}, RMSE on rows left out {np.sqrt(path.errors[path.lams == path.lam])}"
-    )
+    errors = np.sqrt(path.errors[path.lams == path.lam])
+    print(f"lam {path.lam:.2g}, RMSE on rows left out {errors}")
     model = nbk.fit_ridge(X, y, kernel, lam=path.lam, variance=True)
 
     X_test, y_test = simulate(1000, seed=2)
@@ -54,7 +56,8 @@ def fit(folder, measured=2000, candidates=100_000):
 def screen(folder):
     model = nbk.load(folder / "model.nbk")
     candidates = np.load(folder / "candidates.npy", mmap_mode="r")
-    predictions, bars = model.predict(candidates), model.error_bars(candidates)
+    predictions = model.predict(candidates)
+    bars = model.error_bars(candidates)
     surely_potent = predictions[:, 0] - 2 * bars[:, 0]
     print(f"The best of {len(candidates):,} candidates:")
     for i in np.argsort(-surely_potent)[:5]:
@@ -64,4 +67,6 @@ def screen(folder):
 
 if len(sys.argv) < 3 or sys.argv[1] not in ("fit", "screen"):
     sys.exit(__doc__)
-{"fit": fit, "screen": screen}[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))
+command = fit if sys.argv[1] == "fit" else screen
+counts = [int(count) for count in sys.argv[3:]]
+command(Path(sys.argv[2]), *counts)

@@ -11,7 +11,8 @@ from numba import njit, prange
 
 import nbkernels as nbk
 
-PARTICLES, DT = 1000, 0.002
+PARTICLES = 1000
+DT = 0.002
 
 
 def potential(x):
@@ -24,15 +25,17 @@ def simulate(model, starts, steps):
     """Velocity Verlet from rest. Returns the largest change in each particle's energy."""
     drift = np.zeros(len(starts))
     for i in prange(len(starts)):
-        x, v, slope = starts[i].copy(), np.zeros(3), np.empty(3)
-        initial = model.value_and_gradient(x, slope)
+        x = starts[i].copy()
+        v = np.zeros(3)
+        gradient = np.empty(3)
+        initial = model.value_and_gradient(x, gradient)
         for _ in range(steps):
             for k in range(3):
-                v[k] -= DT / 2 * slope[k]
+                v[k] -= DT / 2 * gradient[k]
                 x[k] += DT * v[k]
-            energy = model.value_and_gradient(x, slope)
+            energy = model.value_and_gradient(x, gradient)
             for k in range(3):
-                v[k] -= DT / 2 * slope[k]
+                v[k] -= DT / 2 * gradient[k]
                 energy += v[k] ** 2 / 2
             drift[i] = max(drift[i], abs(energy - initial))
     return drift
@@ -40,11 +43,11 @@ def simulate(model, starts, steps):
 
 steps = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
 rng = np.random.default_rng(0)
-samples, starts = rng.uniform(-2, 2, (1000, 3)), rng.uniform(-0.7, 0.7, (PARTICLES, 3))
+samples = rng.uniform(-2, 2, (1000, 3))
+starts = rng.uniform(-0.7, 0.7, (PARTICLES, 3))
 model = nbk.fit_ridge(samples, potential(samples), nbk.RBF(0.2), lam=1e-7)
-print(
-    f"Largest error of the surrogate: {np.abs(model.predict(starts) - potential(starts)).max():.1e}"
-)
+error = np.abs(model.predict(starts) - potential(starts)).max()
+print(f"Largest error of the surrogate: {error:.1e}")
 
 start = time.perf_counter()
 simulate(model, starts, 0)

@@ -72,13 +72,11 @@ from nbkernels.kernels.tanimoto import Tanimoto as Tanimoto
 from nbkernels.kernels.wendland import Wendland as Wendland
 from nbkernels.linalg.centering import centered as centered
 from nbkernels.linalg.cg import Solution as Solution, solve_cg as solve_cg
-from nbkernels.linalg.interface import Operator as Operator
+from nbkernels.linalg.operator import Operator as Operator
 from nbkernels.linalg.lanczos import Eigenpairs as Eigenpairs, top_eigenpairs as top_eigenpairs
-from nbkernels.linalg.report import (
-    ConvergenceWarning as ConvergenceWarning,
-    Progress as Progress,
-    Report as Report,
-)
+from nbkernels._iteration.report import ConvergenceWarning as ConvergenceWarning
+from nbkernels._iteration.control import Progress as Progress
+from nbkernels._iteration.report import Report as Report
 from nbkernels.linalg.rpcholesky import LowRank as LowRank, pivoted_cholesky as pivoted_cholesky
 from nbkernels.linalg.woodbury import low_rank_preconditioner as low_rank_preconditioner
 from nbkernels.losses.base import Loss as Loss
@@ -110,17 +108,17 @@ from nbkernels.neighbors.recommender import (
     Recommender as Recommender,
     fit_recommender as fit_recommender,
 )
-from nbkernels.operators.banded import Banded as Banded
-from nbkernels.operators.diagonal import Diagonal as Diagonal
-from nbkernels.operators.distance import kernel_distances as kernel_distances
-from nbkernels.operators.gauss import gauss_transform as gauss_transform
-from nbkernels.operators.gram import gram as gram, gram_diagonal as gram_diagonal
-from nbkernels.operators.kronecker import Kronecker as Kronecker
-from nbkernels.operators.low_rank import DiagonalPlusLowRank as DiagonalPlusLowRank
-from nbkernels.operators.matvec import matvec as matvec
-from nbkernels.operators.operator import gram_operator as gram_operator
-from nbkernels.operators.sparse_symmetric import SparseSymmetric as SparseSymmetric
-from nbkernels.operators.toeplitz import Toeplitz as Toeplitz
+from nbkernels.structured.banded import Banded as Banded
+from nbkernels.structured.diagonal import Diagonal as Diagonal
+from nbkernels.pairwise.distance import kernel_distances as kernel_distances
+from nbkernels.structured.gauss import gauss_transform as gauss_transform
+from nbkernels.pairwise.gram import gram as gram, gram_diagonal as gram_diagonal
+from nbkernels.structured.kronecker import Kronecker as Kronecker
+from nbkernels.structured.low_rank import DiagonalPlusLowRank as DiagonalPlusLowRank
+from nbkernels.pairwise.matvec import matvec as matvec
+from nbkernels.pairwise.operator import gram_operator as gram_operator
+from nbkernels.structured.sparse_symmetric import SparseSymmetric as SparseSymmetric
+from nbkernels.structured.toeplitz import Toeplitz as Toeplitz
 from nbkernels.reduction.autoencoder import (
     Autoencoder as Autoencoder,
     fit_autoencoder as fit_autoencoder,
@@ -134,35 +132,37 @@ from nbkernels.solvers.coordinate_descent import fit_coordinate_descent as fit_c
 from nbkernels.solvers.duality import Objectives as Objectives, objectives as objectives
 from nbkernels.solvers.feature_logistic import fit_feature_logistic as fit_feature_logistic
 from nbkernels.solvers.feature_ridge import fit_feature_ridge as fit_feature_ridge
-from nbkernels.solvers.kernel_models import (
+from nbkernels.models.kernel import (
     KernelClassifier as KernelClassifier,
     KernelRegressor as KernelRegressor,
     PairwiseClassifier as PairwiseClassifier,
 )
 from nbkernels.solvers.kernel_sgd import fit_kernel_sgd as fit_kernel_sgd
-from nbkernels.solvers.linear_models import (
+from nbkernels.models.linear import (
     LinearClassifier as LinearClassifier,
     LinearRegressor as LinearRegressor,
 )
 from nbkernels.solvers.linear_sdca import fit_linear_sdca as fit_linear_sdca
 from nbkernels.solvers.linear_sgd import fit_linear_sgd as fit_linear_sgd
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge as fit_nystrom_ridge
-from nbkernels.solvers.planned_fit import (
+from nbkernels.tuning.planned_fit import (
     PlannedClassifier as PlannedClassifier,
     PlannedRegressor as PlannedRegressor,
     fit as fit,
 )
-from nbkernels.solvers.planner import Option as Option, Plan as Plan, plan as plan
+from nbkernels.tuning.planner import Option as Option, Plan as Plan, plan as plan
+from nbkernels.solvers.online_ridge import OnlineRidge as OnlineRidge, online_ridge as online_ridge
+from nbkernels.warm_up import precompile as precompile
 from nbkernels.solvers.ridge import fit_ridge as fit_ridge
-from nbkernels.solvers.ridge_model import RidgeModel as RidgeModel
+from nbkernels.models.ridge import RidgeModel as RidgeModel
 from nbkernels.solvers.sag import fit_sag as fit_sag
 from nbkernels.solvers.sdca import fit_sdca as fit_sdca
-from nbkernels.solvers.variance import Variance as Variance
+from nbkernels.models.variance import Variance as Variance
 from nbkernels.stats.hsic import hsic_test as hsic_test
 from nbkernels.stats.mmd import mmd_test as mmd_test
 from nbkernels.stats.permutation import PermutationTest as PermutationTest
 from nbkernels.storage.files import load as load, save as save
-from nbkernels.structure.finding import structured_operator as structured_operator
+from nbkernels.structured.finding import structured_operator as structured_operator
 from nbkernels.tuning.bandwidth_search import (
     BandwidthSearch as BandwidthSearch,
     search_bandwidth as search_bandwidth,

@@ -10,19 +10,39 @@ import numpy as np
 import pytest
 
 import nbkernels
+from nbkernels._compile import COMPILES_AT_ONCE, TAKES_SHORTCUTS, setting
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
-gc.set_threshold(
-    100_000
-)  # Numba makes many objects: at the default, collecting them takes a tenth.
+# Numba makes many objects. At the default threshold, collecting them takes a tenth of the time.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module", params=["shortcuts", "general"])
+def both_paths(request):
+    """Run a module's tests twice, or its small problems would never reach the general paths."""
+    with setting(TAKES_SHORTCUTS, request.param == "shortcuts"):
+        yield
+
+
+@pytest.fixture
+def general_paths():
+    with setting(TAKES_SHORTCUTS, False):
+        yield
+
+
+@pytest.fixture
+def machine_code(general_paths):
+    """Have a compiled caller compile each core whole, and neither take shortcuts nor use Python."""
+    with setting(COMPILES_AT_ONCE, True):
+        yield
 
 
 class Programs:

@@ -37,6 +37,14 @@ def _sinks(variant="auto"):
     return nbk.fit_kitchen_sinks(X, RBF, n_features=9, variant=variant)
 
 
+def online():
+    """This is not among the `MAKERS`, since it comes back equal only up to rounding."""
+    model = nbk.online_ridge(RBF, lam=0.1, n_columns=6, capacity=30, candidates=X[:3])
+    for row, target in zip(X, y, strict=True):
+        model.add(row, target)
+    return model
+
+
 def _every_kernel():
     smooth = nbk.Matern(1.5, 2.0) + nbk.RationalQuadratic(2.0, 1.0) + nbk.Periodic(3.0, 1.0)
     plain = nbk.Cosine() + nbk.ChiSquared(0.5) + nbk.Identity() + nbk.Polynomial(2) ** 2
@@ -121,7 +129,7 @@ if __name__ == "__main__":
     folder = FOLDER / f"format_{VERSION}"
     folder.mkdir(exist_ok=True)
     expected = dict(np.load(path)) if (path := folder / "outputs.npz").exists() else {}
-    for kind, make in MAKERS.items():
+    for kind, make in {**MAKERS, "online": online}.items():
         if not (folder / f"{kind}.nbk").exists():
             nbk.save(model := make(), folder / f"{kind}.nbk")
             for method, values in outputs(model).items():

@@ -114,6 +114,7 @@ def test_predict_and_several_targets(rng):
 
 
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_solvers(rng):
     @njit
     def solve(operator, b):
@@ -138,6 +139,7 @@ def test_solvers(rng):
 
 
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_whole_fits_inside_prange(rng):
     @njit(parallel=True)
     def path(X, y, kernel, lams):
@@ -152,6 +154,7 @@ def test_whole_fits_inside_prange(rng):
 
 
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_compiled_callers_get_errors_not_reads_out_of_bounds():
     X, v, kernel = np.ones((4, 9)), np.ones(4), nbk.RBF()
     spoiled = X.copy()
@@ -253,6 +256,6 @@ def test_results_are_never_rounded_into_an_integer_out(rng):
             njit(call)(owner, X[0], out)
 
 
-def test_a_kernel_cannot_be_returned():
-    with pytest.raises(TypeError, match="cannot return a kernel"):
-        njit(lambda kernel: kernel)(nbk.RBF())
+def test_a_kernel_comes_back_as_itself():
+    kernel = nbk.RBF(0.3) + nbk.Linear()
+    assert njit(lambda kernel: kernel)(kernel) is kernel

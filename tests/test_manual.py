@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 from pathlib import Path
@@ -33,14 +34,36 @@ def test_the_list_of_the_api_is_current():
     assert [name for name in nbkernels.__all__ if f"| `{name}" not in current] == ["__version__"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_released_core_is_shown_with_its_module():
+    text = (ROOT / "docs" / "embedding.md").read_text("utf-8")
+    released = json.loads((ROOT / "tests" / "released_api.json").read_text())
+    for path in released["signatures"]:
+        module, name = path.split(":")
+        if module.count(".") == 2:  # Only the cores are imported from a module within a folder.
+            file = module.rpartition(".")[2]
+            assert re.search(rf"\b{file}\b.*\b{name}\b", text), path
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+
+
+def anchors_of(page):
+    """The anchors that GitHub gives to the page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_to_a_file_and_a_heading(page):
-    for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+    for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text("utf-8")):
+        path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
-        assert target.is_file(), path
+        assert target.is_file(), link
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in anchors_of(target), link
 
 
 def test_the_chart_finds_its_figures(programs):

@@ -8,7 +8,7 @@ import scipy.sparse
 
 import nbkernels as nbk
 from nbkernels._compile import lapack
-from nbkernels.operators import streamed
+from nbkernels.pairwise import streamed
 from tests.reference import blobs
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

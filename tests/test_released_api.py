@@ -62,3 +62,39 @@ def test_every_released_member_is_still_there(path):
     assert set(released) <= set(members_of(cls))
     if issubclass(cls, tuple):  # Users unpack these.
         assert list(cls._fields) == released
+
+
+# Numba pickles these by module and name into the caches of users' own functions. If one moved, such
+# a cache would fail to load after an upgrade, where it should be refreshed.
+PICKLED = [
+    "cluster._lloyd:Partition",
+    "cluster.kernel_kmeans:Clusters",
+    "neighbors.index:Neighbors",
+    "neighbors.index:Within",
+    "neighbors.outliers:Ratios",
+    "neighbors.propagation:Harmonic",
+    "neighbors.recommender:Ranking",
+    "reduction.autoencoder:Weights",
+    "reduction.kernel_cca:Pairs",
+    "reduction.kernel_pca:Components",
+    "reduction.mds:Placement",
+    "reduction.pca:Directions",
+    "solvers._problem:Fit",
+    "solvers.duality:Objectives",
+    "solvers.linear_sgd:SgdFit",
+    "solvers.linear_sgd:SgdState",
+    "solvers.ridge_model:RidgeFit",
+    "tuning.leave_one_out:LeaveOneOut",
+    "_compile.cache:board",
+    "_compile.record_layout:RecordType",
+    "_compile.static:StaticType",
+    "_compile.formula.nodes:Node",
+    "_compile.formula.point_code:Variant",
+    "_compile.formula.point_code:Pair",
+    "_compile.processor:TileShape",
+]
+
+
+@pytest.mark.parametrize("path", PICKLED)
+def test_what_users_caches_name_is_still_there(path):
+    assert found_at(f"nbkernels.{path}").__module__ == f"nbkernels.{path.split(':')[0]}"

@@ -5,7 +5,8 @@ from .workloads import _Clustered
 
 class Fit(_Clustered):
     rows = 5000
-    params, param_names = ["single", "ward"], ["linkage"]
+    params = ["single", "ward"]
+    param_names = ["linkage"]
 
     def fit(self, X, y, linkage):
         return nbk.fit_hierarchical(X, linkage=linkage)

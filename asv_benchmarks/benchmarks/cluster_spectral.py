@@ -4,7 +4,8 @@ from .workloads import _Clustered
 
 
 class Fit(_Clustered):
-    params, param_names = [None, 10], ["neighbors"]
+    params = [None, 10]
+    param_names = ["neighbors"]
 
     def fit(self, X, y, k):
         return nbk.fit_spectral(X, nbk.RBF(0.15), n_clusters=8, n_neighbors=k)

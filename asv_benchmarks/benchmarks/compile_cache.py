@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from . import contests
+
 FIT = """
 import numpy as np
 import nbkernels as nbk
@@ -21,7 +23,11 @@ DEPENDENCIES = "import numba, scipy.linalg, scipy.sparse"
 
 
 class StartUp:
-    number, repeat, rounds, warmup_time, timeout = 1, 3, 1, 0, 600
+    number = 1
+    repeat = 3
+    rounds = 1
+    warmup_time = 0
+    timeout = 600
 
     def setup_cache(self):
         subprocess.run([sys.executable, "-c", FIT], check=True)
@@ -37,3 +43,23 @@ class StartUp:
 
     def timeraw_new_kernel(self):
         return NEW_KERNEL, EMPTY_CACHE + FIT
+
+
+class FirstCompiledCall:
+    """A user's `@njit` function, on an empty cache. Unlike the time, the count has no noise."""
+
+    params = [list(contests.FIRST_CALLS)]
+    param_names = ["call"]
+    timeout = 600
+
+    def setup_cache(self):
+        return {name: contests.first_call(name) for name in contests.FIRST_CALLS}
+
+    def track_seconds(self, results, call):
+        return results[call][0]
+
+    def track_compilations(self, results, call):
+        return results[call][1]
+
+    track_seconds.unit = "seconds"
+    track_compilations.unit = "compilations"

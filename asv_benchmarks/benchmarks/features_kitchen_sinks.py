@@ -6,7 +6,8 @@ from .workloads import FLOATS, normal_points
 class Transform:
     """8,192 rows to 4,096 features."""
 
-    params, param_names = [FLOATS, [8, 784]], ["dtype", "d"]
+    params = [FLOATS, [8, 784]]
+    param_names = ["dtype", "d"]
 
     def setup(self, dtype, d):
         self.X, _, _ = normal_points(d, dtype)

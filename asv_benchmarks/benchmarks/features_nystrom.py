@@ -6,7 +6,8 @@ from .workloads import flights
 class Fit:
     """512 centres among 20,000 flights."""
 
-    params, param_names = ["uniform", "cholesky", "greedy", "farthest"], ["centers"]
+    params = ["uniform", "cholesky", "greedy", "farthest"]
+    param_names = ["centers"]
     timeout = 300
 
     def setup(self, centers):

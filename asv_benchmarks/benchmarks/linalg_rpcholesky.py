@@ -4,7 +4,8 @@ from .workloads import flights
 
 
 class PivotedCholesky:
-    params, param_names = [200, 1000], ["rank"]
+    params = [200, 1000]
+    param_names = ["rank"]
     timeout = 300
 
     def setup(self, rank):

@@ -6,7 +6,8 @@ from .workloads import _Clustered
 
 
 class Fit(_Clustered):
-    params, param_names = [2, 8, 64], ["columns"]
+    params = [2, 8, 64]
+    param_names = ["columns"]
 
     def fit(self, X, y, columns):
         return nbk.fit_neighbors(np.tile(X, 8)[:, :columns]).query(k=10)

@@ -6,7 +6,8 @@ from .workloads import _Clustered
 
 
 class Fit(_Clustered):
-    params, param_names = [None, 10], ["neighbors"]
+    params = [None, 10]
+    param_names = ["neighbors"]
 
     def fit(self, X, y, k):
         return nbk.fit_label_propagation(

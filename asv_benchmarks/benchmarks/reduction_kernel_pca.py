@@ -4,7 +4,8 @@ from .workloads import _Clustered
 
 
 class Fit(_Clustered):
-    params, param_names = [None, 512], ["centers"]
+    params = [None, 512]
+    param_names = ["centers"]
 
     def fit(self, X, y, centers):
         return nbk.fit_kernel_pca(X, nbk.RBF(0.15), n_components=8, n_centers=centers)

@@ -5,7 +5,8 @@ from .workloads import _Clustered
 
 class Fit(_Clustered):
     rows = 50_000
-    params, param_names = ["euclidean", "cosine"], ["metric"]
+    params = ["euclidean", "cosine"]
+    param_names = ["metric"]
 
     def fit(self, X, y, metric):
         return nbk.fit_lsh(X, metric).query(X[:2000])

@@ -5,7 +5,8 @@ class SmallFits:
     """On so few rows, the checks and the calls from Python are much of the time."""
 
     params = ["SVC", "SVR", "KernelRidge", "KernelLogisticRegression", "Nystroem", "RBFSampler"]
-    param_names, timeout = ["estimator"], 600
+    param_names = ["estimator"]
+    timeout = 600
 
     def setup(self, estimator):
         import nbkernels.sklearn

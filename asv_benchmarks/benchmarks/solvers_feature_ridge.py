@@ -6,7 +6,8 @@ from .workloads import _Regression, smooth_targets
 class Fit(_Regression):
     """100,000 rows, on 1,024 kitchen sinks."""
 
-    params, param_names = [False, True], ["store"]
+    params = [False, True]
+    param_names = ["store"]
 
     def data(self, store):
         return smooth_targets(100_000)

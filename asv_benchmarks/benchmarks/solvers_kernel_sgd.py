@@ -4,7 +4,8 @@ from .workloads import _Classification, late_flights
 
 
 class Fit(_Classification):
-    params, param_names = [False, True], ["store"]
+    params = [False, True]
+    param_names = ["store"]
 
     def data(self, store):
         return late_flights(10_000)

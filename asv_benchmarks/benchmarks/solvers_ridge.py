@@ -9,7 +9,8 @@ KERNEL = nbk.RBF(0.125)
 
 
 class Fit:
-    params, param_names = [3000, 20_000], ["n"]
+    params = [3000, 20_000]
+    param_names = ["n"]
     timeout = 600
 
     def setup(self, n):

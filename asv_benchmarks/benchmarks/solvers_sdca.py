@@ -6,7 +6,8 @@ from .workloads import _Classification, flights, late_flights
 
 
 class TwoClasses(_Classification):
-    params, param_names = ["hinge", "logistic"], ["loss"]
+    params = ["hinge", "logistic"]
+    param_names = ["loss"]
 
     def data(self, loss):
         return late_flights(20_000)
@@ -25,7 +26,8 @@ class TenClasses(TwoClasses):
 
 
 class Predict:
-    params, param_names = ["float32", "float64"], ["dtype"]
+    params = ["float32", "float64"]
+    param_names = ["dtype"]
 
     def setup(self, dtype):
         X, _, y, _ = late_flights(20_000)

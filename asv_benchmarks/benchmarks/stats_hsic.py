@@ -5,7 +5,8 @@ from .workloads import _Clustered
 
 class Fit(_Clustered):
     rows = 3000
-    params, param_names = [None, 50], ["rank"]
+    params = [None, 50]
+    param_names = ["rank"]
 
     def fit(self, X, y, rank):
         return nbk.hsic_test(X[:, :4], X[:, 4:], nbk.RBF(0.15), permutations=99, rank=rank)

@@ -4,7 +4,8 @@ from .workloads import _Clustered
 
 
 class Fit(_Clustered):
-    params, param_names = [None, 100], ["rank"]
+    params = [None, 100]
+    param_names = ["rank"]
 
     def fit(self, X, y, rank):
         return nbk.mmd_test(X[::2], X[1::2] + 0.1, nbk.RBF(0.15), permutations=199, rank=rank)

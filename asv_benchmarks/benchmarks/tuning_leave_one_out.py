@@ -6,7 +6,9 @@ from .workloads import flights
 
 
 class LeaveOneOut:
-    params, param_names, timeout = [500, 1500], ["n"], 600
+    params = [500, 1500]
+    param_names = ["n"]
+    timeout = 600
 
     def setup(self, n):
         self.X, _, self.y, _ = flights(n)

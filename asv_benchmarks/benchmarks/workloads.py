@@ -119,7 +119,8 @@ class _Clustered:
     """Time and memory on `rows` clustered rows, for a subclass with `fit`."""
 
     timeout = 600
-    rows, columns = 10_000, 8
+    rows = 10_000
+    columns = 8
 
     def setup(self, *params):
         self.X, self.y = clustered(self.rows, self.columns)

@@ -24,6 +24,7 @@ def main():
         products,
         ridge,
         shapes,
+        small,
         startup,
         structure,
         svm,
@@ -53,6 +54,8 @@ def main():
         "hashing": lambda _: unsupervised.hashing(),
         "dask": cluster.against_threads,
         "parquet": lambda _: cluster.parquet(),
+        "small": lambda _: small.table(),
+        "first": lambda _: small.first_calls(),
         "startup": lambda _: startup.table(),
     }
     parser = argparse.ArgumentParser(

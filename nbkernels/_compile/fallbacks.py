@@ -6,68 +6,60 @@ runs, since Numba releases the GIL for it. A caller that holds the GIL gets the 
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nbkernels._compile.lost_errors import COURIER
-from nbkernels._compile.record_layout import RecordType
+from nbkernels._compile.faults import LOST_ERRORS
+from nbkernels._compile.record_layout import MEMINFO, RecordType
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
+# For a function that only users call from compiled code: the fallback that makes its marked result.
+# A fallback must not raise. Its parameters are any of the function's, matched by name, and may
+# include `reason`, which receives the exception's message.
 FALLBACKS: dict[Callable[..., Any], Callable[..., Any]] = {}
-_MAY_BE_RETURNED = "out", "start"  # The names of arguments that a result can refer to.
+_MAY_BE_RETURNED = "out", "start", "kernel"  # The names of arguments that a result can refer to.
 
 
-def on_failure(fallback: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Decorate a function or a method that only users call from compiled code.
-
-    `fallback` makes the marked result, and must not raise. It takes any of the function's
-    arguments, by their names, and may take `reason`: the message of the error.
-    """
-
-    def register(function: Function) -> Function:
-        FALLBACKS[function] = fallback
-        return function
-
-    return register
-
-
-def _message_of(kind: type[BaseException], error: BaseException | tuple[Any, ...]) -> str:
-    """Python may hold a pending exception as its class and its arguments."""
-    COURIER.withdraw()
-    return str(kind(*error) if isinstance(error, tuple) else error)
+def _take_message(kind: type[BaseException], error: BaseException | tuple[Any, ...]) -> str:
+    """The message of an exception, which now counts as handled."""
+    LOST_ERRORS.withdraw()
+    if isinstance(error, tuple):  # Python may hold a pending exception as its class and arguments.
+        error = kind(*error)
+    return str(error)
 
 
 def _reason(context: Any, builder: Any, status: Any) -> Any:
-    """The message of a failed call's exception, which only Python can format."""
+    """Generate the message of a failed call's exception, which only Python can format."""
     api = context.get_python_api(builder)
     gil = api.gil_ensure()
     context.call_conv.raise_error(builder, api, status)
-    kind, error, traceback = (cgutils.alloca_once(builder, api.pyobj) for _ in range(3))
-    api.err_fetch(kind, error, traceback)
-    describe = api.unserialize(api.serialize_object(_message_of))
-    message = api.call_function_objargs(describe, [builder.load(kind), builder.load(error)])
+    slots = [cgutils.alloca_once(builder, api.pyobj) for _ in range(3)]
+    api.err_fetch(*slots)
+    kind, error, traceback = [builder.load(slot) for slot in slots]
+    take_message = api.unserialize(api.serialize_object(_take_message))
+    message = api.call_function_objargs(take_message, [kind, error])
     reason = api.to_native_value(types.unicode_type, message).value
-    for reference in describe, message, *map(builder.load, (kind, error, traceback)):
+    for reference in take_message, message, kind, error, traceback:
         api.decref(reference)
     api.gil_release(gil)
     return reason
 
 
-def _holds_gil(builder: Any) -> Any:
+def holds_gil(builder: Any) -> Any:
+    """Generate a test of whether the running thread holds the GIL."""
     prototype = ir.FunctionType(cgutils.int32_t, [])
     check = cgutils.get_or_insert_function(builder.module, prototype, "PyGILState_Check")
     return cgutils.is_not_null(builder, builder.call(check, []))
 
 
-def _uncounted(builder: Any, name: str, kind: Any, value: Any) -> Any:
+def borrowed_argument(builder: Any, name: str, kind: Any, value: Any) -> Any:
     """The argument as a borrowed reference, since a function that raises leaks counted ones."""
     if name in _MAY_BE_RETURNED or not isinstance(kind, types.Array | RecordType):
         return value
-    return builder.insert_value(value, builder.extract_value(value, 0).type(None), 0)
+    meminfo = builder.extract_value(value, MEMINFO)
+    return builder.insert_value(value, meminfo.type(None), MEMINFO)
 
 
 def call_or_fall_back(
@@ -78,27 +70,33 @@ def call_or_fall_back(
     kinds: Sequence[Any],
     values: Sequence[Any],
 ) -> Any:
-    """Generate a call to a function that has a fallback, with arguments of these Numba types."""
+    """Generate a call to a function in `FALLBACKS`, and return the LLVM value of its result.
+
+    `compiler_of` gives a function's `DeferredFunction`. The arguments have the Numba types `kinds`
+    and the LLVM values `values`.
+    """
     names = list(inspect.signature(function).parameters)
-    arguments = list(zip(names, kinds, values, strict=True))
+    kind_of = dict(zip(names, kinds, strict=True))
+    value_of = dict(zip(names, values, strict=True))
     body = compiler_of(function).compile(kinds)
-    lent = [_uncounted(builder, *argument) for argument in arguments]
-    status, value = context.call_internal_no_propagate(builder, body.fndesc, body.signature, lent)
+    args = [borrowed_argument(builder, name, kind_of[name], value_of[name]) for name in names]
+    status, value = context.call_internal_no_propagate(builder, body.fndesc, body.signature, args)
     result = cgutils.alloca_once_value(builder, value)
 
     with cgutils.if_unlikely(builder, status.is_error):
-        with builder.if_then(_holds_gil(builder)):
+        with builder.if_then(holds_gil(builder)):
             context.call_conv.return_status_propagate(builder, status)
         wanted = inspect.signature(FALLBACKS[function]).parameters
-        available = {name: (kind, value) for name, kind, value in arguments}
         if "reason" in wanted:
-            available["reason"] = types.unicode_type, _reason(context, builder, status)
-        fallback = compiler_of(FALLBACKS[function]).compile([available[name][0] for name in wanted])
-        given = [available[name][1] for name in wanted]
-        marked = context.call_internal(builder, fallback.fndesc, fallback.signature, given)
-        returned = fallback.signature.return_type, body.signature.return_type
-        builder.store(context.cast(builder, marked, *returned), result)
+            kind_of["reason"] = types.unicode_type
+            value_of["reason"] = _reason(context, builder, status)
+        fallback = compiler_of(FALLBACKS[function]).compile([kind_of[name] for name in wanted])
+        args = [value_of[name] for name in wanted]
+        marked = context.call_internal(builder, fallback.fndesc, fallback.signature, args)
+        marked_type = fallback.signature.return_type
+        result_type = body.signature.return_type
+        builder.store(context.cast(builder, marked, marked_type, result_type), result)
         if "reason" in wanted:
-            context.nrt.decref(builder, *available["reason"])
+            context.nrt.decref(builder, types.unicode_type, value_of["reason"])
     context.add_linking_libs([body.library, fallback.library])
     return builder.load(result)

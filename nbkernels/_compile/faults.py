@@ -1,11 +1,22 @@
-"""Errors that compiled code can raise, and the codes by which generated code reports them."""
+"""Errors that compiled code can raise, and the codes by which generated code reports them.
 
+An exception in a `prange` iteration ends that thread's share of the loop. Unless the thread is the
+caller's own, Numba then builds the exception and drops it, and the loop seems to have succeeded.
+The errors here notice when they are built in such a thread, and are raised in the main thread.
+"""
+
+import ctypes
 import sys
+import threading
+import traceback
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 from enum import IntEnum
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, ClassVar, Self
 
-from nbkernels._compile.lost_errors import NeverLostError
+from numba.core import errors
 
 
 class Fault(IntEnum):
@@ -21,7 +32,7 @@ class Fault(IntEnum):
     TOO_WIDE = 7
 
 
-# A fault and the row that caused it travel together as `row * FAULT_KINDS + fault`.
+# A fault and the row that caused it are returned as one integer, `row * FAULT_KINDS + fault`.
 FAULT_KINDS = 8
 
 _CAUSES = {
@@ -37,11 +48,132 @@ _CAUSES = {
 }
 
 
-class InputError(NeverLostError, ValueError):
-    """Bad input. The message is formatted here because compiled code formats no numbers."""
+_add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
+    ("Py_AddPendingCall", ctypes.pythonapi)
+)
+# A pending call is a C function of one object, which returns -1 to raise. This one calls __bool__.
+_TRUTH_TEST = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+# Each attempt to raise slows the main thread, so they stop if its call never seems to return.
+_MOST_ATTEMPTS = 100_000
+
+
+_CALLBACKS: set[CodeType] = set()
+
+
+def callback(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function by which compiled code enters Python, perhaps in the middle of a `prange`."""
+    _CALLBACKS.add(function.__code__)
+    return function
+
+
+def _outside_callbacks(frame: FrameType | None) -> FrameType | None:
+    """This frame; or, if compiled code has called back into Python, the frame that called that."""
+    outside = frame
+    while frame is not None:
+        if frame.f_code in _CALLBACKS:
+            outside = frame.f_back
+        frame = frame.f_back
+    return outside
+
+
+class _LostErrors:
+    """Holds lost errors until the main thread is back from its current call, and raises one."""
+
+    def __init__(self) -> None:
+        self._errors: list[tuple[int, BaseException]] = []  # Each with its thread's identifier.
+        self._frame: FrameType | None = None  # Where the main thread made that call,
+        self._line: int | None = None  # and on which line.
+        self._attempts = 0
+        self._is_pending = False
+
+    def add(self, error: BaseException) -> None:
+        """Have the main thread raise this error once its current call returns."""
+        self._errors.append((threading.get_ident(), error))
+        main_thread: Any = threading.main_thread().ident
+        self._frame = _outside_callbacks(sys._current_frames().get(main_thread))
+        self._line = None if self._frame is None else self._frame.f_lineno
+        self._attempts = 0
+        self._schedule()
+
+    def withdraw(self) -> None:
+        """Forget this thread's latest error, which has been dealt with."""
+        own = [entry for entry in self._errors if entry[0] == threading.get_ident()]
+        if own:
+            self._errors.remove(own[-1])
+
+    def _schedule(self) -> None:
+        if not self._is_pending:  # Python has room for only a few pending calls.
+            self._is_pending = _add_pending_call(_TRUTH_TEST, self) == 0
+
+    def __bool__(self) -> bool:
+        """The pending call. Python makes it in the main thread, between two of its instructions."""
+        self._is_pending = False
+        stack = list(traceback.walk_stack(sys._getframe(1))) if self._errors else []
+        if not any(frame.f_code in _CALLBACKS for frame, _ in stack):
+            self._attempts += 1
+        call_site = self._frame, self._line
+        if call_site in stack[1:] and self._attempts < _MOST_ATTEMPTS:
+            self._schedule()  # Numba is still boxing the result, and must not be interrupted.
+            return False
+        errors = [error for _, error in self._errors]
+        self._errors = []
+        self._frame = None
+        if call_site in stack[:1]:
+            raise errors[0]
+        # The main thread is elsewhere. Either its call has ended in an exception already, or
+        # another thread ran the loop, and Python has no safe way to raise an exception there.
+        if errors and threading.active_count() > 1 and sys.exception() is None:
+            warnings.warn(f"A prange loop was cut short: {errors[0]}", RuntimeWarning, stacklevel=1)
+        return False
+
+
+LOST_ERRORS = _LostErrors()
+
+
+class _NeverLostError(Exception):
+    """Base of the errors that compiled code raises."""
+
+    def __new__(cls, *args: Any) -> Self:
+        error = Exception.__new__(cls, *args)
+        if sys._getframe().f_back is None:  # No Python code is below: this is a pool's thread.
+            LOST_ERRORS.add(error)
+        return error
+
+
+class RelayedError(Exception):
+    """What compiled code raises to pass on an exception that Python has met on its behalf.
+
+    Numba can raise only a class that it knew as it compiled. So that class raises the held error
+    when Numba comes to make an instance of it, which it does on the same thread.
+    """
+
+    _held: ClassVar[dict[int, BaseException]] = {}  # By the thread's identifier.
+
+    @classmethod
+    def hold(cls, error: BaseException) -> None:
+        """Keep the error, for this thread's compiled code to raise."""
+        cls._held[threading.get_ident()] = error
+
+    def __new__(cls, *args: Any) -> Self:
+        error = cls._held.pop(threading.get_ident(), KeyboardInterrupt())
+        if sys._getframe().f_back is None:
+            LOST_ERRORS.add(error)
+        raise error
+
+
+class _FormattedError(_NeverLostError):
+    """An error that formats its own message, because compiled code cannot format numbers."""
 
     def __init__(self, template: str, *values: object) -> None:
         super().__init__(template.format(*values) if values else template)
+
+
+class InputError(_FormattedError, ValueError):
+    """Bad input. It takes a message, or a template for `str.format` and then its values."""
+
+
+class TooLargeError(_FormattedError, MemoryError):
+    """Work that cannot fit in memory. It takes a message, or a template and then its values."""
 
 
 class IndefiniteError(InputError):
@@ -51,18 +183,24 @@ class IndefiniteError(InputError):
         super().__init__(f"{name} is not positive semi-definite{detail.format(*values)}")
 
     def __reduce__(self) -> tuple[type[InputError], tuple[object, ...]]:
-        return InputError, self.args
+        return InputError, self.args  # This class would add its words to the message again.
 
 
-class TooLargeError(NeverLostError, MemoryError):
-    """Work that cannot fit in memory, formatted as `InputError` is."""
+class TypingError(errors.TypingError):
+    """Refuses a call as it is compiled. The user sees this message, and not Numba's additions."""
 
-    def __init__(self, template: str, *values: object) -> None:
-        super().__init__(template.format(*values) if values else template)
+    latest: ClassVar[str | None] = None  # Numba passes on only the text of an error, wrapped.
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, highlighting=False)
+        TypingError.latest = message
 
 
-class KernelInputError(NeverLostError, ValueError):
-    """A `Fault` in words: the kernel cannot be evaluated on the argument `name`."""
+class KernelInputError(_NeverLostError, ValueError):
+    """The kernel cannot be evaluated on the argument `name`.
+
+    `fault` is `row * FAULT_KINDS + kind`, and the message names that row if `has_row` is true.
+    """
 
     def __init__(self, name: str, fault: int, has_row: bool) -> None:
         super().__init__(name, fault, has_row)
@@ -72,6 +210,11 @@ class KernelInputError(NeverLostError, ValueError):
         row, kind = divmod(fault, FAULT_KINDS)
         place = f"{name}, row {row}" if has_row else name
         return f"{place}: {_CAUSES[Fault(kind)]}"
+
+
+# Set by a caller that must not warn, or that warns in its own terms. `catch_warnings` would affect
+# other threads too.
+CALLER_WARNS = ContextVar("caller_warns", default=False)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

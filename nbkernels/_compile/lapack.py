@@ -1,11 +1,17 @@
-"""The BLAS and LAPACK calls that Numba lacks, in place on row-major blocks, from both worlds.
+"""The BLAS and LAPACK calls that Numba lacks, from Python or from compiled code.
 
-Each matrix may be a slice of a larger one, as long as its rows are contiguous. Fortran sees the
-transpose, which is why sides and triangles look swapped below.
+They work in place on row-major matrices, in float32 or float64. Each matrix may be a slice of a
+larger one, as long as its rows are contiguous.
+
+Fortran sees the transpose of each matrix. So a lower triangle is passed as an upper one, left and
+right are swapped, and a @ b is computed as b' a'. A routine's arguments are one tuple, since Numba
+cannot unpack them into a call, and the comment on each is its name in the reference BLAS or LAPACK.
 """
 
+import contextlib
 import ctypes
 import functools
+import threading
 from typing import Any
 
 import numpy as np
@@ -15,7 +21,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from numpy.typing import NDArray
 
-from nbkernels._compile.options import compiled_as, jitable, replaceable
+from nbkernels._compile.decorators import jitable, overload
 from nbkernels._compile.pointers import INT, as_integer
 from nbkernels._compile.static import Static
 
@@ -23,62 +29,96 @@ Matrix = NDArray[Any]
 
 CALL_OPERATIONS = 5e10  # The most to ask of one call, so that Python can answer Ctrl-C.
 
-_LIBRARIES = dict.fromkeys(["gemm", "sbmv", "syrk", "trsm"], "blas")
-_LIBRARIES |= dict.fromkeys(["pbtrf", "pbtrs", "potrf"], "lapack")
-_PYTHON_ONLY = {"syr2k": "blas", "latrd": "lapack", "ormtr": "lapack", "stedc": "lapack"}
-_ADDRESSES = {
-    prefix + name: get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
-    for name, library in _LIBRARIES.items()
-    for prefix in "sd"
-}
-for _name, _address in _ADDRESSES.items():  # At import: a cached caller is linked as it loads.
-    binding.add_symbol(f"nbkernels_{_name}", _address)
-
-# The letters spell each routine's arguments: a character, an integer, a real or an array.
-_GEMM, _SYRK = Static(("gemm", "cciiiraiairai")), Static(("syrk", "cciirairai"))
-_TRSM, _POTRF = Static(("trsm", "cccciiraiai")), Static(("potrf", "ciaia"))
-_SBMV, _PBTRF = Static(("sbmv", "ciiraiairai")), Static(("pbtrf", "ciiaia"))
-_PBTRS = Static(("pbtrs", "ciiiaiaia"))
-_LATRD, _SYR2K = Static(("latrd", "ciiaiaaai")), Static(("syr2k", "cciiraiairai"))
-_STEDC, _ORMTR = Static(("stedc", "ciaaaiaiaia")), Static(("ormtr", "ccciiaiaaiaia"))
-_N, _T, _U, _L, _R, _I = b"NTULRI"
 _PANEL = 32  # Columns reduced at a time, as in LAPACK's own `sytrd`.
+
+# The values of the arguments that are characters.
+_NO_TRANSPOSE = ord("N")
+_TRANSPOSE = ord("T")
+_UPPER = ord("U")
+_LOWER = ord("L")
+_LEFT = ord("L")
+_RIGHT = ord("R")
+_NON_UNIT_DIAGONAL = ord("N")
+_TRIDIAGONAL_VECTORS = ord("I")
+
+# An argument's name tells its kind. Any other is an array, and so is `info`, which is written to.
+_SCALAR_ARGUMENTS = {
+    "character": "compz diag side trans transa transb uplo",
+    "integer": "incx incy k kd lda ldab ldb ldc ldw ldz liwork lwork m n nb nrhs",
+    "real": "alpha beta",
+}
+_KINDS = {name: kind for kind, names in _SCALAR_ARGUMENTS.items() for name in names.split()}
+_ADDRESSES: dict[str, int] = {}  # By the routine's full name, such as "dgemm".
+
+
+def _declare(library: str, name: str, arguments: str) -> Static:
+    """Find a routine in SciPy, in both precisions. Returns its name and its arguments' kinds.
+
+    LLVM is given the addresses now, at import, because a cached caller is linked as it loads.
+    """
+    for full_name in "s" + name, "d" + name:
+        address = get_cython_function_address(f"scipy.linalg.cython_{library}", full_name)
+        _ADDRESSES[full_name] = address
+        binding.add_symbol(f"nbkernels_{full_name}", address)
+    kinds = tuple(_KINDS.get(argument, "array") for argument in arguments.split())
+    return Static((name, kinds))
+
+
+_GEMM = _declare("blas", "gemm", "transa transb m n k alpha a lda b ldb beta c ldc")
+_SBMV = _declare("blas", "sbmv", "uplo n k alpha a lda x incx beta y incy")
+_SYRK = _declare("blas", "syrk", "uplo trans n k alpha a lda beta c ldc")
+_SYR2K = _declare("blas", "syr2k", "uplo trans n k alpha a lda b ldb beta c ldc")
+_TRSM = _declare("blas", "trsm", "side uplo transa diag m n alpha a lda b ldb")
+_LATRD = _declare("lapack", "latrd", "uplo n nb a lda e tau w ldw")
+_ORMTR = _declare("lapack", "ormtr", "side uplo trans m n a lda tau c ldc work lwork info")
+_PBTRF = _declare("lapack", "pbtrf", "uplo n kd ab ldab info")
+_PBTRS = _declare("lapack", "pbtrs", "uplo n kd nrhs ab ldab b ldb info")
+_POTRF = _declare("lapack", "potrf", "uplo n a lda info")
+_STEDC = _declare("lapack", "stedc", "compz n d e z ldz work lwork iwork liwork info")
 
 
 @functools.cache
-def _c_function(name: str, arity: int) -> Any:
-    library = _LIBRARIES.get(name[1:]) or _PYTHON_ONLY[name[1:]]
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
+def _c_function(full_name: str, n_arguments: int) -> Any:
+    """Return a routine as a function of so many pointers, which Python can call."""
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)
+    return prototype(_ADDRESSES[full_name])
 
 
-def _fortran(routine: Static, like: Matrix, arguments: tuple[Any, ...]) -> None:
+def _call(routine: Static, like: Matrix, arguments: tuple[Any, ...]) -> None:
     """Call a routine in the precision of `like`, passing every argument by reference."""
-    name, letters = routine.value
-    prefix, real = ("s", ctypes.c_float) if like.itemsize == 4 else ("d", ctypes.c_double)
-    scalars: dict[str, Any] = {"c": ctypes.c_byte, "i": ctypes.c_int, "r": real}
+    name, kinds = routine.value
+    is_float32 = like.itemsize == 4
+    prefix = "s" if is_float32 else "d"
+    scalar_types: dict[str, Any] = {
+        "character": ctypes.c_byte,
+        "integer": ctypes.c_int,
+        "real": ctypes.c_float if is_float32 else ctypes.c_double,
+    }
     references = [
-        value.ctypes.data if letter == "a" else ctypes.byref(scalars[letter](value))
-        for letter, value in zip(letters, arguments, strict=True)
+        value.ctypes.data if kind == "array" else ctypes.byref(scalar_types[kind](value))
+        for kind, value in zip(kinds, arguments, strict=True)
     ]
-    _c_function(prefix + name, len(letters))(*references)
+    _c_function(prefix + name, len(kinds))(*references)
 
 
 @intrinsic
-def _fortran_intrinsic(_: Any, routine: Any, like: Any, arguments: Any) -> Any:
-    name, letters = routine.value
-    symbol = f"nbkernels_{'s' if like.dtype == types.float32 else 'd'}{name}"
-    scalars = {"c": types.int8, "i": types.intc, "r": like.dtype}
+def _generate_call(_: Any, routine: Any, like: Any, arguments: Any) -> Any:
+    """Generate `_call` for compiled code, where the scalars are copied to the stack."""
+    name, kinds = routine.value
+    prefix = "s" if like.dtype == types.float32 else "d"
+    symbol = f"nbkernels_{prefix}{name}"
+    scalar_types = {"character": types.int8, "integer": types.intc, "real": like.dtype}
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         references = []
         values = cgutils.unpack_tuple(builder, args[2])
-        for letter, kind, value in zip(letters, arguments, values, strict=True):
-            if letter == "a":
-                references.append(as_integer(context, builder, kind, value))
+        for kind, given_type, value in zip(kinds, arguments, values, strict=True):
+            if kind == "array":
+                references.append(as_integer(context, builder, given_type, value))
             else:
-                scalar = context.cast(builder, value, kind, scalars[letter])
-                references.append(builder.ptrtoint(cgutils.alloca_once_value(builder, scalar), INT))
+                scalar = context.cast(builder, value, given_type, scalar_types[kind])
+                on_stack = cgutils.alloca_once_value(builder, scalar)
+                references.append(builder.ptrtoint(on_stack, INT))
         prototype = ir.FunctionType(ir.VoidType(), [INT] * len(references))
         builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), references)
         return context.get_dummy_value()
@@ -86,118 +126,360 @@ def _fortran_intrinsic(_: Any, routine: Any, like: Any, arguments: Any) -> Any:
     return types.none(routine, like, arguments), codegen
 
 
-compiled_as(_fortran)(
-    lambda *_: lambda routine, like, args: _fortran_intrinsic(routine, like, args)
-)
+@overload(_call)
+def _compiled_call(*_: Any) -> Any:
+    return lambda routine, like, arguments: _generate_call(routine, like, arguments)
 
 
 @jitable
 def _stride(a: Matrix) -> int:
+    """Return the leading dimension of `a`, raised for a degenerate shape to what BLAS accepts."""
     return max(a.strides[0] // a.itemsize, a.shape[1], 1)
 
 
-@replaceable
+@jitable
 def subtract_product(
     c: Matrix, a: Matrix, b: Matrix, a_transposed: bool, b_transposed: bool
 ) -> None:
-    """`c -= a @ b`, with either factor transposed first."""
-    flags = _T if b_transposed else _N, _T if a_transposed else _N
-    sizes = c.shape[1], c.shape[0], a.shape[0] if a_transposed else a.shape[1]
-    _fortran(_GEMM, c, flags + sizes + (-1.0, b, _stride(b), a, _stride(a), 1.0, c, _stride(c)))
+    """Subtract `a @ b` from c, with either factor transposed first."""
+    a_operation = _TRANSPOSE if a_transposed else _NO_TRANSPOSE
+    b_operation = _TRANSPOSE if b_transposed else _NO_TRANSPOSE
+    inner_size = a.shape[0] if a_transposed else a.shape[1]
+    arguments = (
+        b_operation,  # transa
+        a_operation,  # transb
+        c.shape[1],  # m
+        c.shape[0],  # n
+        inner_size,  # k
+        -1.0,  # alpha
+        b,  # a
+        _stride(b),  # lda
+        a,  # b
+        _stride(a),  # ldb
+        1.0,  # beta
+        c,  # c
+        _stride(c),  # ldc
+    )
+    _call(_GEMM, c, arguments)
 
 
 @jitable
 def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
-    """`c += a @ b`."""
-    sizes = _N, _N, c.shape[1], c.shape[0], a.shape[1]
-    _fortran(_GEMM, c, sizes + (1.0, b, _stride(b), a, _stride(a), 1.0, c, _stride(c)))
+    """Add `a @ b` to c."""
+    arguments = (
+        _NO_TRANSPOSE,  # transa
+        _NO_TRANSPOSE,  # transb
+        c.shape[1],  # m
+        c.shape[0],  # n
+        a.shape[1],  # k
+        1.0,  # alpha
+        b,  # a
+        _stride(b),  # lda
+        a,  # b
+        _stride(a),  # ldb
+        1.0,  # beta
+        c,  # c
+        _stride(c),  # ldc
+    )
+    _call(_GEMM, c, arguments)
 
 
-@replaceable
+@jitable
 def add_gram(c: Matrix, factor: float, a: Matrix) -> None:
-    """`c += factor * a @ a.T`, on the lower triangle only."""
-    _fortran(_SYRK, c, (_U, _T, len(c), a.shape[1], factor, a, _stride(a), 1.0, c, _stride(c)))
+    """Add `factor * a @ a.T` to the lower triangle of c."""
+    arguments = (
+        _UPPER,  # uplo
+        _TRANSPOSE,  # trans
+        len(c),  # n
+        a.shape[1],  # k
+        factor,  # alpha
+        a,  # a
+        _stride(a),  # lda
+        1.0,  # beta
+        c,  # c
+        _stride(c),  # ldc
+    )
+    _call(_SYRK, c, arguments)
 
 
-@replaceable
+@jitable
 def add_column_gram(c: Matrix, a: Matrix) -> None:
-    """`c += a.T @ a`, on the lower triangle only."""
-    _fortran(_SYRK, c, (_U, _N, len(c), len(a), 1.0, a, _stride(a), 1.0, c, _stride(c)))
+    """Add `a.T @ a` to the lower triangle of c."""
+    arguments = (
+        _UPPER,  # uplo
+        _NO_TRANSPOSE,  # trans
+        len(c),  # n
+        len(a),  # k
+        1.0,  # alpha
+        a,  # a
+        _stride(a),  # lda
+        1.0,  # beta
+        c,  # c
+        _stride(c),  # ldc
+    )
+    _call(_SYRK, c, arguments)
 
 
-@replaceable
+@jitable
 def solve_from_left(lower: Matrix, b: Matrix) -> None:
-    """`b = inv(lower) @ b`."""
-    sizes = b.shape[1], b.shape[0]
-    _fortran(_TRSM, b, (_R, _U, _N, _N) + sizes + (1.0, lower, _stride(lower), b, _stride(b)))
+    """Overwrite b with `inv(lower) @ b`, for a lower triangular matrix."""
+    arguments = (
+        _RIGHT,  # side
+        _UPPER,  # uplo
+        _NO_TRANSPOSE,  # transa
+        _NON_UNIT_DIAGONAL,  # diag
+        b.shape[1],  # m
+        b.shape[0],  # n
+        1.0,  # alpha
+        lower,  # a
+        _stride(lower),  # lda
+        b,  # b
+        _stride(b),  # ldb
+    )
+    _call(_TRSM, b, arguments)
 
 
-@replaceable
+@jitable
 def solve_from_right(b: Matrix, lower: Matrix, transposed: bool) -> None:
-    """`b = b @ inv(lower)`, or `b @ inv(lower.T)`."""
-    flags, sizes = (_L, _U, _T if transposed else _N, _N), (b.shape[1], b.shape[0])
-    _fortran(_TRSM, b, flags + sizes + (1.0, lower, _stride(lower), b, _stride(b)))
+    """Overwrite b with `b @ inv(lower)`, or with `b @ inv(lower.T)`."""
+    operation = _TRANSPOSE if transposed else _NO_TRANSPOSE
+    arguments = (
+        _LEFT,  # side
+        _UPPER,  # uplo
+        operation,  # transa
+        _NON_UNIT_DIAGONAL,  # diag
+        b.shape[1],  # m
+        b.shape[0],  # n
+        1.0,  # alpha
+        lower,  # a
+        _stride(lower),  # lda
+        b,  # b
+        _stride(b),  # ldb
+    )
+    _call(_TRSM, b, arguments)
 
 
-@replaceable
+@jitable
 def factor_block(a: Matrix) -> bool:
-    """Replace the lower triangle by its Cholesky factor. False if `a` is not positive definite."""
+    """Overwrite the lower triangle with its Cholesky factor. Returns whether there is one."""
     info = np.zeros(1, np.intc)
-    _fortran(_POTRF, a, (_U, len(a), a, _stride(a), info))
+    arguments = (
+        _UPPER,  # uplo
+        len(a),  # n
+        a,  # a
+        _stride(a),  # lda
+        info,  # info
+    )
+    _call(_POTRF, a, arguments)
     return bool(info[0] == 0)
+
+
+# A symmetric band matrix A is held as a C-ordered array, in which `band[j, k]` is A[j + k, j] and
+# A[j, j + k]. Fortran sees that as its own storage of the lower triangle.
 
 
 @jitable
 def multiply_band(band: Matrix, x: Matrix, out: Matrix) -> None:
-    """`out = A @ x` for one vector, where `band[j, k]` is `A[j + k, j]` and `A[j, j + k]`."""
+    """Write the band matrix times the vector x to `out`."""
     n, width = band.shape
-    _fortran(_SBMV, band, (_L, n, width - 1, 1.0, band, width, x, 1, 0.0, out, 1))
+    arguments = (
+        _LOWER,  # uplo
+        n,  # n
+        width - 1,  # k
+        1.0,  # alpha
+        band,  # a
+        width,  # lda
+        x,  # x
+        1,  # incx
+        0.0,  # beta
+        out,  # y
+        1,  # incy
+    )
+    _call(_SBMV, band, arguments)
 
 
 @jitable
 def factor_band(band: Matrix) -> bool:
-    """`factor_block` for such a band."""
-    (n, width), info = band.shape, np.zeros(1, np.intc)
-    _fortran(_PBTRF, band, (_L, n, width - 1, band, width, info))
+    """Overwrite a band matrix with its Cholesky factor. Returns whether there is one."""
+    n, width = band.shape
+    info = np.zeros(1, np.intc)
+    arguments = (
+        _LOWER,  # uplo
+        n,  # n
+        width - 1,  # kd
+        band,  # ab
+        width,  # ldab
+        info,  # info
+    )
+    _call(_PBTRF, band, arguments)
     return bool(info[0] == 0)
 
 
 @jitable
 def solve_band(factor: Matrix, b: Matrix) -> None:
-    """Multiply each row of b by the inverse of the matrix that has this factor."""
-    (n, width), info = factor.shape, np.zeros(1, np.intc)
-    _fortran(_PBTRS, factor, (_L, n, width - 1, len(b), factor, width, b, n, info))
+    """Multiply each row of b, in place, by the inverse of the band matrix that has this factor."""
+    n, width = factor.shape
+    info = np.zeros(1, np.intc)
+    arguments = (
+        _LOWER,  # uplo
+        n,  # n
+        width - 1,  # kd
+        len(b),  # nrhs
+        factor,  # ab
+        width,  # ldab
+        b,  # b
+        n,  # ldb
+        info,  # info
+    )
+    _call(_PBTRS, factor, arguments)
 
 
-def eigenpairs_in_steps(a: Matrix) -> tuple[Matrix, Matrix]:
-    """The rising eigenvalues of a symmetric matrix, and its vectors as rows. Python only.
+# The three stages of LAPACK's `syevd`, for Python only.
 
-    These are the three stages of LAPACK's `syevd`, in calls short enough for Python to answer
-    Ctrl-C between them. It reads the upper triangle of `a`, and overwrites it.
+
+def _tridiagonalize(a: Matrix) -> tuple[Matrix, Matrix]:
+    """Reduce `a` to the tridiagonal T = Q' a Q as `sytrd` does, with two calls for each panel.
+
+    Overwrites `a` with T's diagonal, and with the Householder reflectors that make up Q. Returns
+    T's off-diagonal, and the reflectors' scalar factors.
     """
     n = len(a)
-    off_diagonal, reflectors = np.zeros(n), np.zeros(n)
+    off_diagonal = np.zeros(n)
+    tau = np.zeros(n)
     panel = np.zeros((_PANEL, n))
-    for i in range(0, n, _PANEL):
-        width = min(_PANEL, n - i)
-        rest = n - i - width
-        outputs = off_diagonal[i:], reflectors[i:], panel, n
-        _fortran(_LATRD, a, (_L, n - i, width, a[i:, i:], n, *outputs))
-        if rest:
-            update = -1.0, a[i:, i + width :], n, panel[:, width:], n
-            _fortran(_SYR2K, a, (_L, _N, rest, width, *update, 1.0, a[i + width :, i + width :], n))
+    for start in range(0, n, _PANEL):
+        end = min(start + _PANEL, n)
+        width = end - start
+        arguments = (
+            _LOWER,  # uplo
+            n - start,  # n
+            width,  # nb
+            a[start:, start:],  # a
+            n,  # lda
+            off_diagonal[start:],  # e
+            tau[start:],  # tau
+            panel,  # w
+            n,  # ldw
+        )
+        _call(_LATRD, a, arguments)
+        if end < n:  # Apply the panel's reflectors to the rest of the matrix.
+            update_arguments = (
+                _LOWER,  # uplo
+                _NO_TRANSPOSE,  # trans
+                n - end,  # n
+                width,  # k
+                -1.0,  # alpha
+                a[start:, end:],  # a
+                n,  # lda
+                panel[:, width:],  # b
+                n,  # ldb
+                1.0,  # beta
+                a[end:, end:],  # c
+                n,  # ldc
+            )
+            _call(_SYR2K, a, update_arguments)
+    return off_diagonal, tau
 
-    values, vectors = a.diagonal().copy(), np.empty((n, n))
-    work, integers = np.empty(n * n + 4 * n + 1), np.empty(5 * n + 3, np.intc)
+
+def _tridiagonal_eigenvectors(diagonal: Matrix, off_diagonal: Matrix, work: Matrix) -> Matrix:
+    """Return T's eigenvectors as rows, and overwrite `diagonal` with its rising eigenvalues."""
+    n = len(diagonal)
+    vectors = np.empty((n, n))
+    integer_work = np.empty(5 * n + 3, np.intc)  # The size that `stedc` asks for.
     info = np.zeros(1, np.intc)
-    spaces = work, len(work), integers, len(integers)
-    _fortran(_STEDC, a, (_I, n, values, off_diagonal, vectors, n, *spaces, info))
+    arguments = (
+        _TRIDIAGONAL_VECTORS,  # compz
+        n,  # n
+        diagonal,  # d
+        off_diagonal,  # e
+        vectors,  # z
+        n,  # ldz
+        work,  # work
+        len(work),  # lwork
+        integer_work,  # iwork
+        len(integer_work),  # liwork
+        info,  # info
+    )
+    _call(_STEDC, diagonal, arguments)
     if info[0]:
         raise np.linalg.LinAlgError("the eigenvalues did not converge")
+    return vectors
 
+
+def _back_transform(reflectors: Matrix, tau: Matrix, vectors: Matrix, work: Matrix) -> None:
+    """Multiply each row of `vectors` by Q in place, with a call for each band of rows."""
+    n = len(reflectors)
+    info = np.zeros(1, np.intc)
     height = max(int(CALL_OPERATIONS / (2 * n * n)), _PANEL)
     for top in range(0, n, height):
         rows = vectors[top : top + height]
-        given = n, len(rows), a, n, reflectors, rows, n
-        _fortran(_ORMTR, a, (_L, _L, _N, *given, work, len(work), info))
+        arguments = (
+            _LEFT,  # side
+            _LOWER,  # uplo
+            _NO_TRANSPOSE,  # trans
+            n,  # m
+            len(rows),  # n
+            reflectors,  # a
+            n,  # lda
+            tau,  # tau
+            rows,  # c
+            n,  # ldc
+            work,  # work
+            len(work),  # lwork
+            info,  # info
+        )
+        _call(_ORMTR, reflectors, arguments)
+
+
+def eigenpairs_in_steps(a: Matrix) -> tuple[Matrix, Matrix]:
+    """Return the rising eigenvalues of a symmetric matrix, and its eigenvectors as rows.
+
+    This is LAPACK's `syevd`, in calls short enough for Python to answer Ctrl-C between them. It
+    reads the upper triangle of `a`, which must be C-ordered and float64, and overwrites it.
+    """
+    n = len(a)
+    off_diagonal, tau = _tridiagonalize(a)
+    values = a.diagonal().copy()
+    work = np.empty(n * n + 4 * n + 1)  # The size that `stedc` asks for, which `ormtr` reuses.
+    vectors = _tridiagonal_eigenvectors(values, off_diagonal, work)
+    _back_transform(a, tau, vectors, work)
     return values, vectors
+
+
+# BLAS's threads
+
+
+class _OneThread:
+    """Holds BLAS to one thread for as long as any caller is within. The limit is process-wide."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limits: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController  # It takes milliseconds to make.
+
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._limits = self._controller.limit(limits=1, user_api="blas")
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._limits.restore_original_limits()
+
+
+_ONE_THREAD = _OneThread()
+_ANY_THREADS = contextlib.nullcontext()
+
+
+def blas_threads(parallel: bool) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which BLAS works on the caller's thread alone, unless `parallel`."""
+    return _ANY_THREADS if parallel else _ONE_THREAD

@@ -1,59 +1,96 @@
-"""Calls from compiled code to a cached function by name, without a copy of its code.
+"""Finding things by name on first use: a package's exports, and cached functions' machine code.
 
 Numba copies a callee into each caller and optimises it again there. Called by name, a solver is
 compiled once on a machine, and a user's function that calls it compiles in a second or two.
 """
 
+import ast
 import functools
-import importlib
-from collections.abc import Sequence
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import numba
 from llvmlite import binding
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
-from nbkernels._compile.cache import ContentCache, digest, on_load
+from nbkernels._compile.cache import cached_dispatcher, digest, has_cached, on_load
+from nbkernels._compile.deferred import BriefCompiler, LeanCompiler, compiling_ours
+from nbkernels._compile.internals import import_late, returned_value
 
 
-def import_late(module: str) -> ModuleType:
-    """Import one of our modules, perhaps in the middle of compiling the function that names it."""
-    with global_compiler_lock:  # A fork waits for this lock, and so for the import.
-        imported = importlib.import_module(module)
-    if global_compiler_lock.is_locked():  # Numba looks for new registrations only as it starts.
-        cpu_target.target_context.refresh()
-    return imported
+@functools.cache
+def declared_exports(package: str, file: str) -> dict[str, str]:
+    """Each name that a file of the package imports from one of our modules, and that module."""
+    statements = ast.parse(pkgutil.get_data(package, file) or b"").body
+    for block in [node for node in statements if isinstance(node, ast.If)]:
+        statements += block.body  # Those under `if TYPE_CHECKING`.
+    return {
+        alias.name: str(node.module)
+        for node in statements
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("nbkernels.")
+        for alias in node.names
+    }
+
+
+def lazy_exports(
+    package: str, file: str = "__init__.py", load: Callable[[str], ModuleType] = import_late
+) -> Callable[[str], object]:
+    """A `__getattr__` for a package, which imports each of its names on first use.
+
+    The names are those that `file` imports for type checkers, so the linter sees every one. A
+    solver that writes `pairwise.as_gram(...)` then loads that module only once it is called.
+
+    A package whose names are wanted while other modules load must pass `importlib.import_module`
+    as `load`. Waiting for the compiler's lock in the middle of an import could deadlock.
+    """
+
+    def import_name(name: str) -> object:
+        exports = declared_exports(package, file)
+        if name not in exports:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        value = getattr(load(exports[name]), name)
+        setattr(sys.modules[package], name, value)
+        return value
+
+    return import_name
 
 
 class Registry(dict[str, Any]):
-    """Things that modules enter as "module.name". A cached caller may ask before the import."""
+    """A dictionary that modules fill as they are imported, under keys of the form "module.name".
+
+    A cached caller may ask for a key before anything has imported its module, so that is done here.
+    """
 
     def __missing__(self, key: str) -> Any:
-        import_late(key.rpartition(".")[0])
+        module, _, _ = key.rpartition(".")
+        import_late(module)
         if key not in self:
             raise KeyError(key)
         return self[key]
 
 
-FUNCTIONS = Registry()  # Each with its options.
+FUNCTIONS = Registry()  # The functions that are called by name, each with Numba's options for it.
 
 
 @functools.cache
 def dispatcher_of(name: str) -> Any:
     """The named function's compiled form, made on first use to keep imports quick."""
+    from nbkernels._compile.quick import with_stand_ins
+
     function, options = FUNCTIONS[name]
-    dispatcher = numba.njit(function, **options)
-    dispatcher._cache = ContentCache(function)
+    options = dict(options)
+    options["pipeline_class"] = LeanCompiler if options.pop("hot", True) else BriefCompiler
+    dispatcher = cached_dispatcher(with_stand_ins(function), options)
+    dispatcher.compile = compiling_ours()(dispatcher.compile)
     return dispatcher
 
 
 @dataclass(frozen=True)
-class _Import:
-    """What a caller needs loaded before its own code is linked."""
+class _Callee:
+    """A named function for given argument types. It must be loaded before a caller is linked."""
 
     name: str
     argument_types: tuple[Any, ...]
@@ -63,35 +100,50 @@ class _Import:
         return f"{self.name}.{digest([str(kind) for kind in self.argument_types])}"
 
     def __call__(self) -> Any:
-        return _publish(self)
+        """Load it. This is the action of its callers' `CacheStamp`."""
+        return _load(self)
 
 
 @functools.cache
-def _publish(wanted: _Import) -> Any:
-    dispatcher = dispatcher_of(wanted.name)
-    dispatcher.compile(wanted.argument_types)
-    compiled = dispatcher.overloads[wanted.argument_types]
-    binding.add_symbol(
-        wanted.symbol, compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
-    )
+def _load(callee: _Callee) -> Any:
+    """Compile or load a callee, and give LLVM its symbol. Return Numba's result of compiling."""
+    dispatcher = dispatcher_of(callee.name)
+    dispatcher.compile(callee.argument_types)
+    compiled = dispatcher.overloads[callee.argument_types]
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
+    binding.add_symbol(callee.symbol, address)
     return compiled
 
 
+def load(name: str, argument_types: tuple[Any, ...]) -> tuple[int, Any]:
+    """Compile or load the named function. Return its address, and the type of its result."""
+    callee = _Callee(name, argument_types)
+    compiled = _load(callee)
+    return binding.address_of_symbol(callee.symbol), compiled.signature.return_type
+
+
+def is_on_disk(name: str, argument_types: tuple[Any, ...]) -> bool:
+    """Whether the cache has the named function for these types, so that it would load at once."""
+    return has_cached(dispatcher_of(name), argument_types)
+
+
 def signature_of(name: str, args: Sequence[Any], kws: dict[str, Any]) -> Any:
-    """Compile or load the named function for a call, and give the call's signature."""
-    parameters, folded = dispatcher_of(name).fold_argument_types(args, kws)
-    return _publish(_Import(name, tuple(folded))).signature.replace(pysig=parameters)
+    """Compile or load the named function for a call, and return the call's signature."""
+    parameters, argument_types = dispatcher_of(name).fold_argument_types(args, kws)
+    compiled = _load(_Callee(name, tuple(argument_types)))
+    return compiled.signature.replace(pysig=parameters)
 
 
 def call_by_name(name: str, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    """Generate a call that `signature_of` has typed."""
-    wanted = _Import(name, tuple(signature.args))
-    on_load(context, wanted)
-    prototype = context.call_conv.get_function_type(signature.return_type, signature.args)
-    callee = cgutils.get_or_insert_function(builder.module, prototype, wanted.symbol)
-    status, result = context.call_conv.call_function(
-        builder, callee, signature.return_type, signature.args, args
+    """Generate a call that `signature_of` has typed, and pass on any exception from it."""
+    callee = _Callee(name, tuple(signature.args))
+    on_load(context, callee)
+    convention = context.call_conv
+    prototype = convention.get_function_type(signature.return_type, signature.args)
+    function = cgutils.get_or_insert_function(builder.module, prototype, callee.symbol)
+    status, result = convention.call_function(
+        builder, function, signature.return_type, signature.args, args
     )
     with cgutils.if_unlikely(builder, status.is_error):
-        context.call_conv.return_status_propagate(builder, status)
-    return result
+        convention.return_status_propagate(builder, status)
+    return returned_value(context, builder, signature, status, result)

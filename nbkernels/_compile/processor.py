@@ -1,20 +1,30 @@
-"""The shape of a register tile on each kind of processor."""
+"""The shape of a register tile on each kind of processor.
+
+A tile is the small block of a Gram matrix whose partial sums stay in vector registers while a loop
+runs over the coordinates, as in the micro-kernel of a matrix product.
+"""
 
 import platform
 from typing import NamedTuple
 
-from numba.core import codegen, config
+from nbkernels._compile.internals import TARGET_FEATURES
 
 
 class TileShape(NamedTuple):
-    """A tile is `rows` points by `vectors` registers of points, all held in registers."""
+    """The size of a register tile.
+
+    Attributes:
+        vector_bytes: The size of one vector register.
+        rows: The number of points x in a tile.
+        vectors: The number of registers in each row. Each of their lanes is one point y.
+    """
 
     vector_bytes: int
     rows: int
     vectors: int
 
     def columns(self, itemsize: int) -> int:
-        """How many points lie side by side in one row of a tile."""
+        """The number of points y in a tile, for floats of `itemsize` bytes."""
         return self.vectors * self.vector_bytes // itemsize
 
 
@@ -28,13 +38,13 @@ SHAPES = {
 
 
 def family(features: str, machine: str) -> str:
-    """The key in `SHAPES` for LLVM's list of features and the machine's architecture."""
+    """Return the key in `SHAPES` for LLVM's list of features and the machine's architecture."""
     if {"+avx512f", "+avx512dq"} <= set(features.split(",")):
         return "avx512"
-    return "neon" if machine.lower() in ("arm64", "aarch64") else "avx2"
+    if machine.lower() in ("arm64", "aarch64"):
+        return "neon"
+    return "avx2"  # This serves any other processor too: LLVM splits a vector that is too wide.
 
 
-# Numba's target, not the host, so that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES are honoured.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-FAMILY = family(_FEATURES, platform.machine())
+FAMILY = family(TARGET_FEATURES, platform.machine())
 SHAPE = SHAPES[FAMILY]

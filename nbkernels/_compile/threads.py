@@ -1,46 +1,44 @@
-"""The package's one parallel loop.
+"""The package's one parallel loop, and its division into slices between which Ctrl-C works.
 
 Workers are serial functions that draw task numbers from a shared queue. That balances uneven
 tasks, lets a worker reuse its buffers, and means Numba's slow parallel pass runs only once.
 Tasks never depend on the thread that takes them, so neither do results.
 
-The threads are Numba's, but for two cases in which `helper_threads` serve. The workqueue layer
-aborts the process if two callers meet in it, and we cannot see a user's own parallel code. And GNU
-OpenMP kills a forked child that uses its parent's pool, as one started before our import may be.
+`pool` has the threads. A program whose work is all too small for them never loads it.
 """
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import prange, types
+from numba import types
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.imputils import RefType, iternext_impl, lower_builtin
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from nbkernels._compile.cache import on_load
+from nbkernels._compile.decorators import inner, jitable, njit, overload
 from nbkernels._compile.faults import Fault
-from nbkernels._compile.helper_threads import run_with_helpers, start_helpers
-from nbkernels._compile.options import compiled_as, inner, jit
-from nbkernels._compile.pointers import INT, SharedInteger, call
+from nbkernels._compile.pointers import INT, SharedInteger
 from nbkernels._compile.static import Static
 
 # Set while one caller has the threads. A second caller then works alone.
-_POOL_BUSY = SharedInteger("nbkernels_pool_busy", 0)
+POOL_BUSY = SharedInteger("nbkernels_pool_busy", 0)
 _POOL_SIZE = SharedInteger("nbkernels_pool_size", numba.config.NUMBA_NUM_THREADS)
 _read_pool_size = _POOL_SIZE.reader()
-_USES_HELPERS = SharedInteger("nbkernels_uses_helpers", 0)
-_uses_helpers = _USES_HELPERS.reader()
-# What `numba.get_num_threads` reads. That function would stop a caller being cached.
-_allowed_threads = types.ExternalFunction("get_num_threads", types.intp())
-_NO_FAULT = 2**62
+USES_HELPERS = SharedInteger("nbkernels_uses_helpers", 0)
 
 Queue = Iterable[int]
-# A queue is the address of three integers.
+# A queue is the address of three integers: the next task, the end of the tasks, the least fault.
 _NEXT, _STOP, _FAULT = range(3)
+_NO_FAULT = 2**62  # Above every fault, so that an atomic minimum can record them.
+
+# How long a slice should take. Shorter ones answer Ctrl-C sooner, but at the end of each one the
+# threads wait for the slowest.
+_SLICE_SECONDS = 0.2
+_MOST_GROWTH = 4  # From one slice to the next, since a very short time predicts little.
 
 
 def pool_size() -> int:
@@ -48,51 +46,55 @@ def pool_size() -> int:
     return _POOL_SIZE.cell.value
 
 
-compiled_as(pool_size)(lambda: lambda: _read_pool_size())
+overload(pool_size)(lambda: lambda: _read_pool_size())
 
 
-def _running_layer() -> str | None:
+def running_layer() -> str | None:
+    """The name of Numba's threading layer, or None if its pool has not started."""
     try:
         return numba.threading_layer()
-    except ValueError:  # The pool has not started.
+    except ValueError:
         return None
 
 
-_MAY_BE_INHERITED = _running_layer() == "omp"
-
-
-def choose_threads() -> None:
-    """Start the helpers, if they are needed. This runs as a parallel loop is compiled or loaded."""
-    numba.get_num_threads()  # Makes Numba choose its layer.
-    if not _USES_HELPERS.cell.value and (_MAY_BE_INHERITED or _running_layer() == "workqueue"):
-        start_helpers()
-        _USES_HELPERS.cell.value = 1
+POOL_MAY_BE_INHERITED = running_layer() == "omp"
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's threads."""
-    global_compiler_lock.release()
-    _POOL_BUSY.cell.value = int(_running_layer() == "omp")
-    if _USES_HELPERS.cell.value and not _POOL_BUSY.cell.value:
+    """Set up a forked child, which has none of its parent's threads."""
+    if running_layer() == "omp":
+        POOL_BUSY.cell.value = 1  # For good, so that every loop runs in its caller's thread.
+        return
+    POOL_BUSY.cell.value = 0
+    if USES_HELPERS.cell.value:
+        from nbkernels._compile.helper_threads import start_helpers  # The parent has loaded it.
+
         start_helpers()
 
 
 if hasattr(os, "register_at_fork"):
-    # A fork waits for any compilation, or the child would inherit a lock that nobody releases.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=_after_fork,
-    )
+    # Starting the helpers may compile. The handler in `internals`, which was registered before
+    # this one, has released the compiler's lock by then.
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def worker(function: Callable[..., int]) -> Any:
-    """Mark `function(queue, ...)` as a worker. It returns a fault, or 0."""
-    return Static(function, (function.__module__, function.__name__))
+    """Mark `function(queue, ...)` for `parallel_for` to run on each thread.
+
+    It loops over the queue to get its tasks, and returns a fault, or 0.
+    """
+    return Static(function, identity=(function.__module__, function.__name__))
 
 
 def _slot(builder: Any, queue: Any, index: int) -> Any:
+    """Generate a pointer to one of a queue's three integers."""
     return builder.gep(builder.inttoptr(queue, INT.as_pointer()), [INT(index)])
+
+
+def _is_task(builder: Any, queue: Any, number: Any) -> Any:
+    """Generate a test of whether a number lies before the end of the queue's tasks."""
+    stop = builder.load(_slot(builder, queue, _STOP))
+    return builder.icmp_signed("<", number, stop)
 
 
 class _QueueType(types.SimpleIteratorType):
@@ -104,52 +106,31 @@ register_model(_QueueType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 @lower_builtin("iternext", _QueueType)
-@iternext_impl(RefType.UNTRACKED)
-def _next_task(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
-    task = builder.atomic_rmw("add", _slot(builder, args[0], _NEXT), INT(1), "monotonic")
-    result.set_valid(builder.icmp_signed("<", task, builder.load(_slot(builder, args[0], _STOP))))
-    result.yield_(task)
+def _next_task(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Draw a number. A step of an iterator is a pair: the item, and whether there was one."""
+    (queue,) = args
+    task = builder.atomic_rmw("add", _slot(builder, queue, _NEXT), INT(1), "monotonic")
+    return cgutils.make_anonymous_struct(builder, [task, _is_task(builder, queue, task)])
 
 
-@intrinsic
-def _set_pool_busy(_: Any, busy: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.atomic_rmw("xchg", _POOL_BUSY.pointer(builder.module), args[0], "acq_rel")
+def _define_entry(context: Any, module: Any, compiled: Any, job_type: Any) -> Any:
+    """Generate a C function `(queue, job)` that runs a worker if tasks remain, and notes its fault.
 
-    return types.int64(types.int64), codegen
-
-
-def _run_workers(entry: int, queue: int, job: int, tasks: int, parallel: bool) -> None:
-    if parallel and tasks > 1 and not _set_pool_busy(1):
-        if _uses_helpers():
-            run_with_helpers(entry, queue, job, min(tasks, _allowed_threads()) - 1)
-        else:
-            for _ in prange(tasks):
-                call(entry, (queue, job))
-        _set_pool_busy(0)
-    else:
-        call(entry, (queue, job))
-
-
-_run = jit(_run_workers, parallel=True)
-
-
-def _define_entry(context: Any, module: Any, compiled: Any, arguments: Any) -> Any:
-    """A C function `(queue, job)` that runs the worker if tasks remain, and notes its fault."""
+    `job` is the address of a tuple of the worker's other arguments.
+    """
     entry = ir.Function(module, ir.FunctionType(INT, [INT, INT]), module.get_unique_name("entry"))
     entry.linkage = "internal"
     builder = ir.IRBuilder(entry.append_basic_block())
     queue, job = entry.args
-    task = builder.load_atomic(_slot(builder, queue, _NEXT), "monotonic", 8)
-    with builder.if_then(
-        builder.icmp_signed("<", task, builder.load(_slot(builder, queue, _STOP)))
-    ):
-        packed = builder.load(builder.inttoptr(job, context.get_value_type(arguments).as_pointer()))
-        values = [queue, *cgutils.unpack_tuple(builder, packed)]
+    next_task = builder.load_atomic(_slot(builder, queue, _NEXT), "monotonic", align=8)
+    with builder.if_then(_is_task(builder, queue, next_task)):
+        job_pointer = builder.inttoptr(job, context.get_value_type(job_type).as_pointer())
+        args = [queue, *cgutils.unpack_tuple(builder, builder.load(job_pointer))]
         status, fault = context.call_internal_no_propagate(
-            builder, compiled.fndesc, compiled.signature, values
+            builder, compiled.fndesc, compiled.signature, args
         )
         fault = context.cast(builder, fault, compiled.signature.return_type, types.int64)
+        # Workers return their faults, so an exception is taken for a failed allocation.
         fault = builder.select(status.is_error, INT(int(Fault.MEMORY)), fault)
         with builder.if_then(builder.icmp_signed("!=", fault, INT(0))):
             builder.atomic_rmw("min", _slot(builder, queue, _FAULT), fault, "monotonic")
@@ -157,25 +138,95 @@ def _define_entry(context: Any, module: Any, compiled: Any, arguments: Any) -> A
     return entry
 
 
+def _address_on_stack(builder: Any, value: Any) -> Any:
+    """Generate a copy of a value on the stack, and return its address."""
+    return builder.ptrtoint(cgutils.alloca_once_value(builder, value), INT)
+
+
 @intrinsic
-def spread(typing: Any, function: Any, start: Any, stop: Any, arguments: Any, parallel: Any) -> Any:
-    """Have `function(queue, *arguments)` do tasks `start` to `stop`; return the least fault."""
-    arguments = types.Tuple([types.unliteral(argument) for argument in arguments])
-    compiled = inner(function.value).compile((_QUEUE, *arguments))
-    run = typing.resolve_value_type(_run)
-    run_signature = run.get_call_type(typing, (*[types.int64] * 4, types.boolean), {})
+def parallel_for(
+    typing: Any, function: Any, start: Any, stop: Any, arguments: Any, parallel: Any
+) -> Any:
+    """Have the worker `function(queue, *arguments)` do the tasks in `range(start, stop)`.
+
+    Returns the least fault that any thread returned, or 0. For compiled code only.
+    """
+    from nbkernels._compile import pool  # It imports this module.
+
+    job_type = types.Tuple([types.unliteral(argument) for argument in arguments])
+    compiled = inner(function.value).compile((_QUEUE, *job_type))
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _, first, last, job, threaded = args
+        _, first, last, job_value, is_parallel = args
         context.add_linking_libs([compiled.library])
-        on_load(context, choose_threads)
-        entry = _define_entry(context, builder.module, compiled, arguments)
+        function = _define_entry(context, builder.module, compiled, job_type)
+        entry = builder.ptrtoint(function, INT)
         slots = cgutils.pack_array(builder, [first, last, INT(_NO_FAULT)])
-        places = entry, *(cgutils.alloca_once_value(builder, value) for value in (slots, job))
-        entry, queue, job = (builder.ptrtoint(place, INT) for place in places)
-        tasks = builder.sub(last, first)
-        context.get_function(run, run_signature)(builder, [entry, queue, job, tasks, threaded])
+        queue = _address_on_stack(builder, slots)
+        job = _address_on_stack(builder, job_value)
+        n_tasks = builder.sub(last, first)
+        has_many_tasks = builder.icmp_signed(">", n_tasks, INT(1))
+        with builder.if_else(builder.and_(is_parallel, has_many_tasks)) as (on_threads, alone):
+            with on_threads:
+                pool.generate_run(context, builder, [entry, queue, job, n_tasks])
+            with alone:
+                builder.call(function, [queue, job])
         fault = builder.load(_slot(builder, queue, _FAULT))
-        return builder.select(builder.icmp_signed("==", fault, INT(_NO_FAULT)), INT(0), fault)
+        succeeded = builder.icmp_signed("==", fault, INT(_NO_FAULT))
+        return builder.select(succeeded, INT(0), fault)
 
-    return types.int64(function, types.int64, types.int64, arguments, types.boolean), codegen
+    return types.int64(function, types.int64, types.int64, job_type, types.boolean), codegen
+
+
+@njit
+def run_tasks(function: Any, start: int, stop: int, arguments: Any, parallel: bool) -> int:
+    """`parallel_for`, in a form that Python can call too."""
+    return parallel_for(function, start, stop, arguments, parallel)
+
+
+def slices(count: int, guess: int) -> Iterator[tuple[int, int]]:
+    """Ranges `(start, stop)` that cover `count` tasks, each taking the caller about 0.2 seconds.
+
+    `guess` is the length of the first. The lengths of the others follow the clock, so a result must
+    not depend on them. Compiled code cannot answer Ctrl-C, and gets a single range.
+    """
+    start = 0
+    length = guess
+    while start < count:
+        length = max(length, numba.config.NUMBA_NUM_THREADS)
+        started = time.perf_counter()
+        yield start, min(start + length, count)
+        seconds = max(time.perf_counter() - started, _SLICE_SECONDS / _MOST_GROWTH)
+        start += length
+        length = int(length * _SLICE_SECONDS / seconds)
+
+
+def _single_slice(count: int, guess: int) -> tuple[tuple[int, int]]:
+    return ((0, count),)
+
+
+overload(slices)(lambda *_: _single_slice)
+
+
+@jitable
+def run_in_slices(tasks: Any, count: int, guess: int, job: Any, parallel: bool) -> int:
+    """Have the worker `tasks(queue, *job)` do `count` tasks, a slice at a time.
+
+    `guess` is the length of the first slice. Returns a fault as soon as there is one, or 0.
+    """
+    for start, stop in slices(count, guess):
+        fault = run_tasks(tasks, start, stop, job, parallel)
+        if fault:
+            return fault
+    return 0
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold the calling thread to serial work, as a task must where one runs on each core."""
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(threads)

@@ -1,14 +1,23 @@
-"""Anything array-like to a clean float array, in Python and in compiled code."""
+"""Anything array-like to a clean float array, in Python and in compiled code.
+
+Throughout `_inputs`, a parameter called `name` is what an error message calls the argument.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import ArrayLike, NDArray
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, compiled_as, jitable
+from nbkernels._compile import (
+    InputError,
+    by_type,
+    is_array_type,
+    is_complex_type,
+    is_float_type,
+    jitable,
+    overload,
+)
 from nbkernels._inputs.frames import column_names, is_frame, refuse_first_non_number, refuse_times
 
 Floats = NDArray[Any]  # float32 or float64
@@ -16,18 +25,24 @@ Doubles = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-_SCAN = 1 << 20  # Numbers checked at a time, so that a memory map is never copied whole.
+_SCAN_LENGTH = 1 << 20  # Numbers checked at a time, so that a large memory map needs no large mask.
+_FLOAT_TYPES = np.dtype(np.float64), np.dtype(np.float32)
 NOT_FINITE = "{} has a NaN or an infinity in row {}"
 
 
 def refuse_masked(values: Any, name: str) -> None:
-    """Converting a masked array would bring out the values that it hides."""
+    """Raise for an array with masked entries, since converting it would uncover their values."""
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries: fill or drop them first")
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    """A C-ordered array, copied only if need be: float32 if no wider, else float64."""
+    """The values as a C-ordered float array, which is a copy only if it must be.
+
+    Float16 and float32 give float32. Everything else gives float64.
+    """
+    if type(values) is np.ndarray and values.dtype in _FLOAT_TYPES and values.flags.carray:
+        return values  # The usual case, before any slower test.
     refuse_masked(values, name)
     if is_frame(values):
         refuse_times(values, name)
@@ -41,30 +56,48 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
         raise InputError(f"{name} must be a dense rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, not {array.dtype}")
-    single = array.dtype.kind == "f" and array.itemsize <= 4
-    return np.require(array, np.float32 if single else np.float64, ["C", "A", "E"])
+    fits_float32 = array.dtype.kind == "f" and array.itemsize <= 4
+    dtype = np.float32 if fits_float32 else np.float64
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
 
-@compiled_as(as_floats)
+@overload(as_floats)
 def _as_floats(values: Any, name: Any) -> Any:
-    if not isinstance(values, types.Array) or isinstance(values.dtype, types.Complex):
+    if not is_array_type(values) or is_complex_type(values.dtype):
         return None
-    if isinstance(values.dtype, types.Float):
+    if is_float_type(values.dtype):
         return lambda values, name: np.ascontiguousarray(values)
     return lambda values, name: np.ascontiguousarray(values).astype(np.float64)
+
+
+def as_doubles(values: Floats) -> Doubles:
+    """An array of real numbers as a writable, C-ordered float64 one, copied only if need be.
+
+    That is one Numba type, so a function that takes it is compiled once.
+    """
+    if values.dtype == np.float64 and values.flags.carray:
+        return values
+    return np.array(values, np.float64, order="C")
+
+
+@overload(as_doubles)
+def _as_doubles(values: Any) -> Any:
+    if values.dtype.name == "float64" and values.layout == "C" and values.mutable:
+        return lambda values: values
+    return lambda values: np.ascontiguousarray(values).astype(np.float64)
 
 
 def first_not_finite(array: Floats) -> int:
     """The flat position of the first NaN or infinity, or -1."""
     flat = array.reshape(-1)
-    for start in range(0, flat.size, _SCAN):
-        finite = np.isfinite(flat[start : start + _SCAN])
+    for start in range(0, flat.size, _SCAN_LENGTH):
+        finite = np.isfinite(flat[start : start + _SCAN_LENGTH])
         if not finite.all():
             return start + int(finite.argmin())
     return -1
 
 
-@compiled_as(first_not_finite)
+@overload(first_not_finite)
 def _first_not_finite(array: Any) -> Any:
     def scan(array: Floats) -> int:
         for position, number in enumerate(array.flat):
@@ -76,12 +109,13 @@ def _first_not_finite(array: Any) -> Any:
 
 
 def _refuse_not_finite(values: Any, name: str, row: int, column: int) -> None:
+    """Raise for a NaN or an infinity at this place, naming the column if `values` is a frame."""
     names = column_names(values)
     place = row if names is None else f"{row} of the column {names[column]!r}"
     raise InputError(NOT_FINITE, name, place)
 
 
-@compiled_as(_refuse_not_finite)
+@overload(_refuse_not_finite)
 def _refuse_not_finite_in_array(*_: Any) -> Any:
     def refuse(values: Floats, name: str, row: int, column: int) -> None:
         raise InputError(NOT_FINITE, name, row)
@@ -91,7 +125,7 @@ def _refuse_not_finite_in_array(*_: Any) -> Any:
 
 @jitable
 def as_finite(values: ArrayLike, name: str) -> Floats:
-    """`as_floats`, with every entry finite."""
+    """The values as `as_floats` returns them. Raises if any is a NaN or an infinity."""
     array = as_floats(values, name)
     position = first_not_finite(array)
     if position >= 0:
@@ -102,7 +136,7 @@ def as_finite(values: ArrayLike, name: str) -> Floats:
 
 @jitable
 def as_vectors(values: ArrayLike, name: str, length: int) -> Floats:
-    """One vector of the given length, or several as columns."""
+    """The values as finite floats: one vector of the given length, or several as columns."""
     array = as_finite(values, name)
     if array.ndim != 1 and array.ndim != 2:
         raise InputError("{} must have 1 or 2 dimensions, not {}", name, array.ndim)
@@ -122,7 +156,10 @@ def copied_vector(values: ArrayLike, name: str) -> Doubles:
 
 @jitable
 def stacked(vectors: Floats) -> Doubles:
-    """Columns as the rows of a new float64 array, which is how solvers hold them."""
+    """A new float64 matrix with one row for each of the vectors, which is how solvers hold them.
+
+    `vectors` is a single vector, or a matrix that has them as columns.
+    """
     count = 1 if vectors.ndim == 1 else vectors.shape[-1]
     columns = vectors.reshape(len(vectors), count)
     return _transposed(columns, np.empty((count, len(vectors))))
@@ -130,7 +167,7 @@ def stacked(vectors: Floats) -> Doubles:
 
 @by_type
 def unstacked(stack: Doubles, like: Floats, dtype: Any) -> Callable[..., Floats]:
-    """Undo `stacked`, to the number of dimensions of `like` and the given float type."""
+    """Undo `stacked`: a new array of `dtype`, with as many dimensions as `like`."""
     return _only_row if like.ndim == 1 else _as_columns
 
 
@@ -144,11 +181,12 @@ def _as_columns(stack: Doubles, like: Floats, dtype: Any) -> Floats:
 
 
 def _transposed(source: Floats, target: Floats) -> Floats:
+    """Overwrite `target` with the transpose of `source`, and return it."""
     target[:] = source.T
     return target
 
 
-@compiled_as(_transposed)
+@overload(_transposed)
 def _transposed_by_loops(source: Any, target: Any) -> Any:
     def copy(source: Floats, target: Floats) -> Floats:  # A slice assignment compiles for seconds.
         for i in range(len(target)):
@@ -159,12 +197,29 @@ def _transposed_by_loops(source: Any, target: Any) -> Any:
     return copy
 
 
+def copied_into(target: Floats, source: Floats) -> Floats:
+    """Overwrite the matrix `target` with `source`, and return it."""
+    target[:] = source
+    return target
+
+
+@overload(copied_into)
+def _copied_by_loops(target: Any, source: Any) -> Any:
+    def copy(target: Floats, source: Floats) -> Floats:
+        for i in range(len(target)):
+            for j in range(target.shape[1]):
+                target[i, j] = source[i, j]
+        return target
+
+    return copy
+
+
 def add_into(total: Doubles, offset: int, part: Doubles) -> None:
-    """Add `part` to the columns of `total` from `offset` on."""
+    """Add `part`, in place, to the columns of `total` from `offset` on."""
     total[:, offset : offset + part.shape[1]] += part
 
 
-@compiled_as(add_into)
+@overload(add_into)
 def _add_into_by_loops(total: Any, offset: Any, part: Any) -> Any:
     def add(total: Doubles, offset: int, part: Doubles) -> None:
         for i in range(len(part)):

@@ -9,11 +9,17 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from nbkernels._compile.options import compiled_as
-from nbkernels._compile.records import PYTHON_ONLY, Record
+from nbkernels._compile import PYTHON_ONLY, Record, blas_threads, overload
 from nbkernels._inputs.arrays import Floats
-from nbkernels._inputs.frames import ColumnNames, column_names, in_order_of, is_frame, matched_to
-from nbkernels._inputs.remote import is_dask, paired
+from nbkernels._inputs.backend import backend_for
+from nbkernels._inputs.frames import (
+    ColumnNames,
+    column_dtypes,
+    column_names,
+    in_order_of,
+    is_frame,
+    matched_to,
+)
 from nbkernels._inputs.rows import is_sparse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,10 +41,15 @@ def _make_read_only(value: Any) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Fitted(Record):
-    """A model that takes new rows. `column_names` are those of the fit's X, if that was a frame.
+    """A model that takes new rows.
 
     Its arrays are read-only. It predicts from a packed copy of them, which an edit would not reach.
+
+    Attributes:
+        column_names: Those of the X that it was fitted on, if that was a frame; otherwise None.
     """
+
+    _has_origin = True
 
     column_names: ColumnNames | None = field(
         default=None, kw_only=True, repr=False, metadata=PYTHON_ONLY
@@ -65,43 +76,45 @@ class FittedToTargets(Fitted):
 
 
 def _is_float32(y: Any) -> bool:
-    dtypes = y.dtypes if is_frame(y) else [getattr(y, "dtype", None)]
-    return all(str(dtype).lower() in ("float16", "float32") for dtype in dtypes)
+    """Whether every column of the targets is float32 or narrower."""
+    return all(str(dtype).lower() in ("float16", "float32") for dtype in column_dtypes(y))
 
 
 def remember_table(model: Any, names: ColumnNames | None, y: Any = None) -> None:
-    """Complete a new model, and the one that it wraps, with what its solver never saw."""
+    """Give a new model, and any that it wraps, X's column names and y's float type."""
     for part in model, getattr(model, "index", None), getattr(model, "model", None):
         if isinstance(part, Fitted):
             vars(part)["column_names"] = names
         if isinstance(part, FittedToTargets):
             vars(part)["float32_targets"] = _is_float32(y)
-            vars(part).pop("_native", None)  # Its Numba type may have changed.
+            part._forget_snapshot()  # Its Numba type may have changed.
 
 
 def fits_table(fit: Function) -> Function:
     """Decorate a function that fits a model, or a list of them, to its first argument.
 
-    If `features` or `start` has column names, they settle the order of the columns. A frame of
-    `centers` is put in the same order.
+    The model remembers the column names of a frame. If `features` or `start` has names already,
+    they settle the order of the columns. A frame of `centers` is put in the same order.
     """
-    first, *others = inspect.signature(fit).parameters
+    parameters = list(inspect.signature(fit).parameters)
+    table = parameters[0]
 
     @functools.wraps(fit)
     def fit_by_name(*args: Any, **options: Any) -> Any:
-        given = dict(zip((first, *others), args, strict=False)) | options
-        if is_dask(given.get(first)):
-            by_row = [key for key in (first, "y", "sample_weight") if key in given]
-            given |= zip(by_row, paired(*(given[key] for key in by_row)), strict=True)
-            args = tuple(list(given.values())[: len(args)])
-            options = {key: given[key] for key in options}
+        given = dict(zip(parameters, args, strict=False)) | options
+        by_row = [key for key in (table, "y", "sample_weight") if key in given]
+        backend = backend_for(given.get(table))
+        given |= zip(by_row, backend.paired(*(given[key] for key in by_row)), strict=True)
+
         earlier = (getattr(given.get(key), "column_names", None) for key in ("features", "start"))
-        names = next(filter(None, earlier), None) or column_names(given.get(first))
-        if args:
-            args = in_order_of(names, args[0], first), *args[1:]
-        for key in {first, "centers"} & options.keys():
-            options[key] = in_order_of(names, options[key], key)
-        result = fit(*args, **options)
+        names = next(filter(None, earlier), None) or column_names(given.get(table))
+        for key in {table, "centers"} & given.keys():
+            given[key] = in_order_of(names, given[key], key)
+
+        # Arguments go on as they came, so that a wrong call gets Python's own error.
+        positional = [given[key] for key in parameters[: len(args)]] + list(args[len(parameters) :])
+        with blas_threads(given.get("parallel", True)):
+            result = fit(*positional, **{key: given[key] for key in options})
         for model in result if isinstance(result, list) else [result]:
             remember_table(model, names, given.get("y"))
         return result
@@ -120,7 +133,8 @@ def by_name(method: Function) -> Function:
                 args = in_order_of(self.column_names, args[0], first), *args[1:]
             elif first in options:
                 options[first] = in_order_of(self.column_names, options[first], first)
-        return method(self, *args, **options)
+        with blas_threads(options.get("parallel", True)):
+            return method(self, *args, **options)
 
     return cast(Function, call_by_name)
 
@@ -138,5 +152,5 @@ def pairs_tables(function: Function) -> Function:
             call.arguments["Y"] = matched_to(call.arguments["X"], call.arguments["Y"])
         return function(*call.args, **call.kwargs)
 
-    compiled_as(call_by_name)(lambda *args, **options: inspect.unwrap(function))
+    overload(call_by_name)(lambda *args, **options: inspect.unwrap(function))
     return cast(Function, call_by_name)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
+from nbkernels._compile import InputError
 
 ColumnNames = tuple[str, ...]
 
 _TIME_TYPES = "date", "time", "duration", "period"  # How their names start, in every library.
-_MOST_LISTED = 5
+_MOST_LISTED = 5  # A message names this many columns and counts the rest, to stay readable.
 
 
 def is_frame(value: Any) -> bool:
@@ -24,6 +24,11 @@ def column_names(table: Any) -> ColumnNames | None:
     return tuple(map(str, table.columns)) if is_frame(table) else None
 
 
+def column_dtypes(table: Any) -> list[Any]:
+    """The dtype of each column of a frame; or the one dtype of anything else, which may be None."""
+    return list(table.dtypes) if is_frame(table) else [getattr(table, "dtype", None)]
+
+
 def _labels(table: Any) -> list[Any] | None:
     """The labels of a frame's columns, or of the entries of one row taken from a pandas frame."""
     if is_frame(table):
@@ -33,17 +38,23 @@ def _labels(table: Any) -> list[Any] | None:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + more
+    """The names as text for a message."""
+    text = ", ".join(map(repr, names[:_MOST_LISTED]))
+    if len(names) > _MOST_LISTED:
+        text += f" and {len(names) - _MOST_LISTED} more"
+    return text
 
 
 def in_order_of(names: ColumnNames | None, table: Any, argument: str) -> Any:
-    """The named columns of the table, in that order. Without names on both sides, the table itself.
+    """The named columns of the table, in that order.
 
-    `argument` is what an error calls the table.
+    If `names` is None or the table has no labels, this is the table itself. `argument` is what an
+    error calls the table.
     """
-    labels = None if names is None else _labels(table)
-    if names is None or labels is None or tuple(map(str, labels)) == names:
+    if names is None:
+        return table
+    labels = _labels(table)
+    if labels is None or tuple(map(str, labels)) == names:
         return table
     label_of = {str(label): label for label in labels}
     if missing := [name for name in names if name not in label_of]:
@@ -62,15 +73,18 @@ def matched_to(X: Any, Y: Any) -> Any:
     if X is Y or not (is_frame(X) and is_frame(Y)):
         return Y
     ordered = in_order_of(column_names(X), Y, "Y")
-    in_order_of(column_names(Y), X, "X")  # Names a column that only Y has.
+    in_order_of(column_names(Y), X, "X")  # Raises if Y has a column that X lacks.
     return ordered
 
 
 def refuse_times(frame: Any, argument: str) -> None:
-    """Times have no unit of their own, and polars would convert them without a word."""
+    """Raise for a column of times: they have no natural unit, and polars would just pick one."""
     dtypes = list(frame.dtypes)
+    # A wide frame has few distinct types, so those are tested before any column is.
     times = {dtype for dtype in set(dtypes) if str(dtype).lower().startswith(_TIME_TYPES)}
-    for label, dtype in zip(frame.columns, dtypes, strict=True) if times else ():
+    if not times:
+        return
+    for label, dtype in zip(frame.columns, dtypes, strict=True):
         if dtype in times:
             raise InputError(
                 f"{argument} has times in the column {label!r}: convert them to numbers, such as "
@@ -79,7 +93,7 @@ def refuse_times(frame: Any, argument: str) -> None:
 
 
 def refuse_first_non_number(frame: Any, argument: str) -> None:
-    """Name the entry that kept a frame from being converted to floats."""
+    """Raise for the first entry that keeps a frame from being converted to floats, if any does."""
     for label, column in zip(frame.columns, np.asarray(frame, object).T, strict=True):
         for row, entry in enumerate(column):
             try:

@@ -5,21 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jitable
+from nbkernels._compile import InputError, jitable
 from nbkernels._inputs.arrays import NOT_FINITE, Doubles, Integers, refuse_masked
-from nbkernels._inputs.parameters import nonnegative
+from nbkernels._inputs.parameters import check_nonnegative
 from nbkernels._inputs.targets import as_column
 
 
 @jitable
-def as_indices(y: Any, count: int, least: int) -> Integers:
-    """The classes that a core takes: for each row, a whole number from `least` to below `count`."""
+def as_class_indices(y: Any, count: int, least: int) -> Integers:
+    """The class of each of `count` rows as an integer, which is how the cores take labels.
+
+    Each must be below `count`, and at least `least`: that is -1 where rows may have no label.
+    """
     numbers = as_column(y, "y", count)
     wrong = np.flatnonzero((numbers < least) | (numbers >= count) | (numbers != np.floor(numbers)))
     if len(wrong):
+        row = wrong[0]
         template = "y must number its classes from 0, and has {} in row {}"
-        raise InputError(template, numbers[wrong[0]], wrong[0])
+        raise InputError(template, numbers[row], row)
     return numbers.astype(np.int64)
 
 
@@ -34,11 +37,12 @@ def encode_labels(y: Any, count: int, classes: Any = None) -> tuple[Any, Integer
         classes = np.asarray(categories)
     if classes is None:
         return found, indices
-    known = _distinct(classes, np.size(classes), "classes")[0]
-    places = {label: place for place, label in enumerate(known.tolist())}
-    if unknown := [label for label in found.tolist() if label not in places]:
+    known, _ = _distinct(classes, np.size(classes), "classes")
+    index_of = {label: index for index, label in enumerate(known.tolist())}
+    if unknown := [label for label in found.tolist() if label not in index_of]:
         raise InputError(f"y has the label {unknown[0]!r}, which is not among the classes")
-    return known, np.array([places[label] for label in found.tolist()])[indices]
+    found_to_known = np.array([index_of[label] for label in found.tolist()])
+    return known, found_to_known[indices]
 
 
 def is_missing(label: Any) -> bool:
@@ -50,6 +54,7 @@ def is_missing(label: Any) -> bool:
 
 
 def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
+    """Check `count` labels. Return the sorted distinct ones, and each row's index among them."""
     refuse_masked(y, name)
     labels = np.asarray(y)
     if labels.shape not in ((count,), (count, 1)):
@@ -71,17 +76,24 @@ def _distinct(y: Any, count: int, name: str) -> tuple[Any, Integers]:
 
 
 def class_weights(class_weight: Any, classes: Any, indices: Integers, weights: Doubles) -> Doubles:
-    """The weights times those of their classes: a mapping from labels, or "balanced"."""
+    """Each row's weight times that of its class, which is `classes[indices[row]]`.
+
+    `class_weight` is None, a mapping from labels to weights, or "balanced". The last gives the same
+    total weight to each class that has any, and keeps the sum of the weights.
+    """
     if class_weight is None:
         return weights
     if isinstance(class_weight, Mapping):
         labels = classes.tolist()
         if unknown := [label for label in class_weight if label not in labels]:
             raise InputError(f"class_weight names {unknown[0]!r}, which is not in y")
-        factors = [nonnegative(class_weight.get(label, 1), "class_weight") for label in labels]
+        factors = [
+            check_nonnegative(class_weight.get(label, 1), "class_weight") for label in labels
+        ]
         return weights * np.array(factors)[indices]
     if not isinstance(class_weight, str) or class_weight != "balanced":
         raise InputError(f'class_weight must be a mapping or "balanced", not {class_weight!r}')
     totals = np.bincount(indices, weights)
-    shares = np.where(totals > 0, totals, 1) * np.count_nonzero(totals)
-    return weights * weights.sum() / shares[indices]
+    n_weighted_classes = np.count_nonzero(totals)
+    divisors = np.where(totals > 0, totals, 1) * n_weighted_classes
+    return weights * weights.sum() / divisors[indices]

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import TooLargeError
-from nbkernels._compile.options import compiled_as, jitable
-from nbkernels._compile.pointers import SharedInteger
-from nbkernels._inputs.parameters import positive
+from nbkernels._compile import SharedInteger, TooLargeError, jitable, overload
+from nbkernels._inputs.parameters import check_positive
 
 if sys.platform == "linux":
     import resource
 
 _ROOT = Path("/")
 _ALWAYS_FITS = 1 << 26  # Asking the system costs more than a request this small risks.
-_UNLIMITED = 1 << 62
+_UNLIMITED = 1 << 62  # Version 1 of the control groups spells "no limit" as a number above this.
 _LARGEST_HINT = 31 << 20  # glibc learns nothing from a block of 32 MiB or more.
-_RESERVE = 1 << 28  # Kept free for the compiler, BLAS's buffers and the threads' stacks.
+# Some of the free memory is kept for the compiler, BLAS's buffers and the threads' stacks.
+_RESERVE = 1 << 28
+_MOST_SPARE = 0.9  # Where much is free, the reserve grows with it: our estimates are not exact.
+_LEAST_SPARE = 0.25  # Where little is free, the reserve must not take it all.
 
 
 class _Cgroups(NamedTuple):
@@ -46,27 +47,46 @@ _VERSION_1 = _Cgroups(
 
 
 def _read(path: Path) -> str:
+    """The file's text, which is empty if the file cannot be read."""
     try:
         return path.read_text()
     except OSError:
         return ""
 
 
-def _containers() -> Iterator[tuple[int, int]]:
-    """The limit and the usage of each control group that holds this process."""
+def _group_limit(folder: Path, files: _Cgroups) -> int:
+    """The lowest of one control group's limits. A file may be missing, or say "max"."""
+    texts = [_read(folder / name).strip() for name in files.limits]
+    return min((int(text) for text in texts if text.isdigit()), default=_UNLIMITED)
+
+
+def _group_usage(folder: Path, files: _Cgroups) -> int:
+    """The bytes that one control group uses and cannot give back."""
+    text = _read(folder / files.usage)
+    usage = int(text) if text else 0
+    for line in _read(folder / "memory.stat").splitlines():
+        name, size = line.split()
+        if name in files.page_cache:
+            usage -= int(size)
+    return usage
+
+
+def _control_groups() -> Iterator[tuple[int, int]]:
+    """The limit and the usage of each control group that holds this process and has a limit."""
     for line in _read(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
+        if not controllers:
+            files = _VERSION_2
+        elif "memory" in controllers.split(","):
+            files = _VERSION_1
+        else:
             continue
-        files = _VERSION_1 if controllers else _VERSION_2
-        leaf = Path(group.lstrip("/"))
-        for folder in (_ROOT / files.mount / part for part in (leaf, *leaf.parents)):
-            texts = (_read(folder / name).strip() for name in files.limits)
-            limit = min((int(text) for text in texts if text.isdigit()), default=_UNLIMITED)
+        innermost = Path(group.lstrip("/"))
+        for path in innermost, *innermost.parents:  # A group is bound by those around it too.
+            folder = _ROOT / files.mount / path
+            limit = _group_limit(folder, files)
             if limit < _UNLIMITED:
-                entries = map(str.split, _read(folder / "memory.stat").splitlines())
-                cached = sum(int(size) for name, size in entries if name in files.page_cache)
-                yield limit, int(_read(folder / files.usage) or 0) - cached
+                yield limit, _group_usage(folder, files)
 
 
 def _room_under_ulimit() -> Iterator[int]:
@@ -75,19 +95,20 @@ def _room_under_ulimit() -> Iterator[int]:
 
     if sys.platform == "linux":
         for kind, used in (resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data"):
-            limit = resource.getrlimit(kind)[0]
+            limit, _ = resource.getrlimit(kind)
             if limit != resource.RLIM_INFINITY:
                 yield limit - getattr(psutil.Process().memory_info(), used)
 
 
 def _limit() -> int:
+    """The least of the machine's memory, the control groups' limits and what `ulimit` allows."""
     import psutil
 
-    limits = [limit for limit, _ in _containers()]
+    limits = [limit for limit, _ in _control_groups()]
     return min([psutil.virtual_memory().total, *limits, *_room_under_ulimit()])
 
 
-_LIMIT = SharedInteger("nbkernels_memory_limit", 0)
+_LIMIT = SharedInteger("nbkernels_memory_limit", 0)  # Zero until it is first wanted.
 
 
 def memory_limit() -> int:
@@ -104,21 +125,25 @@ def free_memory() -> int:
     """The bytes that this process can have now. Compiled code knows only the limit."""
     import psutil
 
-    rooms = [limit - usage for limit, usage in _containers()]
-    return max(min([psutil.virtual_memory().available, *rooms, *_room_under_ulimit()]), 0)
+    rooms = [limit - usage for limit, usage in _control_groups()]
+    least = min([psutil.virtual_memory().available, *rooms, *_room_under_ulimit()])
+    return max(least, 0)
 
 
 def _compiled_limit() -> Any:
     return lambda: _read_limit()
 
 
-compiled_as(memory_limit)(_compiled_limit)
-compiled_as(free_memory)(_compiled_limit)
+overload(memory_limit)(_compiled_limit)
+overload(free_memory)(_compiled_limit)
 
 
 @jitable
 def require_memory(size: float, what: str, advice: str) -> None:
-    """Refuse, before any work is done, to allocate `size` bytes that are not there."""
+    """Raise, before any work is done, unless `size` bytes are free.
+
+    The message starts with `what` needs them, and ends with `advice`.
+    """
     if size > _ALWAYS_FITS:
         free = free_memory()
         if size > free:
@@ -128,28 +153,31 @@ def require_memory(size: float, what: str, advice: str) -> None:
 
 @jitable
 def _spare_memory() -> float:
-    """What is free, less a reserve."""
+    """The bytes that are free, less a reserve."""
     free = float(free_memory())
-    return max(min(0.9 * free, free - _RESERVE), free / 4)
+    spare = min(_MOST_SPARE * free, free - _RESERVE)
+    return max(spare, _LEAST_SPARE * free)
 
 
 @jitable
 def budget_bytes(memory_budget: float | None) -> float:
-    """The user's budget, or half of what this process may have."""
+    """The user's budget; by default half of what this process may have, if that much is spare."""
     if memory_budget is None:
         return min(memory_limit() / 2, _spare_memory())
-    return positive(memory_budget, "memory_budget")
+    return check_positive(memory_budget, "memory_budget")
 
 
 @jitable
 def cache_bytes(budget: float) -> float:
     """The budget for a cache, which is optional, and so must never outgrow the memory there is."""
-    return min(budget, _spare_memory()) if budget > _ALWAYS_FITS else budget
+    if budget > _ALWAYS_FITS:
+        return min(budget, _spare_memory())
+    return budget
 
 
 @jitable
 def require_budget(size: float, budget: float, what: str) -> None:
-    """Refuse work that needs more bytes than the budget."""
+    """Raise if the work that `what` names needs more bytes than the budget."""
     if size > budget:
         template = "{} needs {:.3g} GB, and memory_budget is {:.3g} GB."
         raise TooLargeError(template, what, size / 1e9, budget / 1e9)

@@ -1,15 +1,24 @@
-"""Checks of single arguments."""
+"""Checks of single numbers. Each returns the number, or raises an error that calls it `name`."""
 
 import math
 import numbers
 from typing import Any
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import compiled_as, jitable
+import numpy as np
+
+from nbkernels._compile import InputError, jitable, overload
 
 
-def real(value: Any, name: str) -> float:
-    """A finite real number."""
+def check_real(value: Any, name: str) -> float:
+    """The value as a float, if it is a finite real number."""
+    if type(value) is float and math.isfinite(value):  # The usual case, before any slower test.
+        return value
+    if getattr(value, "is_vector", None) is False:  # A `Parameter`: compiled code makes the test.
+        if not np.isfinite(value):
+            raise InputError(f"{name} must be finite")
+        return +value
+    if getattr(value, "is_vector", False):
+        raise TypeError(f"{name} must be a number, not an array")
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not math.isfinite(value):
@@ -17,8 +26,8 @@ def real(value: Any, name: str) -> float:
     return float(value)
 
 
-@compiled_as(real)
-def _real(value: Any, name: Any) -> Any:
+@overload(check_real)
+def _check_real(value: Any, name: Any) -> Any:
     def check(value: float, name: str) -> float:
         if not math.isfinite(value):
             raise InputError("{} must be finite, not {}", name, value)
@@ -28,27 +37,27 @@ def _real(value: Any, name: Any) -> Any:
 
 
 @jitable
-def positive(value: Any, name: str) -> float:
-    """A finite number above zero."""
-    number = real(value, name)
+def check_positive(value: Any, name: str) -> float:
+    """The value as a float, if it is finite and above zero."""
+    number = check_real(value, name)
     if number <= 0:
         raise InputError("{} must be positive, not {}", name, number)
     return number
 
 
 @jitable
-def nonnegative(value: Any, name: str) -> float:
-    """A finite number that is zero or more."""
-    number = real(value, name)
+def check_nonnegative(value: Any, name: str) -> float:
+    """The value as a float, if it is finite and not negative."""
+    number = check_real(value, name)
     if number < 0:
         raise InputError("{} must not be negative, not {}", name, number)
     return number
 
 
 @jitable
-def whole(value: Any, name: str, least: int) -> int:
-    """A whole number of at least `least`."""
-    number = real(value, name)
+def check_integer(value: Any, name: str, least: int) -> int:
+    """The value as an int, if it is a whole number of at least `least`."""
+    number = check_real(value, name)
     if number != math.floor(number) or number < least:
         raise InputError("{} must be a whole number of at least {}, not {}", name, least, value)
     return int(value)

@@ -1,4 +1,7 @@
-"""Data as rows, dense or sparse, behind one small interface."""
+"""Data as rows, dense or sparse, behind one small interface.
+
+`DenseRows` and `SparseRows` have the same methods, so an algorithm is written once for both.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,15 +9,23 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numba import types
 from numpy.typing import NDArray
 
-from nbkernels._compile.arithmetic import add_in_any_order
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, compiled_as, inlined, jit, jitable
-from nbkernels._compile.pointers import prefetch
-from nbkernels._compile.records import Record, field_of, is_a
-from nbkernels._compile.static import itemsize_of
+from nbkernels._compile import (
+    InputError,
+    Record,
+    add_in_any_order,
+    by_type,
+    field_of,
+    is_a,
+    is_array_type,
+    is_numba_type,
+    itemsize_of,
+    jitable,
+    njit,
+    overload,
+    prefetch,
+)
 from nbkernels._inputs.arrays import (
     NOT_FINITE,
     Doubles,
@@ -22,6 +33,7 @@ from nbkernels._inputs.arrays import (
     Integers,
     as_finite,
     as_floats,
+    copied_into,
     first_not_finite,
 )
 from nbkernels._inputs.memory import require_memory
@@ -29,32 +41,39 @@ from nbkernels._inputs.memory import require_memory
 
 @dataclass(frozen=True, eq=False)
 class DenseRows(Record):
-    """A checked, C-ordered matrix."""
+    """A checked dense matrix.
+
+    Attributes:
+        values: The finite entries, C-ordered, in float32 or float64.
+        count: The number of rows.
+        width: The number of columns.
+    """
 
     values: Floats
     count: int
     width: int
 
     def load(self, i: int, row: Doubles) -> None:
-        """Copy row `i` into `row`, which is all zeros or holds an earlier row."""
+        """Copy row i into `row`, which is all zeros or has been through `unload`."""
         source = self.values[i]
         for k in range(self.width):
             row[k] = source[k]
 
     def unload(self, i: int, row: Doubles) -> None:
-        """Make `row` ready for the next `load`."""
+        """Make `row` ready for the next `load`. A dense load overwrites it, so do nothing."""
 
-    @inlined
+    @jitable(inline=True)
     def entries(self, i: int) -> tuple[Any, Floats]:
-        """Row i's columns, for `column_at`, and its values."""
+        """Row i's columns and values. The columns are None: `column_at` then counts from 0."""
         return None, self.values[i]
 
-    @inlined
+    @jitable(inline=True)
     def prefetch(self, i: int) -> None:
         """Start reading row i, which is wanted soon."""
         prefetch(self.values, i * self.width, (i + 1) * self.width)
 
     def entries_per_row(self) -> float:
+        """The mean number of entries stored for a row."""
         return float(self.width)
 
     def take(self, chosen: Integers) -> "DenseRows":
@@ -62,11 +81,11 @@ class DenseRows(Record):
         return DenseRows(self.values[chosen], len(chosen), self.width)
 
     def matrix(self) -> Any:
-        """These rows as NumPy or SciPy holds them. Python only."""
+        """The rows as a NumPy array, without a copy. Python only."""
         return self.values
 
     def support(self, i: int, columns: Integers, found: int) -> int:
-        """Append row i's non-zero columns to the `found` in `columns`; give the new count."""
+        """Write row i's non-zero columns to `columns[found:]`. Return `found` plus their number."""
         for k in range(self.width):
             if self.values[i, k] != 0:
                 columns[found] = k
@@ -76,7 +95,15 @@ class DenseRows(Record):
 
 @dataclass(frozen=True, eq=False)
 class SparseRows(Record):
-    """A checked sparse matrix that compiled code can receive. `sparse_rows` makes one."""
+    """A checked sparse matrix in CSR form that compiled code can receive. `sparse_rows` makes one.
+
+    Attributes:
+        values: The finite stored entries, row after row, in float32 or float64.
+        columns: The column of each entry. No column is repeated within a row.
+        ends: Row i has the entries from `ends[i]` to `ends[i + 1]`. This is SciPy's `indptr`.
+        count: The number of rows.
+        width: The number of columns.
+    """
 
     values: Floats
     columns: NDArray[np.int32]  # Half the bytes of int64, for loops that wait on memory.
@@ -85,35 +112,43 @@ class SparseRows(Record):
     width: int
 
     def load(self, i: int, row: Doubles) -> None:
+        """Copy row i into `row`, which is all zeros or has been through `unload`."""
         for entry in range(self.ends[i], self.ends[i + 1]):
             row[self.columns[entry]] = self.values[entry]
 
     def unload(self, i: int, row: Doubles) -> None:
+        """Make `row`, which holds row i, all zeros again for the next `load`."""
         for entry in range(self.ends[i], self.ends[i + 1]):
             row[self.columns[entry]] = 0.0
 
-    @inlined
+    @jitable(inline=True)
     def entries(self, i: int) -> tuple[Any, Floats]:
-        start, stop = self.ends[i], self.ends[i + 1]
+        """Row i's columns, for `column_at`, and its values."""
+        start = self.ends[i]
+        stop = self.ends[i + 1]
         return self.columns[start:stop], self.values[start:stop]
 
-    @inlined
+    @jitable(inline=True)
     def prefetch(self, i: int) -> None:
+        """Start reading row i, which is wanted soon."""
         prefetch(self.values, self.ends[i], self.ends[i + 1])
         prefetch(self.columns, self.ends[i], self.ends[i + 1])
 
     def entries_per_row(self) -> float:
+        """The mean number of entries stored for a row."""
         return len(self.values) / max(self.count, 1)
 
     def take(self, chosen: Integers) -> "SparseRows":
+        """A copy of the chosen rows."""
         return _take_sparse(self, chosen)
 
     def matrix(self) -> Any:
-        return scipy.sparse.csr_array(
-            (self.values, self.columns, self.ends), (self.count, self.width)
-        )
+        """The rows as a SciPy CSR array. Python only."""
+        shape = self.count, self.width
+        return scipy.sparse.csr_array((self.values, self.columns, self.ends), shape)
 
     def support(self, i: int, columns: Integers, found: int) -> int:
+        """Write row i's non-zero columns to `columns[found:]`. Return `found` plus their number."""
         for entry in range(self.ends[i], self.ends[i + 1]):
             if self.values[entry] != 0:
                 columns[found] = self.columns[entry]
@@ -121,12 +156,13 @@ class SparseRows(Record):
         return found
 
 
-@jit
+@njit
 def _take_sparse(X: SparseRows, chosen: Integers) -> SparseRows:
     ends = np.zeros(len(chosen) + 1, np.int64)
     for k, i in enumerate(chosen):
         ends[k + 1] = ends[k] + X.ends[i + 1] - X.ends[i]
-    values, columns = np.empty(ends[-1], X.values.dtype), np.empty(ends[-1], np.int32)
+    values = np.empty(ends[-1], X.values.dtype)
+    columns = np.empty(ends[-1], np.int32)
     for k, i in enumerate(chosen):
         for offset in range(ends[k + 1] - ends[k]):
             values[ends[k] + offset] = X.values[X.ends[i] + offset]
@@ -144,45 +180,48 @@ def column_at(columns: Any, k: int) -> Callable[..., Any]:
     return _listed_column if hasattr(columns, "ndim") else _dense_column
 
 
-@inlined
+@jitable(inline=True)
 def _listed_column(columns: NDArray[np.int32], k: int) -> Any:
     return np.uint32(columns[k])
 
 
-@inlined
+@jitable(inline=True)
 def _dense_column(columns: None, k: int) -> Any:
     return np.uint64(k)
 
 
 @by_type
 def row_dot(X: Any, i: int, v: Doubles) -> Callable[..., float]:
-    """Row i times the start of v. For compiled code."""
+    """The dot product of row i and `v[:X.width]`. For compiled code."""
     return _sparse_dot if is_a(X, SparseRows) else _dense_dot
 
 
-@inlined
+@jitable(inline=True)
 def _dense_dot(X: DenseRows, i: int, v: Doubles) -> float:
-    values, total = X.values[i], 0.0
+    values = X.values[i]
+    total = 0.0
     for k in range(len(values)):
         total = add_in_any_order(total, values[k] * v[k])
     return total
 
 
-@inlined
+@jitable(inline=True)
 def _sparse_dot(X: SparseRows, i: int, v: Doubles) -> float:
-    """In two scalar sums: left to choose, LLVM gathers vectors, which is slower."""
+    # Two scalar sums, since LLVM would vectorise a reorderable one with gathers, which are slower.
     columns, values = X.entries(i)
-    even, odd = values[-1] * v[columns[-1]] if len(values) % 2 else 0.0, 0.0
+    even = 0.0
+    odd = 0.0
+    if len(values) % 2:  # The last entry is in no pair.
+        even = values[-1] * v[columns[-1]]
     for pair in range(len(values) // 2):
         even += values[2 * pair] * v[column_at(columns, 2 * pair)]
         odd += values[2 * pair + 1] * v[column_at(columns, 2 * pair + 1)]
     return even + odd
 
 
-@jitable
-@inlined
+@jitable(inline=True)
 def add_row(X: Rows, i: int, factor: float, v: Doubles) -> None:
-    """Add a multiple of row i to the start of v. For compiled code."""
+    """Add `factor` times row i to `v[:X.width]`, in place. For compiled code."""
     columns, values = X.entries(i)
     for k in range(len(values)):
         v[column_at(columns, k)] += factor * values[k]
@@ -206,23 +245,38 @@ def sparse_matrix(matrix: Any, name: str) -> Any:
     csr = scipy.sparse.csr_array(matrix)
     csr.sum_duplicates()
     csr.data = as_floats(csr.data, name)
-    if (entry := first_not_finite(csr.data)) >= 0:
-        raise InputError(NOT_FINITE, name, np.searchsorted(csr.indptr, entry, "right") - 1)
+    entry = first_not_finite(csr.data)
+    if entry >= 0:
+        row = np.searchsorted(csr.indptr, entry, side="right") - 1
+        raise InputError(NOT_FINITE, name, row)
     return csr
 
 
 def _checked_sparse(matrix: Any, name: str) -> SparseRows:
     csr = sparse_matrix(matrix, name)
-    if csr.shape[1] == 0:
+    count, width = csr.shape
+    if width == 0:
         raise InputError(_NO_COLUMNS, name)
-    if max(csr.shape) >= 2**31:
+    if max(count, width) > np.iinfo(np.int32).max:
         raise InputError(f"{name} must have fewer than 2^31 rows and columns, not {csr.shape}")
-    columns, ends = np.asarray(csr.indices, np.int32), np.asarray(csr.indptr, np.int64)
-    return SparseRows(csr.data, columns, ends, int(csr.shape[0]), int(csr.shape[1]))
+    columns = np.asarray(csr.indices, np.int32)
+    ends = np.asarray(csr.indptr, np.int64)
+    return SparseRows(csr.data, columns, ends, int(count), int(width))
 
 
 def sparse_rows(X: Any) -> SparseRows:
-    """A SciPy sparse matrix in a form that can be passed into compiled code, wherever X can."""
+    """A SciPy sparse matrix in a form that can be passed into compiled code, wherever X can.
+
+    Call this from Python, since Numba cannot receive SciPy's own classes.
+
+    Args:
+        X: A SciPy sparse matrix or array in any format, with finite real entries, at least one
+            column, and fewer than 2^31 rows and columns. Repeated entries are summed.
+
+    Returns:
+        A checked copy in CSR form, with `count` rows and `width` columns. Its values are float32 if
+        those of X are, and float64 otherwise.
+    """
     return _checked_sparse(X, "X")
 
 
@@ -258,10 +312,10 @@ def as_sparse_doubles(matrix: Any, name: str) -> Callable[..., SparseRows]:
     """A sparse matrix as rows of float64."""
     if not (is_a(matrix, SparseRows) or is_sparse(matrix)):
         raise TypeError(f"{name} must be a SciPy sparse matrix, or its sparse_rows")
-    return _widened
+    return _sparse_as_doubles
 
 
-def _widened(matrix: Any, name: str) -> SparseRows:
+def _sparse_as_doubles(matrix: Any, name: str) -> SparseRows:
     X: Any = as_rows(matrix, name)
     return SparseRows(np.asarray(X.values, np.float64), X.columns, X.ends, X.count, X.width)
 
@@ -269,21 +323,21 @@ def _widened(matrix: Any, name: str) -> SparseRows:
 @by_type
 def as_dense_doubles(X: Any) -> Callable[..., DenseRows]:
     """Rows as dense float64, copied only if need be."""
-    return _scattered if is_a(X, SparseRows) else _as_doubles
+    return _sparse_to_dense if is_a(X, SparseRows) else _dense_as_doubles
 
 
-def _as_doubles(X: DenseRows) -> DenseRows:
+def _dense_as_doubles(X: DenseRows) -> DenseRows:
     return DenseRows(np.asarray(X.values, np.float64), X.count, X.width)
 
 
 @jitable
-def _scattered(X: SparseRows) -> DenseRows:
+def _sparse_to_dense(X: SparseRows) -> DenseRows:
     require_memory(8.0 * X.count * X.width, "A dense copy of the sparse rows", "")
-    return DenseRows(_filled_in(X), X.count, X.width)
+    return DenseRows(_scatter_rows(X), X.count, X.width)
 
 
-@jit
-def _filled_in(X: SparseRows) -> Doubles:
+@njit
+def _scatter_rows(X: SparseRows) -> Doubles:
     values = np.zeros((X.count, X.width))
     for i in range(X.count):
         X.load(i, values[i])
@@ -293,7 +347,9 @@ def _filled_in(X: SparseRows) -> Doubles:
 @by_type
 def dense_values(X: Any) -> Callable[..., Floats]:
     """The rows as one array: their own, or a float64 copy of sparse ones."""
-    return (lambda X: _scattered(X).values) if is_a(X, SparseRows) else lambda X: X.values
+    if is_a(X, SparseRows):
+        return lambda X: _sparse_to_dense(X).values
+    return lambda X: X.values
 
 
 def is_same(X: Any, Y: Any) -> bool:
@@ -301,11 +357,11 @@ def is_same(X: Any, Y: Any) -> bool:
     return X is Y
 
 
-@compiled_as(is_same)
+@overload(is_same)
 def _is_same(X: Any, Y: Any) -> Any:
-    if X != Y:
+    if X != Y:  # These are Numba types.
         return lambda X, Y: False
-    if isinstance(X, types.Array):
+    if is_array_type(X):
         return lambda X, Y: X is Y
     return lambda X, Y: X.values is Y.values and X.width == Y.width
 
@@ -313,33 +369,87 @@ def _is_same(X: Any, Y: Any) -> Any:
 @by_type
 def float_type(first: Any, second: Any, third: Any) -> Callable[..., Any]:
     """The type of a result: float32 if all of these rows or arrays are, else float64."""
-    arrays = (field_of(a, "values") if is_a(a, Record) else a for a in (first, second, third))
-    return _single if all(itemsize_of(array.dtype) == 4 for array in arrays) else _double
+    operands = first, second, third
+    arrays = (field_of(rows, "values") if is_a(rows, Record) else rows for rows in operands)
+    all_float32 = all(itemsize_of(array.dtype) == 4 for array in arrays)
+    return _float32 if all_float32 else _float64
 
 
-def _single(first: Any, second: Any, third: Any) -> Any:
+def _float32(first: Any, second: Any, third: Any) -> Any:
     return np.float32
 
 
-def _double(first: Any, second: Any, third: Any) -> Any:
+def _float64(first: Any, second: Any, third: Any) -> Any:
     return np.float64
+
+
+def is_float32(array: Any) -> bool:
+    """Whether an array, or its Numba type, has items of float32."""
+    return array.dtype.name == "float32" if is_numba_type(array) else array.dtype.char == "f"
+
+
+@by_type
+def narrowed(result: Doubles, first: Any, second: Any, third: Any) -> Callable[..., Any]:
+    """A finite result in float32, if these arrays all are, or else as it is; None on overflow."""
+    all_float32 = all(is_float32(array) for array in (first, second, third))
+    return _in_float32 if all_float32 else _as_it_is
+
+
+def _in_float32(result: Doubles, first: Any, second: Any, third: Any) -> Any:
+    if result.size and np.abs(result).max() > np.finfo(np.float32).max:
+        return None
+    return result.astype(np.float32)
+
+
+def _as_it_is(result: Doubles, first: Any, second: Any, third: Any) -> Doubles:
+    return result
+
+
+@by_type
+def empty_like_floats(array: Any) -> Callable[..., Floats]:
+    """An empty vector of float32 if the array holds that, and otherwise of float64."""
+    if is_float32(array):
+        return lambda array: np.empty(0, np.float32)
+    return lambda array: np.empty(0)
+
+
+@jitable
+def copied_floats(X: Any) -> Floats:
+    """A C-ordered copy of a plain matrix, in float32 if it holds that and otherwise in float64."""
+    return copied_into(np.empty(X.shape, empty_like_floats(X).dtype), X)
 
 
 @by_type
 def unchecked_shape(X: Any) -> Callable[..., tuple[int, int]]:
-    """The rows and columns of whatever compiled code may pass as X. It never raises."""
-    if isinstance(X, types.Array):
+    """The shape of an array, rows or an operator. It is for marked results, so it never raises."""
+    if hasattr(X, "ndim"):
         return lambda X: (len(X), X.shape[-1])
-    if "width" in dict(X.layout):
+    has_width = "width" in dict(X.layout) if is_numba_type(X) else hasattr(X, "width")
+    if has_width:
         return lambda X: (X.count, X.width)
     return lambda X: (X.size, X.size)
 
 
 @by_type
+def unchecked_floats(X: Any) -> Callable[..., Floats]:
+    """The numbers of an array or of rows, in the float type that `as_rows` would give them."""
+    if hasattr(X, "ndim"):
+        return lambda X: as_floats(X, "X")
+    return lambda X: X.values
+
+
+@by_type
 def shifted_rows(X: Any, offset: Doubles) -> Callable[..., Rows]:
-    """The rows less the offset, in float64. It must be 0 where a sparse column has gaps."""
-    if is_a(X, SparseRows):
-        return lambda X, offset: SparseRows(
-            X.values - offset[X.columns], X.columns, X.ends, X.count, X.width
-        )
-    return lambda X, offset: DenseRows(X.values - offset, X.count, X.width)
+    """A float64 copy of the rows, with `offset` subtracted from each.
+
+    Only stored entries change, so the offset must be 0 for a column that some sparse row lacks.
+    """
+    return _shifted_sparse if is_a(X, SparseRows) else _shifted_dense
+
+
+def _shifted_sparse(X: SparseRows, offset: Doubles) -> SparseRows:
+    return SparseRows(X.values - offset[X.columns], X.columns, X.ends, X.count, X.width)
+
+
+def _shifted_dense(X: DenseRows, offset: Doubles) -> DenseRows:
+    return DenseRows(X.values - offset, X.count, X.width)

@@ -1,242 +1,255 @@
-"""Lloyd's iteration, in a space that can find the nearest mean, and its greedy k-means++ start."""
+"""k-means by Lloyd's iteration (Lloyd, 1982), for kernel k-means and spectral clustering.
 
+Minimise the *inertia*: the sum of each row's squared distance to the mean of its cluster.
+
+Step: take the mean of each cluster, and move every row to its nearest mean. A `Space` does that,
+so one loop serves both plain rows and a kernel's feature space. A cluster that is left empty is
+given the row that is farthest from its mean.
+
+Stop: when no row moves, or a step lowers the inertia by at most the share tol.
+
+Plain rows start from greedy k-means++ (Arthur and Vassilvitskii, 2007), several times over.
+
+Cost: n k d operations a step, for k clusters of n plain rows with d columns.
+"""
+
+from __future__ import annotations
+
+import abc
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jit_sums, jitable, shared
-from nbkernels._compile.pointers import writable
-from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import Record
-from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels._inputs.rows import DenseRows, Rows, add_row
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.random import Stream, new_stream, uniforms
-from nbkernels.linalg.report import (
+from nbkernels import neighbors, pairwise
+from nbkernels._compile import REORDER_SUMS, InputError, Record, borrowed, jitable, njit, writable
+from nbkernels._inputs import DenseRows, Doubles, Integers, Rows, add_row
+from nbkernels._iteration import (
     CONVERGED,
-    ITERATION_LIMIT,
     RUNNING,
+    Control,
     Report,
+    Stream,
     new_report,
-    observe,
-    share_done,
+    new_stream,
+    uniforms,
 )
-from nbkernels.linalg.structured import Limits
-from nbkernels.operators import gram
-from nbkernels.operators._blocks import Blocks, column_blocks
-from nbkernels.operators.metric import OVERFLOW, euclidean_metric
-from nbkernels.operators.nearest import arg_min
+
+if TYPE_CHECKING:
+    from nbkernels.pairwise.tiled import TiledGram
 
 _TOO_FEW = "n_clusters is {}, and X has fewer distinct rows than that, in the kernel's distance"
+_FAR = 1e300  # A row's squared distance before it has any seed. One that stays so has overflowed.
+_TINY = 1e-300  # Takes the place of an inertia of 0, as a divisor.
+# A restart must lower the inertia by this share. Otherwise rounding would choose between two
+# numberings of one partition.
+_LEAST_IMPROVEMENT = 1e-10
 
 
-class Space(Record):
-    """`sums` has a row for each cluster, for the rows that `members` puts in it; -1 is in none."""
+class Space(Record, abc.ABC):
+    """Where the means lie. It keeps a sum for each cluster, and updates it as rows move.
+
+    Attributes:
+        sums: A row for each cluster: the sum over its members, in the space's own form.
+        members: The cluster in whose sum each row is now counted, or -1 for none.
+        noise: The rounding error of a squared distance.
+    """
 
     sums: Doubles
     members: Integers
-    noise: float  # Of a squared distance.
+    noise: float
 
-    def nearest_means(self, members: Integers, parallel: bool) -> tuple[Doubles, Integers]:
-        """Take these members. Give each row's least squared distance to a mean, and its cluster."""
-        raise TypeError(f"{type(self).__name__} has no means")
+    @abc.abstractmethod
+    def nearest_means(self, members: Integers) -> tuple[Doubles, Integers]:
+        """Move the rows to these clusters, of which none may be empty.
+
+        Returns each row's squared distance to the nearest of the new means, and that mean's number.
+        """
 
 
-@jit
-def _move_rows(space: "Coordinates", members: Integers) -> None:
-    rows, held, sums = borrowed(space).rows, space.members, writable(space.sums)
+@njit
+def record_members(space: Space, members: Integers) -> Doubles:
+    """Overwrite `space.members`, once the sums are up to date. Returns the clusters' sizes."""
+    recorded = writable(space.members)
+    sizes = np.zeros(len(space.sums))
     for i, cluster in enumerate(members):
-        if cluster != held[i]:
+        recorded[i] = cluster
+        sizes[cluster] += 1
+    return sizes
+
+
+@njit
+def _move_rows(space: EuclideanSpace, members: Integers) -> None:
+    """Update the sums, for each row whose cluster differs from the one in `space.members`."""
+    rows = borrowed(space).rows
+    old_members = space.members
+    sums = writable(space.sums)
+    for i, cluster in enumerate(members):
+        if cluster != old_members[i]:
             add_row(rows, i, 1.0, sums[cluster])
-            if held[i] >= 0:
-                add_row(rows, i, -1.0, sums[held[i]])
-
-
-@jit
-def _hold(space: Space, members: Integers) -> Doubles:
-    """Note the members, and give each cluster's count."""
-    held, counts = writable(space.members), np.zeros(len(space.sums))
-    for i, cluster in enumerate(members):
-        held[i] = cluster
-        counts[cluster] += 1
-    return counts
+            if old_members[i] >= 0:
+                add_row(rows, i, -1.0, sums[old_members[i]])
 
 
 @dataclass(frozen=True, eq=False)
-class Coordinates(Space):
-    """Plain rows, which are also the columns of `blocks`."""
+class EuclideanSpace(Space):
+    """The space of plain rows. `tiles` gives squared distances, with those rows as its columns."""
 
     sums: Doubles
     members: Integers
     noise: float
     rows: Rows
-    blocks: Blocks
+    tiles: TiledGram
+    parallel: bool
 
-    def nearest_means(self, members: Integers, parallel: bool) -> tuple[Doubles, Integers]:
+    def nearest_means(self, members: Integers) -> tuple[Doubles, Integers]:
+        k = len(self.sums)
         _move_rows(self, members)
-        means = self.sums / _hold(self, members).reshape(len(self.sums), 1)
-        centres = DenseRows(means, len(means), self.rows.width)
-        return arg_min(self.blocks.with_rows(centres, 0, len(means), "X", False), parallel)
+        sizes = record_members(self, members)
+        means = DenseRows(self.sums / sizes.reshape(k, 1), k, self.rows.width)
+        distances = self.tiles.with_rows(means, 0, k, "X", parallel=False)
+        return neighbors.column_argmin(distances, self.parallel)
 
 
-@jit
-def _add_to(space: Space, cluster: int, step: Doubles) -> None:
-    sums = writable(space.sums)[cluster]
-    for i in range(len(step)):
-        sums[i] += step[i]
+@njit
+def _refill_empty(labels: Integers, distances: Doubles, k: int, noise: float) -> bool:
+    """Give each empty cluster the row farthest from its mean, among those that are not alone.
 
-
-@jit_sums
-def squared_means(sums: Doubles, members: Integers) -> Doubles:
-    """Each mean's squared norm, from the sums of the kernel's values."""
-    totals, counts = np.zeros(len(sums)), np.zeros(len(sums))
-    for i, cluster in enumerate(members):
-        totals[cluster] += sums[cluster, i]
-        counts[cluster] += 1
-    return totals / counts**2
-
-
-@jit
-def _nearest_by_values(
-    sums: Doubles, counts: Doubles, norms: Doubles, diagonal: Doubles
-) -> tuple[Doubles, Integers]:
-    least, places = np.full(len(diagonal), math.inf), np.zeros(len(diagonal), np.int64)
-    for cluster, row in enumerate(sums):
-        norm, factor = norms[cluster], 2 / counts[cluster]
-        for i in range(len(row)):
-            key = norm - factor * row[i]
-            places[i], least[i] = (cluster, key) if key < least[i] else (places[i], least[i])
-    return np.maximum(least + diagonal, 0.0), places
-
-
-@dataclass(frozen=True, eq=False)
-class Implicit(Space):
-    """A kernel's own space. `sums[c]` is K times the indicator of cluster c."""
-
-    sums: Doubles
-    members: Integers
-    noise: float
-    K: Operator
-
-    def nearest_means(self, members: Integers, parallel: bool) -> tuple[Doubles, Integers]:
-        moved = np.flatnonzero(members != self.members)
-        into, out_of = members[moved], self.members[moved]
-        for cluster in range(len(self.sums)):
-            own = np.flatnonzero((into == cluster) | (out_of == cluster))
-            if len(own):
-                signs = np.where(into[own] == cluster, 1.0, -1.0)
-                _add_to(self, cluster, self.K.op_partial(moved[own], signs, True, parallel))
-        counts, norms = _hold(self, members), squared_means(self.sums, members)
-        return _nearest_by_values(self.sums, counts, norms, self.K.op_diagonal())
-
-
-@jit
-def _refill(labels: Integers, gaps: Doubles, k: int, noise: float) -> bool:
-    """Give each empty cluster the farthest row that another can spare. Returns whether any was."""
-    counts = np.zeros(k, np.int64)
+    `distances` are squared. Overwrites `labels`, and returns whether any cluster was empty.
+    """
+    sizes = np.zeros(k, np.int64)
     for cluster in labels:
-        counts[cluster] += 1
-    empty = np.flatnonzero(counts == 0)
+        sizes[cluster] += 1
+    empty = np.flatnonzero(sizes == 0)
     for cluster in empty:
-        farthest, most = -1, noise
-        for i, gap in enumerate(gaps):
-            if gap > most and counts[labels[i]] > 1:
-                farthest, most = i, gap
+        farthest = -1
+        largest = noise  # A row that lies on its mean would only make a second copy of that mean.
+        for i, distance in enumerate(distances):
+            if distance > largest and sizes[labels[i]] > 1:
+                farthest = i
+                largest = distance
         if farthest < 0:
             raise InputError(_TOO_FEW, k)
-        counts[labels[farthest]] -= 1
-        labels[farthest], counts[cluster] = cluster, 1
+        sizes[labels[farthest]] -= 1
+        labels[farthest] = cluster
+        sizes[cluster] = 1
     return len(empty) > 0
 
 
 class Partition(NamedTuple):
-    """The means are those of `members`. `labels` has each row's nearest; `inertia` is for those."""
+    """Where Lloyd's iteration ended. `labels` and `members` agree if no row would move again."""
 
-    labels: Integers
-    members: Integers
-    inertia: float
+    labels: Integers  # The nearest mean to each row.
+    members: Integers  # The clusters from which those means were taken.
+    inertia: float  # The sum of the squared distances to the nearest means.
     report: Report
 
 
-@shared
-def lloyd(space: Space, start: Integers, limits: Limits) -> Partition:
-    """Iterate from clusters of which none is empty."""
-    tol, max_iter, monitor, parallel = limits
-    members, previous, iterations = start, math.inf, 0
+@jitable(cache=True)
+def lloyd(space: Space, start: Integers, control: Control) -> Partition:
+    """Iterate from `start`, which has a cluster for each row and leaves no cluster empty."""
+    members = start
+    previous_inertia = math.inf
+    iterations = 0
     while True:
-        gaps, labels = space.nearest_means(members, parallel)
-        inertia, iterations, following = gaps.sum(), iterations + 1, labels.copy()
+        distances, labels = space.nearest_means(members)
+        inertia = distances.sum()
         if not math.isfinite(inertia):
-            raise InputError(OVERFLOW, "kernel")
-        refilled = _refill(following, gaps, len(space.sums), space.noise)
-        gain = max(previous - inertia, 0.0) / max(inertia, 1e-300)
-        gain = 1.0 if refilled else min(gain, 1.0) if (labels != members).any() else 0.0
-        stop = observe(monitor, "iterating", iterations, gain, share_done(gain, tol))
-        stop = CONVERGED if gain <= tol else ITERATION_LIMIT if iterations == max_iter else stop
+            raise InputError(pairwise.OVERFLOW, "kernel")
+        iterations += 1
+
+        next_members = labels.copy()
+        if _refill_empty(next_members, distances, len(space.sums), space.noise):
+            gain = 1.0  # The new cluster's gain is still to come.
+        elif (labels != members).any():
+            decrease = max(previous_inertia - inertia, 0.0)
+            gain = min(decrease / max(inertia, _TINY), 1.0)
+        else:
+            gain = 0.0
+
+        stop = control.after_iteration(iterations, gain)
+        if gain <= control.tol:
+            stop = CONVERGED
         if stop != RUNNING:
             return Partition(labels, members, inertia, new_report(stop, iterations, gain, "lloyd"))
-        members, previous = following, inertia
+        members = next_members
+        previous_inertia = inertia
 
 
-@jit
-def _drawn(weights: Doubles, draws: Doubles) -> Integers:
+@njit
+def _draw_in_proportion(weights: Doubles, draws: Doubles) -> Integers:
+    """Turn uniform draws into rows, each with a chance in proportion to its weight."""
     cumulative = np.cumsum(weights)
-    places = np.searchsorted(cumulative, draws * cumulative[-1], side="right")
-    return np.minimum(places, len(weights) - 1)
+    rows = np.searchsorted(cumulative, draws * cumulative[-1], side="right")
+    return np.minimum(rows, len(weights) - 1)
 
 
-@jit_sums
-def _adopt_best(trials: Doubles, cluster: int, gaps: Doubles, labels: Integers) -> None:
-    totals = np.zeros(len(trials))
-    for t, row in enumerate(trials):
-        total = 0.0
-        for i in range(len(row)):
-            total += row[i] if row[i] < gaps[i] else gaps[i]
-        totals[t] = total
-    best = trials[totals.argmin()]
+@njit(fastmath=REORDER_SUMS)
+def _add_best_seed(trials: Doubles, cluster: int, distances: Doubles, labels: Integers) -> None:
+    """Make the candidate that leaves the least inertia the seed of this cluster.
+
+    `trials` has the squared distances from each candidate to every row. `distances` and `labels`
+    describe each row's nearest seed, and are updated in place.
+    """
+    inertias = np.zeros(len(trials))
+    for t, trial in enumerate(trials):
+        inertia = 0.0
+        for i in range(len(trial)):
+            inertia += trial[i] if trial[i] < distances[i] else distances[i]
+        inertias[t] = inertia
+    best = trials[inertias.argmin()]
     for i in range(len(best)):
-        labels[i], gaps[i] = (cluster, best[i]) if best[i] < gaps[i] else (labels[i], gaps[i])
+        is_nearer = best[i] < distances[i]  # Two selections vectorise, where a branch would not.
+        labels[i] = cluster if is_nearer else labels[i]
+        distances[i] = best[i] if is_nearer else distances[i]
 
 
 @jitable
-def _seeded(space: Coordinates, stream: Stream, parallel: bool) -> Integers:
-    """Clusters around seeds, each the best of a few drawn by their squared distances."""
-    n, k = space.rows.count, len(space.sums)
-    gaps, labels = np.full(n, 1e300), np.zeros(n, np.int64)
+def _kmeans_plus_plus(space: EuclideanSpace, stream: Stream) -> Integers:
+    """Choose a row as the seed of each cluster, and return the cluster of each row's nearest seed.
+
+    The first seed is drawn uniformly. Each later one is the best of 2 + log(k) candidates, drawn in
+    proportion to their squared distances from the seeds so far.
+    """
+    n = space.rows.count
+    k = len(space.sums)
+    distances = np.full(n, _FAR)
+    labels = np.zeros(n, np.int64)
     for cluster in range(k):
-        if not gaps.max() > 0:
+        if not distances.max() > 0:
             raise InputError(_TOO_FEW, k)
-        draws = uniforms(stream, 2 + int(math.log(k)) if cluster else 1)
-        chosen, trials = _drawn(gaps if cluster else np.ones(n), draws), np.empty((len(draws), n))
-        gram.fill(space.blocks.with_chosen(space.rows, chosen, "X", False), False, trials, parallel)
-        _adopt_best(trials, cluster, gaps, labels)
-        if gaps.max() >= 1e300:
-            raise InputError(OVERFLOW, "kernel")
+        if cluster == 0:
+            weights = np.ones(n)
+            n_candidates = 1
+        else:
+            weights = distances
+            n_candidates = 2 + int(math.log(k))
+        candidates = _draw_in_proportion(weights, uniforms(stream, n_candidates))
+        tiles = space.tiles.with_chosen(space.rows, candidates, "X", parallel=False)
+        trials = np.empty((n_candidates, n))
+        pairwise.fill(tiles, symmetric=False, out=trials, parallel=space.parallel)
+        _add_best_seed(trials, cluster, distances, labels)
+        if distances.max() >= _FAR:
+            raise InputError(pairwise.OVERFLOW, "kernel")
     return labels
 
 
-@shared
-def best_partition(X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> Partition:
-    """The best of several runs on plain rows."""
-    blocks = column_blocks(euclidean_metric(None, X, np.float64).program, X, "X", limits.parallel)
-    stream, none = new_stream(seed), np.empty(0, np.int64)
-    best = Partition(none, none, math.inf, new_report(RUNNING, 0, 0.0, "lloyd"))
+@jitable(cache=True)
+def kmeans(X: Rows, k: int, n_init: int, control: Control) -> Partition:
+    """Cluster plain rows `n_init` times, and return the partition with the least inertia."""
+    metric = pairwise.euclidean_metric(None, X, np.float64)
+    tiles = pairwise.tile_columns(metric.compiled, X, "X", control.parallel)
+    stream = new_stream(control.seed)
+    no_rows = np.empty(0, np.int64)
+    no_report = new_report(RUNNING, iterations=0, residual=0.0, method="lloyd")
+    best = Partition(no_rows, no_rows, math.inf, no_report)
     for _ in range(n_init):
-        space = Coordinates(np.zeros((k, X.width)), np.full(X.count, -1), 0.0, X, blocks)
-        run = lloyd(space, _seeded(space, stream, limits.parallel), limits)
-        # Rounding must not choose between two numberings of one partition.
-        best = run if run.inertia < (1 - 1e-10) * best.inertia else best
+        sums = np.zeros((k, X.width))
+        members = np.full(X.count, -1)
+        noise = 0.0  # These distances are sums of squares, in which nothing cancels.
+        space = EuclideanSpace(sums, members, noise, X, tiles, control.parallel)
+        partition = lloyd(space, _kmeans_plus_plus(space, stream), control)
+        if partition.inertia < (1 - _LEAST_IMPROVEMENT) * best.inertia:
+            best = partition
     return best
-
-
-@jit
-def cluster_means(X: Rows, members: Integers, k: int) -> Doubles:
-    """The mean of each cluster's rows."""
-    rows, sums, counts = borrowed(X), np.zeros((k, X.width)), np.zeros((k, 1))
-    for i, cluster in enumerate(members):
-        add_row(rows, i, 1.0, sums[cluster])
-        counts[cluster, 0] += 1
-    return sums / counts

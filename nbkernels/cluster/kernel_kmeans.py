@@ -1,75 +1,164 @@
-"""Kernel k-means: clusters whose rows are near their means, in a kernel's own space.
+"""Kernel k-means: k-means in a kernel's feature space (Dhillon, Guan and Kulis, 2004).
 
-Minimise the inertia, sum_i |phi(x_i) - m_c(i)|^2, where m_c is the mean of phi over cluster c. The
-restarts run on low-rank features from randomly pivoted Cholesky. Lloyd's iteration finishes the
-best of them with the exact kernel. The linear kernel needs neither: that is plain k-means.
+Minimise the inertia, sum_i |phi(x_i) - m_c(i)|^2, where m_c is the mean of phi over cluster c.
 
-Cost: n^2 kernel values once, then 2 n for each row that moves; memory for (k + 400) n numbers.
+The means are never formed. With s_c = K times the indicator of cluster c, and n_c its size,
 
-Stopping: no row moves, or an iteration gains at most `tol` of the inertia.
+    |phi(x_i) - m_c|^2 = K[i, i] - 2 s_c[i] / n_c + |m_c|^2,
+    |m_c|^2 = (the sum of s_c over the cluster's rows) / n_c^2.
+
+Start: run plain k-means `n_init` times on low-rank features from randomly pivoted Cholesky, and
+keep the best partition.
+
+Step: Lloyd's iteration (`_lloyd.py`) with the exact kernel. A row that moves takes its column of K
+from one s_c to another.
+
+Stop: when no row moves, or a step lowers the inertia by at most the share tol.
+
+The linear kernel needs none of this, and runs plain k-means on the rows.
+
+Cost: n^2 kernel values once, then 2 n for each row that moves. Memory for (k + 400) n numbers.
 """
 
+from __future__ import annotations
+
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._compile.options import by_type, jitable, shared
-from nbkernels._compile.pointers import keep_alive
-from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import PYTHON_ONLY, is_a
-from nbkernels._inputs.arrays import Doubles, Floats, Integers
-from nbkernels._inputs.fitted import Fitted, by_name, fits_table
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.points import no_class
-from nbkernels._inputs.remote import row_by_row
-from nbkernels._inputs.rows import (
+from nbkernels import kernels, pairwise, prediction
+from nbkernels._compile import (
+    PYTHON_ONLY,
+    REORDER_SUMS,
+    IndefiniteError,
+    borrowed,
+    by_type,
+    jitable,
+    keep_alive,
+    njit,
+    writable,
+)
+from nbkernels._inputs import (
     DenseRows,
+    Doubles,
+    Fitted,
+    Integers,
     Rows,
+    add_row,
     as_rows,
-    dense_values,
+    by_name,
+    check_integer,
+    check_nonnegative,
+    fits_table,
     is_sparse,
+    no_class,
+    on_any_backend,
+    require_memory,
     unchecked_shape,
 )
-from nbkernels.cluster._lloyd import (
-    Implicit,
-    best_partition,
-    cluster_means,
-    lloyd,
-    squared_means,
+from nbkernels._iteration import (
+    Control,
+    Monitor,
+    Report,
+    failed_report,
+    new_control,
+    warn_unless_converged,
 )
-from nbkernels.features._columns import Columns, unwrapped
-from nbkernels.features._resolution import refuse_swamping
-from nbkernels.kernels.base import Kernel, Precomputed
-from nbkernels.kernels.linear import Linear
+from nbkernels.cluster._lloyd import Space, kmeans, lloyd, record_members
+from nbkernels.cluster._n_clusters import check_n_clusters
 from nbkernels.linalg import rpcholesky
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import Monitor, Report, failed_report, warn_unless_converged
-from nbkernels.linalg.structured import Limits
-from nbkernels.linalg.wrappers import KERNEL_MATRIX
-from nbkernels.operators.expansion import expansion
-from nbkernels.operators.linear_map import linear_map
-from nbkernels.operators.metric import is_linear
-from nbkernels.operators.operator import gram_operator
-from nbkernels.operators.predictor import (
-    Predictor,
-    class_of_point,
-    refuse_nan_scores,
-)
+from nbkernels.linalg.matrix import KERNEL_MATRIX
+from nbkernels.linalg.operator import GramOperator
+from nbkernels.prediction.linear_map import linear_map
+from nbkernels.prediction.predictor import Predictor, class_of_point, refuse_nan_scores
 
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
+
+# The least rank of the features. More would rank the restarts more truly, but slow each of them.
 _LEAST_RANK = 96
-_ROUGH_TOL = 1e-4
+_RESTART_TOL = 1e-4  # Restarts need no finer tolerance, since exact steps follow the best of them.
+_ROUNDING = 1e-13  # The error of a squared distance, as a share of the largest k(x, x).
 _ADVICE = "Lower n_clusters."
 
 
+@njit
+def _add_to_sum(space: Space, cluster: int, change: Doubles) -> None:
+    """Add `change` to this cluster's row of `space.sums`."""
+    sums = writable(space.sums)[cluster]
+    for i in range(len(change)):
+        sums[i] += change[i]
+
+
+@njit(fastmath=REORDER_SUMS)
+def _squared_norms(sums: Doubles, members: Integers) -> Doubles:
+    """Return |m_c|^2 for each cluster c, where `sums[c]` is s_c."""
+    totals = np.zeros(len(sums))
+    sizes = np.zeros(len(sums))
+    for i, cluster in enumerate(members):
+        totals[cluster] += sums[cluster, i]
+        sizes[cluster] += 1
+    return totals / (sizes * sizes)
+
+
+@njit
+def _nearest_means(
+    sums: Doubles, sizes: Doubles, norms: Doubles, diagonal: Doubles
+) -> tuple[Doubles, Integers]:
+    """Return each row's least |phi(x_i) - m_c|^2, and the cluster c that has it."""
+    least = np.full(len(diagonal), math.inf)
+    labels = np.zeros(len(diagonal), np.int64)
+    for cluster, row in enumerate(sums):
+        norm = norms[cluster]
+        factor = 2 / sizes[cluster]
+        for i in range(len(row)):
+            distance = norm - factor * row[i]  # Less K[i, i], which all clusters share.
+            is_nearer = distance < least[i]  # Two selections vectorise, where a branch would not.
+            labels[i] = cluster if is_nearer else labels[i]
+            least[i] = distance if is_nearer else least[i]
+    return np.maximum(least + diagonal, 0.0), labels
+
+
+@dataclass(frozen=True, eq=False)
+class _FeatureSpace(Space):
+    """A kernel's feature space, known only by its Gram matrix K. `sums[c]` is s_c."""
+
+    sums: Doubles
+    members: Integers
+    noise: float
+    K: GramOperator
+
+    def nearest_means(self, members: Integers) -> tuple[Doubles, Integers]:
+        moved = np.flatnonzero(members != self.members)
+        targets = members[moved]
+        sources = self.members[moved]
+        for cluster in range(len(self.sums)):
+            own_moves = np.flatnonzero((targets == cluster) | (sources == cluster))
+            if len(own_moves):
+                signs = np.where(targets[own_moves] == cluster, 1.0, -1.0)
+                change = self.K.multiply_columns(moved[own_moves], signs, exact=True)
+                _add_to_sum(self, cluster, change)
+        sizes = record_members(self, members)
+        norms = _squared_norms(self.sums, members)
+        return _nearest_means(self.sums, sizes, norms, self.K.diagonal())
+
+
 class Clusters(NamedTuple):
-    """The means are those of `members`, with these squared `norms`. `labels` has the nearest."""
+    """What `solve_kernel_kmeans` returns.
+
+    Attributes:
+        labels: For each row, the cluster whose mean is nearest.
+        inertia: The sum of the squared distances from the rows to their nearest means.
+        members: For each row, the cluster whose mean it is part of. That is its label, unless the
+            solver stopped while rows were still moving.
+        norms: The squared norm of each mean, in the kernel's feature space.
+        report: How the solver ended.
+    """
 
     labels: Integers
     inertia: float
@@ -79,57 +168,74 @@ class Clusters(NamedTuple):
 
 
 @jitable
-def _features(K: Operator, most: int, seed: int, parallel: bool) -> DenseRows:
-    work = rpcholesky.begin(K, most, seed, np.float64)
-    rank = rpcholesky.complete(K, work, parallel)
-    if rpcholesky.is_indefinite(work):
+def _low_rank_features(K: GramOperator, most: int, seed: int) -> DenseRows:
+    """Return rows of at most so many columns, whose inner products approximate K."""
+    work = rpcholesky.begin_factor(K, most, seed, np.float64)
+    rank = rpcholesky.complete(K, work)
+    if rpcholesky.shows_indefinite(work):
         raise IndefiniteError(KERNEL_MATRIX)
-    values = work.rows[:rank].T.copy() if rank else np.zeros((K.size, 1))
-    return DenseRows(values, K.size, values.shape[1])
+    # A matrix of zeros has no pivots, but rows must have a column.
+    features = work.rows[:rank].T.copy() if rank > 0 else np.zeros((K.size, 1))
+    return DenseRows(features, K.size, features.shape[1])
 
 
-@shared
-def _implicit(K: Operator, k: int, n_init: int, seed: int, limits: Limits) -> Clusters:
-    rank = min(K.size, max(_LEAST_RANK, 2 * k))
-    require_memory(8.0 * K.size * (k + 2 * rank), "Kernel k-means", _ADVICE)
-    rough = Limits(max(limits.tol, _ROUGH_TOL), limits.max_iter, limits.monitor, limits.parallel)
-    start = best_partition(_features(K, rank, seed, limits.parallel), k, n_init, seed, rough)
-    noise = 1e-13 * np.abs(K.op_diagonal()).max()
-    space = Implicit(np.zeros((k, K.size)), np.full(K.size, -1), noise, K)
-    end = lloyd(space, start.members, limits)
-    norms = squared_means(space.sums, end.members)
+@jitable(cache=True)
+def kernel_kmeans(K: GramOperator, k: int, n_init: int, control: Control) -> Clusters:
+    """Find k clusters, from the Gram matrix of the rows."""
+    n = K.size
+    rank = min(n, max(_LEAST_RANK, 2 * k))
+    require_memory(8.0 * n * (k + 2 * rank), "Kernel k-means", _ADVICE)
+    rough = control.until(max(control.tol, _RESTART_TOL), control.max_iter)
+    start = kmeans(_low_rank_features(K, rank, control.seed), k, n_init, rough)
+
+    noise = _ROUNDING * np.abs(K.diagonal()).max()
+    space = _FeatureSpace(np.zeros((k, n)), np.full(n, -1), noise, K)
+    end = lloyd(space, start.members, control)
+    norms = _squared_norms(space.sums, end.members)
     return Clusters(end.labels, end.inertia, end.members, norms, end.report)
 
 
-def _by_kernel(kernel: Kernel, X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> Clusters:
-    return _implicit(gram_operator(kernel, X, parallel=limits.parallel), k, n_init, seed, limits)
+@njit
+def _cluster_means(X: Rows, members: Integers, k: int) -> Doubles:
+    """Return the mean of each cluster's rows, as a dense k x d array."""
+    rows = borrowed(X)
+    sums = np.zeros((k, X.width))
+    sizes = np.zeros((k, 1))
+    for i, cluster in enumerate(members):
+        add_row(rows, i, 1.0, sums[cluster])
+        sizes[cluster, 0] += 1
+    return sums / sizes
 
 
-def _by_matrix(kernel: Any, X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> Clusters:
-    return _implicit(gram_operator(kernel, dense_values(X)), k, n_init, seed, limits)
+def _on_gram(kernel: Any, X: Rows, k: int, n_init: int, control: Control) -> Clusters:
+    return kernel_kmeans(pairwise.as_gram(kernel, X, control.parallel), k, n_init, control)
 
 
-def _plainly(kernel: Kernel, X: Rows, k: int, n_init: int, seed: int, limits: Limits) -> Clusters:
+def _on_plain_rows(kernel: Any, X: Rows, k: int, n_init: int, control: Control) -> Clusters:
     require_memory(40.0 * k * X.width, "The means", _ADVICE)
-    end = best_partition(X, k, n_init, seed, limits)
-    norms = (cluster_means(X, end.members, k) ** 2).sum(axis=1)
+    end = kmeans(X, k, n_init, control)
+    norms = (_cluster_means(X, end.members, k) ** 2).sum(axis=1)
     return Clusters(end.labels, end.inertia, end.members, norms, end.report)
 
 
 @by_type
-def _solve(kernel: Any, X: Any, *_: Any) -> Callable[..., Clusters]:
-    if is_a(kernel, Precomputed):
-        return _by_matrix
-    return _plainly if is_linear(kernel) else _by_kernel
+def _solve(kernel: Any, X: Any, k: Any, n_init: Any, control: Any) -> Callable[..., Clusters]:
+    """Cluster checked rows. For the linear kernel, they are their own features."""
+    return _on_plain_rows if pairwise.is_linear(kernel) else _on_gram
 
 
 @jitable
-def cluster_count(n_clusters: int, n_rows: int) -> int:
-    """`n_clusters`, checked."""
-    k = whole(n_clusters, "n_clusters", 1)
-    if k > n_rows:
-        raise InputError("n_clusters is {}, and X has only {} rows", k, n_rows)
-    return k
+def _checked_control(
+    tol: float, max_iter: int, seed: int, parallel: bool, monitor: Monitor | None
+) -> Control:
+    """Make a `Control` from a user's arguments. The iteration is finite, so `tol` may be 0."""
+    return new_control(
+        tol=check_nonnegative(tol, "tol"),
+        max_iter=check_integer(max_iter, "max_iter", 1),
+        seed=check_integer(seed, "seed", 0),
+        parallel=parallel,
+        monitor=monitor,
+    )
 
 
 def _failed(reason: str, X: Any, n_clusters: int) -> Clusters:
@@ -138,8 +244,7 @@ def _failed(reason: str, X: Any, n_clusters: int) -> Clusters:
     return Clusters(labels, np.nan, labels.copy(), norms, failed_report(reason))
 
 
-@jitable
-@on_failure(_failed)
+@jitable(on_failure=_failed)
 def solve_kernel_kmeans(
     X: Any,
     kernel: Kernel | Precomputed,
@@ -149,77 +254,38 @@ def solve_kernel_kmeans(
     max_iter: int = 300,
     seed: int = 0,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
 ) -> Clusters:
-    """The core."""
-    rows, runs = as_rows(X, "X"), whole(n_init, "n_init", 1)
-    k, start = cluster_count(n_clusters, rows.count), whole(seed, "seed", 0)
-    limits = Limits(nonnegative(tol, "tol"), whole(max_iter, "max_iter", 1), _monitor, parallel)
-    return _solve(kernel, rows, k, runs, start, limits)
+    """Run kernel k-means, from Python or from compiled code. It does not warn.
 
+    Args:
+        X: The rows: an array, or `sparse_rows`. With `Precomputed()`, their Gram matrix.
+        kernel: Any kernel, or `Precomputed()`. `Linear()` gives plain k-means.
+        n_clusters: How many clusters to find. X must have at least so many distinct rows.
+        n_init: How many random starts to try. The one with the least inertia is kept.
+        tol: Stop when an iteration lowers the inertia by at most this share of it. With 0, stop
+            when no row changes cluster.
+        max_iter: The most iterations from one start.
+        seed: For the random starts.
+        parallel: Whether to use Numba's threads.
 
-def _column_weights(kernel: Any, matrix: Any) -> Doubles | None:
-    """w, if the kernel is sum_k w_k x_k y_k on rows like those of the matrix."""
-    if not isinstance(kernel, Kernel):
-        return None
-    inner, columns, scale = unwrapped(kernel, Columns.every(matrix.shape[1]))
-    return scale * columns.totals(2) if type(inner) is Linear else None
-
-
-@dataclass(frozen=True, eq=False)
-class KernelKMeans(Fitted):
-    """`labels` has each fitted row's cluster. With `Linear()`, `centers` has the means.
-
-    In general mean c is that of the `centers` where `members` is c, and has the squared norm
-    `norms[c]`.
+    Returns:
+        A named tuple of each row's cluster in `labels`, the `inertia`, the `members` from which the
+        means were taken, the means' squared `norms`, and a `report`. Inside `prange`, an error
+        gives labels of -1 and its message in the report, instead of raising.
     """
+    rows = as_rows(X, "X")
+    k = check_n_clusters(n_clusters, rows.count)
+    n_starts = check_integer(n_init, "n_init", 1)
+    control = _checked_control(tol, max_iter, seed, parallel, monitor=None)
+    return _solve(kernel, rows, k, n_starts, control)
 
-    kernel: Kernel | Precomputed
-    centers: Any = field(metadata=PYTHON_ONLY, repr=False)
-    labels: Integers = field(repr=False)
-    inertia: float
-    members: Integers = field(repr=False)
-    norms: Doubles = field(repr=False)
-    report: Report
 
-    _derived = ("_predictor",)
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        """Its scores fall as the distances to the means grow."""
-        n, k = len(self.members), len(self.norms)
-        weights = _column_weights(self.kernel, self.centers) if n == k else None
-        if weights is not None and not is_sparse(self.centers):
-            middle = self.centers.mean(axis=0)  # Or an offset in the data would cost digits.
-            steps = self.centers[np.argsort(self.members)] - middle
-            slopes = weights * steps
-            return linear_map(2 * slopes.T, -(slopes * (steps + 2 * middle)).sum(axis=1))
-        require_memory(16.0 * n * k, "The model", _ADVICE)
-        coef = np.zeros((n, k))
-        coef[np.arange(n), self.members] = 2 / np.bincount(self.members)[self.members]
-        return expansion(self.kernel, self.centers, coef, -self.norms)
-
-    @by_name
-    @row_by_row
-    def predict(self, X: Any, *, parallel: bool = True) -> Integers:
-        """The cluster whose mean is nearest to each row of X."""
-        scores = self._predictor.evaluate(as_rows(X, "X"), parallel)
-        refuse_nan_scores(scores)
-        return scores.argmax(axis=0)
-
-    @by_name
-    def predict_one(self, x: Any) -> int:
-        """That of one point, on one thread. Compiled, it allocates nothing."""
-        return self._chosen(self._predictor.as_point(x))
-
-    @on_failure(no_class)
-    def _compiled_predict_one(self, x: Floats) -> int:
-        cluster = borrowed(self)._chosen(x)
-        keep_alive(self)
-        return cluster
-
-    def _chosen(self, x: Floats) -> int:
-        return min(class_of_point(self._predictor, x), len(self.norms) - 1)
+def _linear_weights(kernel: Kernel | Precomputed, width: int) -> Doubles | None:
+    """Return w, if the kernel is sum_j w_j x_j y_j on rows of this width; and otherwise None."""
+    if not isinstance(kernel, kernels.Kernel):
+        return None
+    inner, columns, scale = kernels.unwrapped(kernel, kernels.Columns.every(width))
+    return scale * columns.totals(power=2) if type(inner) is kernels.Linear else None
 
 
 @fits_table
@@ -235,24 +301,146 @@ def fit_kernel_kmeans(
     parallel: bool = True,
     progress: bool | None = None,
 ) -> KernelKMeans:
-    """Cluster the rows, from the best of `n_init` starts. With `Linear()` this is plain k-means."""
+    """Cluster the rows by k-means in a kernel's feature space. It warns if the solver stops short.
+
+    Args:
+        X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
+        kernel: Any kernel, or `Precomputed()`. `Linear()` gives plain k-means.
+        n_clusters: How many clusters to find. X must have at least so many distinct rows.
+        n_init: How many random starts to try. They run on a low-rank approximation of the kernel,
+            and the best is refined with the exact kernel.
+        tol: Stop when an iteration lowers the inertia by at most this share of it. With 0, stop
+            when no row changes cluster.
+        max_iter: The most iterations from one start.
+        seed: For the random starts.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+
+    Returns:
+        A `KernelKMeans`, which has each row's cluster in `labels` and can assign new rows.
+    """
     rows = as_rows(X, "X")
-    weights = _column_weights(kernel, rows.matrix())
+    k = check_n_clusters(n_clusters, rows.count)
+    n_starts = check_integer(n_init, "n_init", 1)
+    weights = _linear_weights(kernel, rows.width)
     if weights is None:
-        refuse_swamping(kernel, rows)
-    with Monitor(progress, None, None) as monitor:
-        settings = n_init, tol, max_iter, seed, bool(parallel), monitor
-        if weights is None or is_linear(kernel):
-            fit = solve_kernel_kmeans(rows, kernel, n_clusters, *settings)
-        else:
-            scaled = rows.matrix() * np.sqrt(weights)
-            fit = solve_kernel_kmeans(scaled, Linear(), n_clusters, *settings)
-    warn_unless_converged(fit.report, tol, has_lam=False)
-    members, k = fit.members, len(fit.norms)
+        kernels.check_linear_term(kernel, rows)
+
+    with Monitor(progress) as monitor:
+        control = _checked_control(tol, max_iter, seed, parallel, monitor)
+        if weights is None or pairwise.is_linear(kernel):
+            fit = _solve(kernel, rows, k, n_starts, control)
+        else:  # A linear kernel with weights is the plain one on scaled columns.
+            scaled = as_rows(rows.matrix() * np.sqrt(weights), "X")
+            fit = _solve(kernels.Linear(), scaled, k, n_starts, control)
+    warn_unless_converged(fit.report, control.tol, has_lam=False)
+
     centers: Any
-    if weights is not None:
-        centers, members = cluster_means(rows, members, k), np.arange(k)
-    else:  # In float64, so that a row's prediction is its label.
-        centers = None if isinstance(kernel, Precomputed) else rows.matrix().astype(np.float64)
-    parts = fit.labels, float(fit.inertia), members, fit.norms, fit.report
-    return KernelKMeans(copy.deepcopy(kernel), centers, *parts)._packed()
+    members = fit.members
+    if weights is not None:  # The means are points like those of X, so they can replace the rows.
+        centers = _cluster_means(rows, members, k)
+        members = np.arange(k)
+    elif isinstance(kernel, kernels.Precomputed):
+        centers = None
+    else:  # In float64, as the fit was, so that a fitted row's prediction is its label.
+        centers = rows.matrix().astype(np.float64)
+    model = KernelKMeans(
+        kernel=copy.deepcopy(kernel),
+        centers=centers,
+        labels=fit.labels,
+        inertia=float(fit.inertia),
+        members=members,
+        norms=fit.norms,
+        report=fit.report,
+    )
+    return model._with_derived_fields()
+
+
+@dataclass(frozen=True, eq=False)
+class KernelKMeans(Fitted):
+    """The clusters that `fit_kernel_kmeans` found.
+
+    The mean of cluster c is the average, in the kernel's feature space, of those `centers` whose
+    entry in `members` is c.
+
+    Attributes:
+        kernel: The kernel of the fit.
+        centers: With a linear kernel, the cluster means, as rows. With another kernel, the fitted
+            rows. With `Precomputed()`, None. Compiled code cannot read it.
+        labels: The cluster of each fitted row.
+        inertia: The sum of the squared distances from the fitted rows to their nearest means.
+        members: The cluster of each of the `centers`; with `Precomputed()`, of each fitted row.
+        norms: The squared norm of each mean, in the kernel's feature space.
+        report: How the solver ended.
+    """
+
+    kernel: Kernel | Precomputed
+    centers: Any = field(metadata=PYTHON_ONLY, repr=False)
+    labels: Integers = field(repr=False)
+    inertia: float
+    members: Integers = field(repr=False)
+    norms: Doubles = field(repr=False)
+    report: Report
+
+    _derived = ("_predictor",)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        """Scores a row by 2 phi(x) . m_c - |m_c|^2, which is highest for the nearest mean."""
+        n = len(self.members)
+        k = len(self.norms)
+        has_dense_means = n == k and self.centers is not None and not is_sparse(self.centers)
+        weights = _linear_weights(self.kernel, self.centers.shape[1]) if has_dense_means else None
+        if weights is not None:
+            # Measuring from the middle of the means changes all of a row's scores alike, and keeps
+            # the digits that an offset in the data would cost.
+            middle = self.centers.mean(axis=0)
+            means = self.centers[np.argsort(self.members)] - middle
+            weighted_means = weights * means
+            intercepts = -(weighted_means * (means + 2 * middle)).sum(axis=1)
+            return linear_map(2 * weighted_means.T, intercepts)
+
+        require_memory(16.0 * n * k, "The model", _ADVICE)
+        sizes = np.bincount(self.members)
+        coef = np.zeros((n, k))
+        coef[np.arange(n), self.members] = 2 / sizes[self.members]
+        if isinstance(self.kernel, kernels.Precomputed):
+            return linear_map(coef, -self.norms)
+        return prediction.kernel_expansion(self.kernel, self.centers, coef, -self.norms)
+
+    @by_name
+    @on_any_backend
+    def predict(self, X: Any, *, parallel: bool = True) -> Integers:
+        """Find the cluster of each row.
+
+        Args:
+            X: The rows: dense, sparse or a frame. With `Precomputed()`, their kernel values against
+                the fitted rows.
+            parallel: Whether to use Numba's threads.
+            device: "cpu" or "cuda". An X that is on a GPU implies "cuda".
+
+        Returns:
+            For each row, the index of the cluster whose mean is nearest.
+        """
+        scores = self._predictor.evaluate(as_rows(X, "X"), parallel)
+        refuse_nan_scores(scores)
+        return scores.argmax(axis=0)
+
+    @by_name
+    @jitable(on_failure=no_class)
+    def predict_one(self, x: Any) -> int:
+        """Find the cluster of one point, on one thread. In compiled code it allocates nothing.
+
+        Args:
+            x: The point, as a vector of the d columns that a row of X has.
+
+        Returns:
+            The index of the cluster whose mean is nearest to x. Inside `prange`, an error gives -1
+            instead of raising.
+        """
+        model = borrowed(self)
+        # A single cluster has a single score, which `class_of_point` reads as a choice of two.
+        cluster = min(class_of_point(model._predictor, x), len(model.norms) - 1)
+        keep_alive(self)
+        return cluster

@@ -1,68 +1,93 @@
-"""Tuning Fourier features to the data: Adam on |Z Z' - K|^2, over fresh batches of rows.
+"""Tuning Fourier frequencies to the data.
+
+Minimise |Z Z' - K|^2 over the frequencies, where Z holds the features of a batch of rows and K is
+its Gram matrix. Each step draws a fresh batch, and follows Adam with cosine decay.
 
 Cost: about 2e8 operations for each feature, whatever the number of rows.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numpy.random import Generator
 
-from nbkernels._inputs.arrays import Doubles
-from nbkernels._inputs.rows import Rows, is_sparse
-from nbkernels.features._waves import waves
-from nbkernels.features.base import encoded, sample_of
+from nbkernels._inputs import Doubles, Rows, is_sparse
+from nbkernels.features.base import encode_rows, sampled_rows
+from nbkernels.features.encoder import Encoder
 from nbkernels.kernels.base import Kernel
-from nbkernels.operators.gram import gram
+from nbkernels.pairwise.gram import gram
 
-_STEPS = 200
-_BATCH = 384
-_PHASE_STEP = 0.15  # The most that a step turns a typical row's angles, in radians.
-_MOMENTUM, _MEMORY = 0.9, 0.99
+_STEPS = 200  # More steps lower the error further, and the time grows in proportion.
+_BATCH_ROWS = 384  # A larger batch has a less noisy gradient, at a cost quadratic in its rows.
+_VALIDATION_ROWS = 1000  # More than a batch, so that noise seldom decides whether tuning helped.
+_ANGLE_STEP = 0.15  # About the most that a step turns a typical row's angles, in radians.
+_MEAN_DECAY = 0.9  # Adam's beta1.
+_SQUARE_DECAY = 0.99  # Adam's beta2. The usual 0.999 would remember more steps than there are.
+_TINY = 1e-300  # Keeps a gradient of zero from giving 0 / 0.
+
+# Makes the encoder for a matrix of frequencies and a centre.
+EncoderFactory = Callable[[Doubles, Doubles], Encoder]
 
 
-def _batch(X: Rows, size: int, generator: np.random.Generator) -> Doubles:
-    sample = sample_of(X, size, int(generator.integers(2**62)))
+def _dense_batch(X: Rows, n_rows: int, generator: Generator) -> Doubles:
+    sample = sampled_rows(X, n_rows, seed=int(generator.integers(2**62)))
     return np.asarray(sample.toarray() if is_sparse(sample) else sample, np.float64)
 
 
 def _error_and_gradient(
-    batch: Doubles, kernel: Kernel, frequencies: Doubles, amplitudes: Doubles, count: int
+    batch: Doubles, kernel: Kernel, frequencies: Doubles, encoder_for: EncoderFactory
 ) -> tuple[float, Doubles]:
-    centre, pairs = batch.mean(axis=0), count // 2
-    Z = encoded(waves(frequencies, amplitudes, centre, count), batch, None, False).astype(
-        np.float32
-    )
+    """Return |Z Z' - K| on the batch, and a quarter of its square's gradient in the frequencies.
+
+    The frequency of an odd last feature is given no gradient.
+    """
+    centre = batch.mean(axis=0)
+    encoder = encoder_for(frequencies, centre)
+    # The batch's noise far exceeds float32's rounding, and its products are faster.
+    Z = encode_rows(encoder, batch, out=None, parallel=False).astype(np.float32)
     residual = Z @ Z.T - gram(kernel, batch, parallel=False).astype(np.float32)
-    pulls, gradient = residual @ Z, np.zeros(frequencies.shape)
-    by_angle = pulls[:, count - pairs :] * Z[:, :pairs] - pulls[:, :pairs] * Z[:, count - pairs :]
-    gradient[:pairs] = by_angle.T @ (batch - centre)
+
+    n_pairs = encoder.count // 2
+    cosines = slice(0, n_pairs)
+    sines = slice(encoder.count - n_pairs, encoder.count)
+    by_feature = residual @ Z
+    by_angle = by_feature[:, sines] * Z[:, cosines] - by_feature[:, cosines] * Z[:, sines]
+    gradient = np.zeros(frequencies.shape)
+    gradient[:n_pairs] = by_angle.T @ (batch - centre)
     return float(np.linalg.norm(residual)), gradient
 
 
-def adapted(
-    X: Rows,
-    kernel: Kernel,
-    frequencies: Doubles,
-    amplitudes: Doubles,
-    count: int,
-    generator: np.random.Generator,
+def _step_sizes(frequencies: Doubles, sample: Doubles) -> Doubles:
+    """Return a step for each entry, such that together they turn an angle by `_ANGLE_STEP`.
+
+    An entry that is zero gets none, since its term of the kernel ignores that column.
+    """
+    is_used = frequencies != 0
+    n_used = np.maximum(is_used.sum(axis=1, keepdims=True), 1)
+    deviations = sample.std(axis=0) * np.sqrt(n_used)
+    steps = np.zeros(frequencies.shape)
+    return np.divide(_ANGLE_STEP, deviations, out=steps, where=is_used & (deviations > 0))
+
+
+def adapt_frequencies(
+    X: Rows, kernel: Kernel, start: Doubles, encoder_for: EncoderFactory, generator: Generator
 ) -> Doubles:
-    """Better frequencies for these rows; the same ones, if a further sample finds no gain."""
-    check, used = _batch(X, 1000, generator), frequencies != 0
-    deviations = check.std(axis=0) * np.sqrt(np.maximum(used.sum(axis=1, keepdims=True), 1))
-    strides = np.divide(
-        _PHASE_STEP, deviations, out=np.zeros(used.shape), where=used & (deviations > 0)
-    )
-    tuned, mean, square = frequencies.copy(), np.zeros(used.shape), np.zeros(used.shape)
+    """Return frequencies tuned to these rows, or `start` if a further sample finds no gain."""
+    validation = _dense_batch(X, _VALIDATION_ROWS, generator)
+    step_sizes = _step_sizes(start, validation)
+    tuned = start.copy()
+    mean = np.zeros(start.shape)
+    mean_square = np.zeros(start.shape)
     for step in range(1, _STEPS + 1):
-        gradient = _error_and_gradient(
-            _batch(X, _BATCH, generator), kernel, tuned, amplitudes, count
-        )[1]
-        mean += (1 - _MOMENTUM) * (gradient - mean)
-        square += (1 - _MEMORY) * (gradient**2 - square)
-        direction = mean / (np.sqrt(square / (1 - _MEMORY**step)) + 1e-300)
-        tuned -= strides * direction * (1 + math.cos(math.pi * step / _STEPS)) / 2
-    candidates = frequencies, tuned
-    return min(
-        candidates, key=lambda f: _error_and_gradient(check, kernel, f, amplitudes, count)[0]
-    )
+        batch = _dense_batch(X, _BATCH_ROWS, generator)
+        _, gradient = _error_and_gradient(batch, kernel, tuned, encoder_for)
+        mean += (1 - _MEAN_DECAY) * (gradient - mean)
+        mean_square += (1 - _SQUARE_DECAY) * (gradient**2 - mean_square)
+        # Only the square is corrected for its start at zero, so the first steps are short.
+        direction = mean / (np.sqrt(mean_square / (1 - _SQUARE_DECAY**step)) + _TINY)
+        decay = (1 + math.cos(math.pi * step / _STEPS)) / 2
+        tuned -= step_sizes * direction * decay
+    start_error, _ = _error_and_gradient(validation, kernel, start, encoder_for)
+    tuned_error, _ = _error_and_gradient(validation, kernel, tuned, encoder_for)
+    return tuned if tuned_error < start_error else start

@@ -1,7 +1,8 @@
-"""Random rotations in d log d operations, and the encoders built on them.
+"""Random rotations in d log d operations, for kitchen sinks and Johnson-Lindenstrauss projections.
 
-A block is H D3 H D2 H D1, where H is Hadamard's matrix and each D holds random signs (Yu and
-others, 2016). Its rows are orthogonal, and close to uniformly random directions.
+A block is H D3 H D2 H D1, where H is the normalised Hadamard matrix and each D is a diagonal matrix
+of random signs (Yu and others, 2016). Its rows are orthogonal, and close to uniformly random
+directions. More outputs than a block has come from further, independent blocks.
 """
 
 import math
@@ -10,28 +11,32 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.pointers import address, call
-from nbkernels._compile.records import Record
-from nbkernels._compile.static import addresses
-from nbkernels._compile.waves import HADAMARD
-from nbkernels._inputs.arrays import Doubles, Floats, Integers
-from nbkernels.features._waves import WAVE_COST, Panels, panels_of
-from nbkernels.operators.encoder import Encoder, spread_out
+from nbkernels._compile import InputError, Record, address, call
+from nbkernels._inputs import Doubles, Floats, Integers
+from nbkernels.features.encoder import write_dense_row
 
+_ROUNDS = 3  # Each flips signs and transforms. Fewer would be faster, and less uniform.
 _LEAST_BLOCK = 64  # A smaller block has too few distinct rows to pass for random.
+_STAGE_COST = 4  # Of one entry in one of a transform's stages, in the units of `Encoder.cost`.
 
 
 def block_size(width: int) -> int:
-    """The power of two that rows of this width are padded to."""
+    """Return the power of two to which rows of this width are padded."""
     return max(1 << (width - 1).bit_length(), _LEAST_BLOCK)
 
 
 @dataclass(frozen=True, eq=False)
 class Rotations(Record):
-    """Block b gives the next `counts[b]` outputs, each then multiplied by its entry of `lengths`.
+    """A matrix whose rows are orthogonal within each block, and which is never stored.
 
-    `diagonals` is blocks x 3 x size. Each carries 1 / sqrt(size), and the first any column scales.
+    The methods are for compiled code. Their `hadamard` is the address of the routine that replaces
+    a vector v by H (factors * v), where H is the Hadamard matrix with entries of +-1.
+
+    Attributes:
+        diagonals: The D of each block and round, as an array of blocks x 3 x block size. Each
+            carries H's factor 1 / sqrt(size), and the first of a block any scales of the columns.
+        counts: How many outputs each block gives: the first so many of its rows.
+        lengths: The factor of each output.
     """
 
     diagonals: Doubles
@@ -41,127 +46,63 @@ class Rotations(Record):
     def apply(
         self, hadamard: int, columns: Any, values: Floats, work: Doubles, out: Floats
     ) -> None:
-        """Write a row's projections. `work` has room for a block. For compiled code."""
-        diagonals, size, done = self.diagonals, self.diagonals.shape[2], 0
-        for b, count in enumerate(self.counts):
-            spread_out(columns, values, work[:size])
-            for step in range(3):
-                call(hadamard, (work, address(diagonals) + 8 * size * (3 * b + step), size))
-            lengths, target = self.lengths[done:], out[done:]
+        """Write the matrix times one row to `out`. Overwrites a block's length of `work`."""
+        diagonals = self.diagonals
+        size = diagonals.shape[2]
+        first = 0
+        for block, count in enumerate(self.counts):
+            write_dense_row(columns, values, work[:size])
+            for step in range(_ROUNDS):
+                diagonal = address(diagonals) + 8 * size * (_ROUNDS * block + step)
+                call(hadamard, (work, diagonal, size))
+            lengths = self.lengths[first:]
+            outputs = out[first:]
             for k in range(count):
-                target[k] = lengths[k] * work[k]
-            done += count
+                outputs[k] = lengths[k] * work[k]
+            first += count
 
     def add_transposed(self, hadamard: int, weights: Doubles, work: Doubles, out: Doubles) -> None:
-        """Add the transpose of `apply` times the weights. `work` has room for two blocks."""
-        diagonals, size, done = self.diagonals, self.diagonals.shape[2], 0
+        """Add the transpose times `weights` to `out`. Overwrites two blocks' length of `work`."""
+        diagonals = self.diagonals
+        size = diagonals.shape[2]
         ones = work[size : 2 * size]
-        for b, count in enumerate(self.counts):
+        first = 0
+        for block, count in enumerate(self.counts):
             for k in range(size):
-                work[k] = self.lengths[done + k] * weights[done + k] if k < count else 0.0
+                work[k] = self.lengths[first + k] * weights[first + k] if k < count else 0.0
                 ones[k] = 1.0
+            # H is symmetric, so a block's transpose is D1 (H D2) (H D3) H.
             call(hadamard, (work, ones, size))
             for step in 2, 1:
-                call(hadamard, (work, diagonals[b, step], size))
+                call(hadamard, (work, diagonals[block, step], size))
             for k in range(len(out)):
-                out[k] += diagonals[b, 0, k] * work[k]
-            done += count
+                out[k] += diagonals[block, 0, k] * work[k]
+            first += count
 
 
 def draw_rotations(generator: np.random.Generator, scales: Doubles, lengths: Doubles) -> Rotations:
-    """Orthogonal directions of these lengths, for rows whose columns are first scaled."""
+    """Draw directions of these lengths, for rows that are first multiplied by `scales`."""
     size = block_size(len(scales))
-    counts = np.diff(np.r_[np.arange(0, len(lengths), size), len(lengths)])
-    diagonals = generator.choice([-1.0, 1.0], (len(counts), 3, size)) / math.sqrt(size)
+    starts = np.arange(0, len(lengths), size)
+    counts = np.minimum(size, len(lengths) - starts)
+    diagonals = generator.choice([-1.0, 1.0], (len(counts), _ROUNDS, size)) / math.sqrt(size)
     diagonals[:, 0, : len(scales)] *= scales
     return Rotations(diagonals, counts, lengths)
 
 
-def _checked_cost(rotations: Rotations, width: int, outputs: int) -> float:
-    blocks, rounds, size = rotations.diagonals.shape
+def check_rotations(rotations: Rotations, width: int, n_outputs: int) -> None:
+    """Refuse rotations whose shapes would take compiled code out of bounds."""
     counts = rotations.counts
-    fits = (rounds, size, len(counts)) == (3, block_size(width), blocks)
-    if not (
-        fits
-        and ((counts >= 0) & (counts <= size)).all()
-        and counts.sum() == len(rotations.lengths) == outputs
-    ):
+    size = block_size(width)
+    has_shape = rotations.diagonals.shape == (len(counts), _ROUNDS, size)
+    fits_blocks = ((counts >= 0) & (counts <= size)).all()
+    has_outputs = counts.sum() == len(rotations.lengths) == n_outputs
+    if not (has_shape and fits_blocks and has_outputs):
         raise InputError("the parts of this Hadamard map do not fit together")
-    return float(12 * blocks * size * math.log2(size) / outputs)
 
 
-@dataclass(frozen=True, eq=False)
-class Rotated(Encoder):
-    """The projections themselves."""
-
-    width: int
-    count: int
-    scratch: int
-    cost: float
-    rotations: Rotations
-    hadamard: int
-
-    def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
-        self.rotations.apply(self.hadamard, columns, values, scratch, out)
-
-    def pull_scratch(self) -> int:
-        return 2 * self.scratch
-
-    def pull_back(
-        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
-    ) -> None:
-        self.rotations.add_transposed(self.hadamard, weights, scratch, out)
-
-
-def rotated(rotations: Rotations, width: int, count: int) -> Rotated:
-    """The encoder of a projection."""
-    cost = _checked_cost(rotations, width, count)
-    return Rotated(width, count, block_size(width), cost, rotations, addresses(HADAMARD)[0])
-
-
-@dataclass(frozen=True, eq=False)
-class RotatedWaves(Encoder):
-    """Cosines and sines of the projections. They stand as the phases of panels with no depth."""
-
-    width: int
-    count: int
-    scratch: int
-    cost: float
-    rotations: Rotations
-    hadamard: int
-    panels: Panels
-
-    def encode(self, columns: Any, values: Floats, scratch: Doubles, out: Floats) -> None:
-        panels, phases = self.panels, self.panels.phases.view(np.float64)
-        turns, rest = scratch[: len(phases)], scratch[len(phases) :]
-        self.rotations.apply(self.hadamard, columns, values, rest, turns)
-        for j in range(len(turns)):
-            turns[j] = turns[j] / (2 * math.pi) + phases[j] if 2 * j < len(out) else 0.0
-        panels.run(panels.one_row, 0, 0, 0, 1, address(turns), address(rest))
-        for j in range(len(out)):
-            out[j] = rest[j]
-
-    def pull_scratch(self) -> int:
-        return 2 * self.scratch
-
-    def pull_back(
-        self, x: Doubles, features: Doubles, weights: Doubles, scratch: Doubles, out: Doubles
-    ) -> None:
-        pairs = (self.count + 1) // 2
-        slopes = scratch[:pairs]
-        self.panels.turn_slopes(features, weights, slopes[-1], slopes)
-        for j in range(pairs):
-            slopes[j] /= 2 * math.pi
-        self.rotations.add_transposed(self.hadamard, slopes, scratch[pairs:], out)
-
-
-def rotated_waves(
-    rotations: Rotations, amplitudes: Doubles, width: int, count: int
-) -> RotatedWaves:
-    """The encoder of `count` Fourier features."""
-    cost = _checked_cost(rotations, width, (count + 1) // 2) / 2 + 2 * WAVE_COST
-    if len(amplitudes) != len(rotations.lengths):
-        raise InputError("amplitudes needs an entry for each frequency")
-    panels = panels_of(np.empty((len(amplitudes), 0)), amplitudes, np.empty(0), count, np.float64)
-    scratch = len(panels.phases) // 8 + max(block_size(width), count)
-    return RotatedWaves(width, count, scratch, cost, rotations, addresses(HADAMARD)[0], panels)
+def rotation_cost(rotations: Rotations) -> float:
+    """Estimate the cost of one output, in the units of `Encoder.cost`."""
+    entries = rotations.diagonals.size
+    n_stages = math.log2(rotations.diagonals.shape[2])
+    return _STAGE_COST * entries * n_stages / len(rotations.lengths)

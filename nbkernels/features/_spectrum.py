@@ -1,113 +1,126 @@
-"""A kernel as the Fourier transform of a distribution of frequencies (Bochner's theorem).
+"""The distribution of frequencies whose Fourier transform is a kernel (Bochner's theorem).
 
-RBF, Matern and rational quadratic kernels have Gaussian frequencies, whose variance is fixed or
-random. The Laplacian kernel has a Cauchy frequency in each column. Under a product of kernels the
-frequencies add, and under a sum they mix. So every supported kernel is a sum of `Term`s.
+    RBF                 normal, with the variance 2 gamma
+    Matern              normal, with the variance 1 / (g length^2), for g ~ Gamma(nu) of mean 1
+    RationalQuadratic   normal, with the variance g / length^2, for g ~ Gamma(alpha) of mean 1
+    Laplacian           Cauchy in each column, with the scale gamma
+
+Under a product of kernels the frequencies add, and under a sum their distributions mix. So every
+supported kernel multiplies out to a weighted mixture of `Term`s.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from nbkernels._compile.faults import InputError
-from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels.features._columns import Columns, inner_columns
-from nbkernels.kernels.base import Constant, Kernel, Power, Product, Scaled, Sum
-from nbkernels.kernels.laplacian import Laplacian
-from nbkernels.kernels.matern import Matern
-from nbkernels.kernels.rational_quadratic import RationalQuadratic
-from nbkernels.kernels.rbf import RBF
-from nbkernels.kernels.rules import LengthScaled, OnColumns
+from nbkernels import kernels
+from nbkernels._compile import InputError
+from nbkernels._inputs import Doubles, Integers
 
-_MOST_TERMS = 1024
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel
+    from nbkernels.kernels.columns import Columns
+
+_MOST_TERMS = 1024  # A power of a sum has exponentially many, and each needs its own frequencies.
+_PATTERN_TOLERANCE = 1e-12  # Proportional patterns differ only by rounding.
 
 
 class Mixture(NamedTuple):
-    """A random variance: a number, given by its quantile function, times one for each column."""
+    """A random variance for each column: one random number, times a fixed pattern.
+
+    Attributes:
+        quantile: The quantile function of the random number.
+        pattern: The factor of each column.
+    """
 
     quantile: Callable[[Doubles], Doubles]
     pattern: Doubles
 
 
 class Term(NamedTuple):
-    """A weight, and the law sqrt(variance + mixtures) * normal + cauchy * standard Cauchy."""
+    """The distribution of sqrt(variance + sum(mixtures)) * normal + cauchy_scale * Cauchy.
+
+    Attributes:
+        weight: The term's part of k(x, x).
+        variance: The fixed variance of each column.
+        mixtures: The random variances, which are independent of each other.
+        cauchy_scale: The scale of each column's Cauchy variable.
+    """
 
     weight: float
     variance: Doubles
     mixtures: tuple[Mixture, ...]
-    cauchy: Doubles
+    cauchy_scale: Doubles
 
     def normal_columns(self) -> Integers:
+        """Return the columns in which a frequency has a normal part."""
         return np.flatnonzero(self.variance + sum(mixture.pattern for mixture in self.mixtures))
 
     def dimensions(self) -> tuple[int, int, int]:
-        """How many normal, Cauchy and mixing variables make one frequency."""
-        return len(self.normal_columns()), int(np.count_nonzero(self.cauchy)), len(self.mixtures)
-
-    def frequencies(
-        self, normals: Doubles, cauchy_levels: Doubles, mixing_levels: Doubles
-    ) -> Doubles:
-        """A frequency for each row of these variables. Levels are uniform on (0, 1)."""
-        normal, heavy = self.normal_columns(), np.flatnonzero(self.cauchy)
-        variances = self.variance[normal]
-        for mixture, levels in zip(self.mixtures, mixing_levels.T, strict=True):
-            variances = variances + np.outer(mixture.quantile(levels), mixture.pattern[normal])
-        result = np.zeros((len(normals), len(self.variance)))
-        result[:, normal] = np.sqrt(variances) * normals
-        result[:, heavy] += self.cauchy[heavy] * np.tan(np.pi * (cauchy_levels - 0.5))
-        return result
+        """Count the normal variables, Cauchy variables and random variances in one frequency."""
+        n_cauchy = int(np.count_nonzero(self.cauchy_scale))
+        return len(self.normal_columns()), n_cauchy, len(self.mixtures)
 
 
-def _times(a: Term, b: Term) -> Term:
-    return Term(
-        a.weight * b.weight, a.variance + b.variance, a.mixtures + b.mixtures, a.cauchy + b.cauchy
-    )
-
-
-def _product(left: list[Term], right: list[Term]) -> list[Term]:
+def _multiply_out(left: list[Term], right: list[Term]) -> list[Term]:
+    """Return the terms of the product of two kernels."""
     if len(left) * len(right) > _MOST_TERMS:
         raise InputError(f"kernel multiplies out to over {_MOST_TERMS} terms: use fit_nystrom")
-    return [_times(a, b) for a in left for b in right]
+    return [
+        Term(
+            weight=a.weight * b.weight,
+            variance=a.variance + b.variance,
+            mixtures=a.mixtures + b.mixtures,
+            cauchy_scale=a.cauchy_scale + b.cauchy_scale,
+        )
+        for a in left
+        for b in right
+    ]
 
 
-def _gamma_quantile(shape: float, levels: Doubles) -> Doubles:
-    """Of the gamma distribution with a mean of 1."""
-    return np.asarray(special.gammaincinv(shape, levels) / shape)
+def _gamma_quantile(shape: float, probabilities: Doubles) -> Doubles:
+    """Return quantiles of the gamma distribution that has this shape and a mean of 1."""
+    return np.asarray(special.gammaincinv(shape, probabilities) / shape)
 
 
 def _terms(kernel: Kernel, columns: Columns) -> list[Term]:
-    none = np.zeros(columns.width)
-    one, squares = Term(1.0, none, (), none), columns.totals(2)
+    """Return the terms of a kernel that sees these columns of X, at these scales."""
+    zeros = np.zeros(columns.width)
+    one = Term(weight=1.0, variance=zeros, mixtures=(), cauchy_scale=zeros)  # The kernel k = 1.
+    squared_scales = columns.totals(power=2)
     match kernel:
         case _ if not type(kernel).value.__module__.startswith("nbkernels."):
-            pass  # A user's subclass may be any kernel.
-        case RBF(gamma):
-            return [one._replace(variance=2 * gamma * squares)]
-        case Laplacian(gamma):
-            return [one._replace(cauchy=gamma * columns.totals(1))]
-        case Matern(nu, length):
-            mixture = Mixture(lambda levels: 1 / _gamma_quantile(nu, levels), squares / length**2)
+            pass  # A user's subclass with its own formula may be any kernel.
+        case kernels.RBF(gamma):
+            return [one._replace(variance=2 * gamma * squared_scales)]
+        case kernels.Laplacian(gamma):
+            return [one._replace(cauchy_scale=gamma * columns.totals(power=1))]
+        case kernels.Matern(nu, length):
+            mixture = Mixture(lambda p: 1 / _gamma_quantile(nu, p), squared_scales / length**2)
             return [one._replace(mixtures=(mixture,))]
-        case RationalQuadratic(alpha, length):
-            mixture = Mixture(lambda levels: _gamma_quantile(alpha, levels), squares / length**2)
+        case kernels.RationalQuadratic(alpha, length):
+            mixture = Mixture(lambda p: _gamma_quantile(alpha, p), squared_scales / length**2)
             return [one._replace(mixtures=(mixture,))]
-        case Constant(level):
+        case kernels.Constant(level):
             return [one._replace(weight=level)]
-        case Scaled(inner, factor):
-            return _product([one._replace(weight=factor)], _terms(inner, columns))
-        case Sum(left, right):
+        case kernels.Scaled(inner, factor):
+            return _multiply_out([one._replace(weight=factor)], _terms(inner, columns))
+        case kernels.Sum(left, right):
             return _terms(left, columns) + _terms(right, columns)
-        case Product(left, right):
-            return _product(_terms(left, columns), _terms(right, columns))
-        case Power(inner, exponent):
-            result, base = [one], _terms(inner, columns)
+        case kernels.Product(left, right):
+            return _multiply_out(_terms(left, columns), _terms(right, columns))
+        case kernels.Power(inner, exponent):
+            base = _terms(inner, columns)
+            power = [one]
             for _ in range(exponent):
-                result = _product(result, base)
-            return result
-        case LengthScaled() | OnColumns():
-            return _terms(kernel.kernel, inner_columns(kernel, columns))
+                power = _multiply_out(power, base)
+            return power
+        case kernels.LengthScaled() | kernels.OnColumns():
+            return _terms(kernel.kernel, kernels.inner_columns(kernel, columns))
     raise InputError(
         f"kernel: {type(kernel).__name__} has no random Fourier features. They exist for RBF, "
         "Laplacian, Matern and RationalQuadratic, and their scalings, sums, products and length "
@@ -116,19 +129,37 @@ def _terms(kernel: Kernel, columns: Columns) -> list[Term]:
 
 
 def spectrum(kernel: Kernel, width: int) -> list[Term]:
-    """The terms of a kernel on rows of this width."""
-    terms = _terms(kernel, Columns.every(width))
-    return [term for term in terms if term.weight > 0] or terms[:1]
+    """Return the terms of a kernel on rows of this width. There is always at least one."""
+    terms = _terms(kernel, kernels.Columns.every(width))
+    positive = [term for term in terms if term.weight > 0]
+    return positive if positive else terms[:1]
 
 
-def shares(terms: list[Term], count: int) -> list[int]:
-    """Deal `count` frequencies to the terms: one each, and the rest in proportion to weight."""
+def allot_frequencies(terms: list[Term], count: int) -> list[int]:
+    """Divide `count` frequencies among the terms: one each, and the rest by their weights."""
     if count < len(terms):
         raise InputError(
             f"n_features must be at least {2 * len(terms)}: two for each of the kernel's terms"
         )
-    # A constant is exact with one frequency.
-    weights = np.array([term.weight * any(term.dimensions()) for term in terms])
-    weights = weights if weights.any() else np.ones(len(terms))
+    # A constant term has no random variable, so its one frequency makes it exact.
+    weights = np.array([term.weight if any(term.dimensions()) else 0.0 for term in terms])
+    if not weights.any():
+        weights = np.ones(len(terms))
+    # Rounding the running total keeps the sum exact.
     ends = np.rint((count - len(terms)) * np.cumsum(weights) / weights.sum()).astype(int)
-    return [int(share) + 1 for share in np.diff(ends, prepend=0)]
+    return [1 + int(extra) for extra in np.diff(ends, prepend=0)]
+
+
+def common_pattern(term: Term) -> Doubles | None:
+    """Return column variances, at most 1, to which all of the term's variances are proportional.
+
+    Scaling the columns by their roots makes the normal part isotropic. The result is None if there
+    is no such pattern.
+    """
+    variances = [term.variance] + [mixture.pattern for mixture in term.mixtures]
+    patterns = [variance / variance.max() for variance in variances if variance.any()]
+    if not patterns:
+        return term.variance
+    if all(np.allclose(other, patterns[0], rtol=_PATTERN_TOLERANCE, atol=0) for other in patterns):
+        return patterns[0]
+    return None

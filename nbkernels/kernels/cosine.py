@@ -9,7 +9,8 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.points import Point, as_point, dot, where
 
 
-def _unit(x: Point) -> Point:
+def _normalized(x: Point) -> Point:
+    """Return x / |x|, or x itself if it is 0."""
     length = np.sqrt(dot(x, x))
     return as_point(x) / where(length > 0, length, 1.0)
 
@@ -19,4 +20,4 @@ class Cosine(Kernel):
     """Definition: k(x, y) = x . y / (|x| |y|), and 0 if either point is 0."""
 
     def value(self, x: Point, y: Point) -> Any:
-        return dot(_unit(x), _unit(y))
+        return dot(_normalized(x), _normalized(y))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._inputs.parameters import positive
+from nbkernels._inputs import check_positive
 from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, l1_distance
 
@@ -14,14 +14,18 @@ from nbkernels.kernels.points import Point, l1_distance
 class Laplacian(Radial):
     """Definition: k(x, y) = exp(-gamma sum_k |x_k - y_k|).
 
-    The same with the Euclidean distance is `Matern(nu=0.5)`.
+    It uses the L1 distance. For the exponential of the Euclidean distance, use `Matern(nu=0.5)`.
+
+    Args:
+        gamma: The reciprocal of the length scale. It must be positive.
     """
 
     gamma: float = 1.0
-    _power = 1
+
+    _power = 1  # The plain distance is L1.
 
     def __post_init__(self) -> None:
-        self._check(positive, "gamma")
+        self._check(check_positive, "gamma")
 
     def value(self, x: Point, y: Point) -> Any:
         return np.exp(-self.gamma * l1_distance(x, y))

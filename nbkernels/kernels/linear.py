@@ -9,10 +9,10 @@ from nbkernels.kernels.points import Point, dot
 
 @dataclass(frozen=True)
 class Linear(Isotropic):
-    """Definition: k(x, y) = x . y"""
+    """Definition: k(x, y) = x . y, the inner product."""
 
     def value(self, x: Point, y: Point) -> Any:
         return dot(x, y)
 
-    def _squared_gap(self, t: Any) -> Any:
+    def _squared_distance_at(self, t: Any) -> Any:
         return t

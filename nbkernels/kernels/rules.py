@@ -1,4 +1,4 @@
-"""The rules that make a kernel from another and have no operator."""
+"""Rules that make a new kernel from another. Those written as operators are in `base`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.formula.rebinding import is_ours, python_function
+from nbkernels._compile import is_ours
+from nbkernels._compile.formula.parameters import is_unknown
+from nbkernels._compile.formula.rebinding import python_function
 from nbkernels._compile.formula.symbols import Symbol
-from nbkernels._inputs.parameters import positive
+from nbkernels._inputs import check_positive
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, as_point
 
 
 def _as_function(value: Any, name: str) -> Any:
+    """Return `value` if it is a function that can be traced or compiled."""
     if python_function(value) is None and not isinstance(value, np.ufunc):
         raise TypeError(
             f"{name} must be a Python or @njit function or a NumPy ufunc, not {value!r}"
@@ -23,13 +26,21 @@ def _as_function(value: Any, name: str) -> Any:
 
 
 def _as_scales(values: Any, name: str) -> tuple[float, ...]:
+    """Return one or more positive numbers as a tuple, which is hashable."""
+    if is_unknown(values):  # Compiled code will make these tests.
+        if not (np.all(values > 0) and np.all(np.isfinite(values))):
+            raise ValueError(f"{name} must be positive")
+        return values
     scales = np.atleast_1d(values)
     if scales.ndim != 1 or scales.size == 0:
         raise ValueError(f"{name} must be one number, or one for each column")
-    return tuple(positive(scale, name) for scale in scales.tolist())
+    return tuple(check_positive(scale, name) for scale in scales.tolist())
 
 
 def _as_columns(values: Any, name: str) -> tuple[int, ...]:
+    """Return column numbers, or those that a boolean mask picks, as a tuple."""
+    if is_unknown(values) and values.is_vector and str(values._numba_type_.dtype) == "int64":
+        return values
     columns = np.atleast_1d(values)
     if columns.dtype == bool and columns.ndim == 1:
         columns = np.flatnonzero(columns)
@@ -38,9 +49,18 @@ def _as_columns(values: Any, name: str) -> tuple[int, ...]:
     return tuple(columns.tolist())
 
 
+def _as_array(values: Any) -> Any:
+    """Return scales or columns as an array, unless only compiled code will know them."""
+    return values if is_unknown(values) else np.array(values)
+
+
 @dataclass(frozen=True)
 class Exp(Kernel):
-    """Definition: k(x, y) = exp(kernel(x, y))."""
+    """Definition: k(x, y) = exp(kernel(x, y)).
+
+    Args:
+        kernel: The kernel in the exponent.
+    """
 
     kernel: Kernel
 
@@ -50,9 +70,10 @@ class Exp(Kernel):
     def value(self, x: Point, y: Point) -> Any:
         return np.exp(self.kernel.value(x, y))
 
-    def _squared_gap(self, t: Any) -> Any:
+    def _squared_distance_at(self, t: Any) -> Any:
+        # Over the distance t, the exponent falls by half of the inner kernel's squared distance.
         peak = np.exp(self._log_value(0.0))
-        return 2 * peak * np.abs(np.expm1(-self.kernel._squared_gap(t) / 2))
+        return 2 * peak * np.abs(np.expm1(-self.kernel._squared_distance_at(t) / 2))
 
     def _log_value(self, t: Any) -> Any:
         return np.exp(self.kernel._log_value(t))
@@ -60,7 +81,13 @@ class Exp(Kernel):
 
 @dataclass(frozen=True)
 class Weighted(Kernel):
-    """Definition: k(x, y) = f(x) kernel(x, y) f(y), where `f` takes a point to a number."""
+    """Definition: k(x, y) = f(x) kernel(x, y) f(y).
+
+    Args:
+        kernel: The kernel to weight.
+        f: Takes one point to a number. It is a Python function that Numba can compile, or an
+            `@njit` function. It runs for each point, and not for each pair.
+    """
 
     kernel: Kernel
     f: Callable[[Point], Any]
@@ -70,17 +97,27 @@ class Weighted(Kernel):
         self._check(_as_function, "f")
 
     def value(self, x: Point, y: Point) -> Any:
-        x, y = as_point(x), as_point(y)
+        x = as_point(x)
+        y = as_point(y)
         return self.f(x) * self.f(y) * self.kernel.value(x, y)
 
 
 class _OnChangedPoints(Kernel):
-    """A rule that changes the points alone, and so keeps how its kernel follows their distance."""
+    """A rule that transforms both points, and then applies its kernel unchanged.
+
+    The plain distance t is taken between the transformed points, so the kernel's conversions hold.
+    """
 
     kernel: Kernel
 
-    def _squared_gap(self, t: Any) -> Any:
-        return self.kernel._squared_gap(t)
+    def _with_first(self, name: str, value: Any) -> dict[str, Any]:
+        """The compiled fields, after one that Python keeps as a tuple and compiled code cannot."""
+        others = super()._compiled_fields()
+        others.pop(name, None)
+        return {name: value, **others}
+
+    def _squared_distance_at(self, t: Any) -> Any:
+        return self.kernel._squared_distance_at(t)
 
     def _log_value(self, t: Any) -> Any:
         return self.kernel._log_value(t)
@@ -88,7 +125,14 @@ class _OnChangedPoints(Kernel):
 
 @dataclass(frozen=True)
 class Warped(_OnChangedPoints):
-    """Definition: k(x, y) = kernel(phi(x), phi(y)), where `phi` takes a point to a vector."""
+    """Definition: k(x, y) = kernel(phi(x), phi(y)).
+
+    Args:
+        kernel: The kernel to apply to the transformed points.
+        phi: Takes one point to a vector of any length, or to a number. It is a Python function
+            that Numba can compile, an `@njit` function or a NumPy ufunc. It runs for each point,
+            and not for each pair.
+    """
 
     kernel: Kernel
     phi: Callable[[Point], Any]
@@ -101,13 +145,22 @@ class Warped(_OnChangedPoints):
         return self.kernel.value(self._image(x), self._image(y))
 
     def _image(self, x: Point) -> Point:
+        """Return phi(x) as a vector, even if `phi` gives one number."""
         image = self.phi(as_point(x))
-        return image.as_vector() if isinstance(image, Symbol) else as_point(np.atleast_1d(image))
+        if isinstance(image, Symbol):
+            return image.as_vector()
+        return as_point(np.atleast_1d(image))
 
 
 @dataclass(frozen=True)
 class LengthScaled(_OnChangedPoints):
-    """Definition: k(x, y) = kernel(x / length_scales, y / length_scales), column by column."""
+    """Definition: k(x, y) = kernel(x / length_scales, y / length_scales), column by column.
+
+    Args:
+        kernel: The kernel to apply to the rescaled points.
+        length_scales: A positive number for each column, or one for all. The larger a column's
+            scale, the less that column matters.
+    """
 
     kernel: Kernel
     length_scales: Sequence[float]
@@ -117,18 +170,32 @@ class LengthScaled(_OnChangedPoints):
         self._check(_as_scales, "length_scales")
 
     def value(self, x: Point, y: Point) -> Any:
-        scales = np.array(self.length_scales)
-        x, y = as_point(x), as_point(y)
+        scales = _as_array(self.length_scales)
+        x = as_point(x)
+        y = as_point(y)
         is_radial = isinstance(self.kernel, Radial) and is_ours(type(self.kernel))
-        # Dividing first would round away digits of an offset. Tracing sees to that by itself.
-        if not isinstance(x, Symbol) and is_radial and x.shape == y.shape:
-            x, y = x - y, np.zeros(y.shape)
+        if is_radial and not isinstance(x, Symbol) and x.shape == y.shape:
+            # Subtract first: dividing points far from the origin rounds away digits of their
+            # difference. For symbols, the formula's compiler does this reordering itself.
+            return self.kernel.value((x - y) / scales, np.zeros(y.shape) / scales)
         return self.kernel.value(x / scales, y / scales)
+
+    def _compiled_fields(self) -> dict[str, Any]:
+        scales = _as_array(self.length_scales)
+        if not is_unknown(scales) and len(scales) == 1:  # One scale has a graph of its own.
+            scales = float(scales[0])
+        return self._with_first("length_scales", scales)
 
 
 @dataclass(frozen=True)
 class OnColumns(_OnChangedPoints):
-    """Definition: k(x, y) = kernel(x[columns], y[columns])."""
+    """Definition: k(x, y) = kernel(x[columns], y[columns]).
+
+    Args:
+        kernel: The kernel to apply to the chosen columns.
+        columns: One or more column numbers, or a boolean mask. A negative number counts from the
+            end.
+    """
 
     kernel: Kernel
     columns: Sequence[int]
@@ -138,5 +205,8 @@ class OnColumns(_OnChangedPoints):
         self._check(_as_columns, "columns")
 
     def value(self, x: Point, y: Point) -> Any:
-        columns = np.array(self.columns)
+        columns = _as_array(self.columns)
         return self.kernel.value(as_point(x)[columns], as_point(y)[columns])
+
+    def _compiled_fields(self) -> dict[str, Any]:
+        return self._with_first("columns", _as_array(self.columns))

@@ -6,20 +6,26 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile.formula import symbols
-from nbkernels._inputs.arrays import Doubles, as_finite
+from nbkernels._inputs import Doubles, as_finite
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.points import Point, as_point
 
+# Asymmetry and negative eigenvalues are put down to rounding up to this many roundings of the
+# largest entry for each row. A table that was itself computed is seldom exact.
+_ROUNDINGS_ALLOWED = 16
+
 
 def _as_table(values: Any, name: str) -> Doubles:
+    """Return a read-only, exactly symmetric float64 copy of a positive semi-definite matrix."""
     given = as_finite(values, name)
     if given.ndim != 2 or given.shape[0] != given.shape[1] or given.size == 0:
         raise ValueError(f"{name} must be a square matrix, not of shape {given.shape}")
-    slack = 16 * len(given) * np.finfo(given.dtype).eps * np.abs(given).max()
-    if np.abs(given - given.T).max() > slack:
+    tolerance = _ROUNDINGS_ALLOWED * len(given) * np.finfo(given.dtype).eps * np.abs(given).max()
+    if np.abs(given - given.T).max() > tolerance:
         raise ValueError(f"{name} must be symmetric")
     table: Doubles = (given.astype(np.float64) + given.T) / 2
-    if (least := np.linalg.eigvalsh(table)[0]) < -slack:
+    least = np.linalg.eigvalsh(table)[0]
+    if least < -tolerance:
         raise ValueError(f"{name} is not positive semi-definite: it has the eigenvalue {least:.3g}")
     table.setflags(write=False)
     return table
@@ -29,7 +35,11 @@ def _as_table(values: Any, name: str) -> Doubles:
 class Table(Kernel):
     """Definition: k(x, y) = values[x, y], for points that are one whole number from 0.
 
-    `values` must be symmetric and positive semi-definite. `OnColumns` picks the column.
+    It suits a categorical column. If X has other columns too, pick this one with `OnColumns`.
+
+    Args:
+        values: A symmetric, positive semi-definite matrix, with a row and a column for each
+            category. It is copied.
     """
 
     values: Doubles

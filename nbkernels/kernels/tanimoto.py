@@ -15,7 +15,7 @@ class Tanimoto(Kernel):
     """
 
     def value(self, x: Point, y: Point) -> Any:
-        shared = dot(x, y)
-        union = dot(x, x) + dot(y, y) - shared
-        empty = union == 0
-        return where(empty, 1.0, shared) / where(empty, 1.0, union)
+        intersection = dot(x, y)
+        union = dot(x, x) + dot(y, y) - intersection
+        both_empty = union == 0
+        return where(both_empty, 1.0, intersection) / where(both_empty, 1.0, union)

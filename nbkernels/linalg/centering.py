@@ -1,4 +1,7 @@
-"""A Gram matrix after its points are centred in the kernel's feature space."""
+"""The Gram matrix of points that have been centred in the kernel's feature space.
+
+That is H K H, where H = I - 1 1' / n subtracts from a vector its mean.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,47 +9,60 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles
-from nbkernels.linalg.interface import Operator
+from nbkernels._compile import jitable
+from nbkernels._inputs import Doubles
+from nbkernels.linalg.matrix import as_operator
+from nbkernels.linalg.operator import Operator
 from nbkernels.linalg.vectors import project_out
-from nbkernels.linalg.wrappers import as_symmetric
 
 
 @jitable
 def center_rows(vectors: Doubles) -> Doubles:
-    """Take its mean off each row, in place."""
+    """Subtract from each row its mean, in place, and return `vectors`."""
     n = vectors.shape[1]
-    project_out(vectors, np.full(n, 1 / math.sqrt(max(n, 1))))
+    unit_constant = np.full(n, 1 / math.sqrt(max(n, 1)))
+    project_out(vectors, unit_constant)
     return vectors
 
 
 @jitable
-def centering_offsets(K: Operator, parallel: bool) -> Doubles:
-    """a, with (H K H)[i, j] = K[i, j] - a[i] - a[j]."""
-    means = K.op_multiply(np.full((1, K.size), 1 / K.size), True, parallel)[0]
-    return means - means.mean() / 2
+def centering_offsets(K: Operator) -> Doubles:
+    """Return the vector a for which (H K H)[i, j] = K[i, j] - a[i] - a[j]."""
+    row_means = K.multiply(np.full((1, K.size), 1 / K.size), exact=True)[0]
+    return row_means - row_means.mean() / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Centered(Operator):
-    """H A H, where H takes the mean off a vector."""
+    """H K H, where K is `inner`."""
 
     size: int
     inner: Operator
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        return center_rows(self.inner.op_multiply(center_rows(vectors.copy()), exact, parallel))
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        return center_rows(self.inner.multiply(center_rows(vectors.copy()), exact))
 
-    def op_dense(self, parallel: bool) -> Doubles:
-        return center_rows(center_rows(self.inner.op_dense(parallel)).T.copy())
+    def dense(self) -> Doubles:
+        return center_rows(center_rows(self.inner.dense()).T.copy())
 
-    def op_has_fast_product(self) -> bool:
-        return self.inner.op_has_fast_product()
+    def has_fast_product(self) -> bool:
+        return self.inner.has_fast_product()
 
 
 @jitable
 def centered(operator: Any) -> Operator:
-    """The operator with the mean of each row, and then of each column, taken off."""
-    inner = as_symmetric(operator, "operator")
+    """Subtract the mean of each row of a matrix, and then of each column, without forming it.
+
+    For a Gram matrix, this centres the points in the kernel's feature space, as kernel PCA does.
+
+    Args:
+        operator: A symmetric matrix: an `Operator`, an array or, from Python, a SciPy sparse matrix
+            or `LinearOperator`.
+
+    Returns:
+        An `Operator` that offers products only, each at the cost of one with the original.
+    """
+    definite = False
+    parallel = True  # Whatever takes the result sets this afresh.
+    inner = as_operator(operator, "operator", definite, parallel)
     return Centered(inner.size, inner)

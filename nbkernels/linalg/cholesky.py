@@ -1,89 +1,103 @@
 """The Cholesky factorisation A = L L' in place, and the inverse that it gives.
 
-Cost: n^3 / 3 operations. It goes a panel of columns at a time, in calls of bounded size: threaded
-OpenBLAS has crashed on very large ones, and Python answers Ctrl-C only between them.
+It goes a panel of columns at a time, in BLAS calls of bounded size. Threaded OpenBLAS has crashed
+on very large calls, and Python can answer Ctrl-C only between them.
+
+Cost: n^3 / 3 operations.
 """
 
-import math
 from dataclasses import dataclass
 
-from nbkernels._compile import lapack
-from nbkernels._compile.options import jit_sums, replaceable, shared
-from nbkernels._inputs.arrays import Doubles
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import RUNNING, STALLED, Monitor, observe
+from nbkernels._compile import REORDER_SUMS, jitable, njit
+from nbkernels._inputs import Doubles
+from nbkernels._iteration import RUNNING, STALLED, Control
+from nbkernels.linalg import dense
+from nbkernels.linalg.operator import Operator
+from nbkernels.linalg.vectors import array_expression
 
-_PANEL = 1024
-_BLOCK = 4096
+FAST_UP_TO = 3000  # Rows for which a factorisation takes about a tenth of a second.
+_PANEL = 1024  # Columns factored at a time: enough for BLAS to run at full speed.
+_BLOCK = 4096  # The most rows in one call of BLAS.
+_MANY_VECTORS = 16  # From here on, a substitution is worth waking BLAS's threads.
 
 
-@shared
-def factor(a: Doubles, monitor: Monitor | None) -> int:
-    """Replace the lower triangle by L. Gives `RUNNING` once done, else the code of a stop.
+@jitable(cache=True)
+def factor(a: Doubles, control: Control | None) -> int:
+    """Overwrite the lower triangle with L. The upper one is neither read nor changed.
 
-    `STALLED` means that the matrix is not positive definite to working precision.
+    Returns `RUNNING` if that succeeded, `STALLED` if the matrix is not positive definite to working
+    precision, and otherwise the code with which `control` interrupted it.
     """
     n = len(a)
     for start in range(0, n, _PANEL):
         end = min(start + _PANEL, n)
-        if not lapack.factor_block(a[start:end, start:end]):
+        corner = a[start:end, start:end]
+        if not dense.factor_block(corner):
             return STALLED
+        # Solve for the panel below the corner, and subtract its product from the rest.
         for top in range(end, n, _BLOCK):
             rows = a[top : top + _BLOCK]
-            lapack.solve_from_right(rows[:, start:end], a[start:end, start:end], True)
-            lapack.add_gram(rows[:, top : top + _BLOCK], -1.0, rows[:, start:end])
+            panel = rows[:, start:end]
+            dense.solve_from_right(panel, corner, True)
+            dense.add_gram(rows[:, top : top + _BLOCK], -1.0, panel)
             for left in range(end, top, _BLOCK):
                 above = a[left : left + _BLOCK, start:end]
-                lapack.subtract_product(
-                    rows[:, left : left + _BLOCK], rows[:, start:end], above, False, True
-                )
-        stop = observe(monitor, "factoring", end, math.nan, 1 - (1 - end / n) ** 3)
-        if stop != RUNNING and end < n:
-            return stop
+                dense.subtract_product(rows[:, left : left + _BLOCK], panel, above, False, True)
+        if control is not None:
+            stop = control.show_stage("factoring", end, 1 - (1 - end / n) ** 3)
+            if stop != RUNNING and end < n:
+                return stop
     return RUNNING
 
 
-@jit_sums
-def _forward(lower: Doubles, vectors: Doubles) -> None:
+@njit(fastmath=REORDER_SUMS)
+def _substitute_forward(lower: Doubles, vectors: Doubles) -> None:
     for i in range(len(lower)):
         row = lower[i]
         for r in range(len(vectors)):
-            v, total = vectors[r], 0.0
+            v = vectors[r]
+            total = 0.0
             for j in range(i):
                 total += row[j] * v[j]
             v[i] = (v[i] - total) / row[i]
 
 
-@jit_sums
-def _backward(lower: Doubles, vectors: Doubles) -> None:
+@njit(fastmath=REORDER_SUMS)
+def _substitute_backward(lower: Doubles, vectors: Doubles) -> None:
     for i in range(len(lower) - 1, -1, -1):
         row = lower[i]
         for r in range(len(vectors)):
             v = vectors[r]
-            v[i] = known = v[i] / row[i]
+            known = v[i] / row[i]
+            v[i] = known
             for j in range(i):
                 v[j] -= known * row[j]
 
 
-@replaceable
-def substitute(lower: Doubles, vectors: Doubles, transposed: bool) -> None:
-    """Multiply each row by inv(L), or by its transpose, in place."""
-    if len(vectors) >= 16 and len(lower):  # Enough to be worth waking BLAS's threads.
-        lapack.solve_from_right(vectors, lower, not transposed)
+@jitable
+def _substitute(lower: Doubles, vectors: Doubles, transposed: bool) -> None:
+    if len(vectors) >= _MANY_VECTORS and len(lower):
+        dense.solve_from_right(vectors, lower, not transposed)
     elif transposed:
-        _backward(lower, vectors)
+        _substitute_backward(lower, vectors)
     else:
-        _forward(lower, vectors)
+        _substitute_forward(lower, vectors)
+
+
+@array_expression(_substitute, overwrites=1)
+def substitute(lower: Doubles, vectors: Doubles, transposed: bool) -> None:
+    """Multiply each row of `vectors` by inv(L), or by its transpose, in place."""
+    dense.solve_from_right(vectors, lower, not transposed)
 
 
 @dataclass(frozen=True, eq=False)
 class CholeskyInverse(Operator):
-    """inv(L L'), by substitution."""
+    """inv(L L'), by forward and backward substitution."""
 
     size: int
     lower: Doubles
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
         result = vectors.copy()
         substitute(self.lower, result, False)
         substitute(self.lower, result, True)

@@ -1,19 +1,24 @@
-"""Disjoint sets, as a parent for each member. For compiled code, on any number of threads.
+"""Disjoint sets (union-find), held as an array with the parent of each member.
 
-A parent is never above its child, so a set's root is its least member, whatever the order of joins.
+A root is its own parent, so `np.arange(n)` puts each member in a set of its own. A parent never has
+a higher number than its child. A set's root is therefore its least member, whatever the order of
+the joins, and several threads may join at once without a lock.
+
+`root_of` and `join` are for compiled code.
 """
 
 import numpy as np
 
-from nbkernels._compile.options import inlined, jit, jitable
-from nbkernels._compile.pointers import replace_if
-from nbkernels._inputs.arrays import Integers
+from nbkernels._compile import compare_and_swap, jitable, njit
+from nbkernels._inputs import Integers
 
 
-@jitable
-@inlined
+@jitable(inline=True)
 def root_of(parents: Integers, i: int) -> int:
-    """It halves the path on its way."""
+    """Return the root of member i's set.
+
+    Each member on the way is pointed at its grandparent (path splitting), to shorten later calls.
+    """
     while parents[i] != i:
         parent = parents[i]
         if parents[parent] != parent:
@@ -22,21 +27,29 @@ def root_of(parents: Integers, i: int) -> int:
     return i
 
 
-@jitable
-@inlined
+@jitable(inline=True)
 def join(parents: Integers, i: int, j: int) -> bool:
-    """Merge two members' sets. Returns whether they were apart."""
+    """Merge the sets of two members, in place. Returns whether they were different sets."""
     while True:
-        i, j = root_of(parents, i), root_of(parents, j)
-        if i == j or replace_if(parents, max(i, j), max(i, j), min(i, j)):
-            return i != j
+        i = root_of(parents, i)
+        j = root_of(parents, j)
+        if i == j:
+            return False
+        # This fails only if another thread has just given that root a parent. Then look again.
+        higher = max(i, j)
+        if compare_and_swap(parents, higher, higher, min(i, j)):
+            return True
 
 
-@jit
-def numbered(parents: Integers) -> Integers:
-    """Each member's set, numbered from 0 in the order of the roots."""
-    labels, count = np.empty(len(parents), np.int64), 0
+@njit
+def set_labels(parents: Integers) -> Integers:
+    """Return the number of each member's set. Sets count from 0, in the order of their roots."""
+    labels = np.empty(len(parents), np.int64)
+    n_sets = 0
     for i, parent in enumerate(parents):
-        labels[i] = count if parent == i else labels[parent]
-        count += parent == i
+        if parent == i:
+            labels[i] = n_sets
+            n_sets += 1
+        else:
+            labels[i] = labels[parent]  # A parent comes before its child, so it has its label.
     return labels

@@ -1,4 +1,4 @@
-"""The top eigenpairs of a scatter matrix S whose columns differ in scale by many orders.
+"""The top eigenpairs of a graded scatter matrix S: one whose columns differ widely in scale.
 
 An eigensolver resolves eigenvalues only down to the rounding error of the largest, and a column of
 Unix times makes that larger than any other column's variance. But a product S v is accurate entry
@@ -12,91 +12,105 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbkernels._compile.options import jitable, shared
-from nbkernels._inputs.arrays import Doubles
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.lanczos import ROUNDING, fix_signs, top_spectrum
-from nbkernels.linalg.random import new_stream, uniforms
-from nbkernels.linalg.report import Report
-from nbkernels.linalg.structured import Limits
+from nbkernels._compile import jitable
+from nbkernels._inputs import Doubles
+from nbkernels._iteration import Control, Report, new_stream, uniforms
+from nbkernels.linalg.lanczos import ROUNDING, copy_block, fix_signs, top_spectrum
+from nbkernels.linalg.operator import Operator
 from nbkernels.linalg.vectors import dots
 
 _RESOLVED = 1e-6  # Of a stage's largest eigenvalue. Smaller ones are left to the next stage.
-_STAGE_NOISE = 1e-12  # Of the same: the error of a product, for columns with some offset left.
+_STAGE_NOISE = 1e-12  # Of a stage's trace: the error of a product, if columns have some offset.
 
 
 @jitable
 def _orthogonal_to(basis: Doubles, vectors: Doubles) -> Doubles:
-    """The rows less their parts along the basis. The second pass removes the first's rounding."""
+    """Return the rows of `vectors`, less their parts along the orthonormal rows of `basis`."""
     result = vectors.copy()
-    for _ in range(2):
+    for _ in range(2):  # The second pass removes the first's rounding error.
         result -= (result @ basis.T) @ basis
     return result
 
 
 @dataclass(frozen=True, eq=False)
 class _Deflated(Operator):
-    """S away from the rows of `basis`. Along them it is `-depth`, so that they come last."""
+    """S, except that the rows of `basis` have the eigenvalue `-depth`, and so come last."""
 
     size: int
     scatter: Operator
     basis: Doubles
     depth: float
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        free = _orthogonal_to(self.basis, vectors)
-        product = _orthogonal_to(self.basis, self.scatter.op_multiply(free, True, parallel))
-        return product - self.depth * (vectors - free)
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        projected = _orthogonal_to(self.basis, vectors)
+        product = _orthogonal_to(self.basis, self.scatter.multiply(projected, exact=True))
+        return product - self.depth * (vectors - projected)
 
 
 @jitable
-def rounding_levels(vectors: Doubles, spreads: Doubles) -> Doubles:
-    """For each row v, the size of the terms in v' S v. `spreads` is the root of S's diagonal."""
+def term_magnitudes(vectors: Doubles, spreads: Doubles) -> Doubles:
+    """Bound the sum of the magnitudes of the terms in v' S v, for each row v of `vectors`.
+
+    The rounding error of v' S v is proportional to that. `spreads` is the root of S's diagonal.
+    """
     return dots(np.abs(vectors), spreads.reshape(1, len(spreads))) ** 2
 
 
 @jitable
-def _sharpened(S: Operator, vectors: Doubles, first: int, last: int, parallel: bool) -> None:
-    """A step of the power method on these rows, which makes their small entries accurate."""
-    products = S.op_multiply(vectors[first:last].copy(), True, parallel)
+def _power_step(S: Operator, vectors: Doubles, first: int, last: int) -> None:
+    """Take a step of the power method on `vectors[first:last]`, in place, keeping all orthonormal.
+
+    This makes their small entries accurate, which deflation needs.
+    """
+    products = S.multiply(vectors[first:last].copy(), exact=True)
     for c in range(first, last):
-        row = _orthogonal_to(vectors[:c], products[c - first : c - first + 1])[0]
-        row /= np.abs(row).max()
+        product = products[c - first : c - first + 1]
+        row = _orthogonal_to(vectors[:c], product)[0]
+        row /= np.abs(row).max()  # So that its squares cannot overflow.
         np.divide(row, np.sqrt(row @ row), vectors[c])
 
 
-@shared
+@jitable(cache=True)
 def graded_spectrum(
-    S: Operator, spreads: Doubles, k: int, noise: float, seed: int, limits: Limits
+    S: Operator, spreads: Doubles, k: int, noise: float, control: Control
 ) -> tuple[Doubles, Doubles, Report]:
-    """The top k eigenvalues, their vectors as rows, and a report. Past the rank, values are 0.
+    """Return the top k eigenvalues, their vectors as rows, and a report.
 
-    `spreads` is the root of S's diagonal, and `noise` is as in `top_spectrum`.
+    Past the rank of S, the values are 0. `spreads` is the root of S's diagonal, and `noise` is the
+    error of a product with a unit vector, or 0 if that is not known.
     """
-    first = top_spectrum(S, None, k, noise, seed, limits)
-    values, vectors, report = first.values.copy(), first.vectors.copy(), first.report
-    start = 0
-    while values[start] > 0:
-        done = start + (values[start:] > _RESOLVED * values[start]).sum()
-        if done == k:
+    stage = top_spectrum(S, preconditioner=None, k=k, noise=noise, control=control)
+    values = stage.values.copy()
+    vectors = stage.vectors.copy()
+    report = stage.report
+    first = 0  # The first pair of the latest stage.
+    while values[first] > 0:
+        n_resolved = first + (values[first:] > _RESOLVED * values[first]).sum()
+        if n_resolved == k:
             break
-        _sharpened(S, vectors, start, done, limits.parallel)
-        basis = vectors[:done].copy()
-        draws = uniforms(new_stream(seed), S.size).reshape(1, S.size) - 0.5
+        _power_step(S, vectors, first, n_resolved)
+        basis = vectors[:n_resolved].copy()
+
+        # Estimate the trace that is left from one random probe (Hutchinson's estimator).
+        draws = uniforms(new_stream(control.seed), S.size).reshape(1, S.size) - 0.5
         probe = _orthogonal_to(basis, draws)
-        left = dots(probe, S.op_multiply(probe, True, limits.parallel))[0]
-        if not left > ROUNDING * rounding_levels(probe, spreads)[0]:
-            values[done:] = 0.0
+        quadratic_form = dots(probe, S.multiply(probe, exact=True))[0]
+        if not quadratic_form > ROUNDING * term_magnitudes(probe, spreads)[0]:  # Nothing is left.
+            values[n_resolved:] = 0.0
             break
-        scale = 12 * left  # About the trace that is left, since a draw's variance is 1 / 12.
-        rest = _Deflated(S.size, S, basis, scale)
-        found = top_spectrum(rest, None, k - done, _STAGE_NOISE * scale, seed, limits)
-        kept = _orthogonal_to(basis, found.vectors)
-        for c in range(done, k):
-            values[c] = found.values[c - done]
-            np.multiply(kept[c - done], 1.0, vectors[c])
-        report = found.report if report.converged else report
-        start = done
+        trace = 12 * quadratic_form  # Each draw has the variance 1 / 12.
+
+        rest = _Deflated(S.size, S, basis, trace)
+        stage = top_spectrum(
+            rest, preconditioner=None, k=k - n_resolved, noise=_STAGE_NOISE * trace, control=control
+        )
+        for c in range(n_resolved, k):
+            values[c] = stage.values[c - n_resolved]
+        copy_block(_orthogonal_to(basis, stage.vectors), vectors[n_resolved:])
+        if report.converged:  # Otherwise keep that of the first stage that failed.
+            report = stage.report
+        first = n_resolved
+
     fix_signs(vectors)
-    significant = values > ROUNDING * rounding_levels(vectors, spreads)
-    return np.where(significant, values, 0.0), vectors, report
+    is_significant = values > ROUNDING * term_magnitudes(vectors, spreads)
+    return np.where(is_significant, values, 0.0), vectors, report

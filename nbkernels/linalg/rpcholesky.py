@@ -1,12 +1,16 @@
-"""Randomly pivoted Cholesky: A ~ F' F for a positive semi-definite A, from a few of its rows.
+"""Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber, 2022).
 
-Each pivot is drawn in proportion to the diagonal of the remainder A - F' F (Chen, Epperly, Tropp
-and Webber, 2022). To work in blocks, a batch is proposed from one diagonal and thinned by
-rejection sampling, which leaves the same distribution (Epperly, Tropp and Webber, 2024).
+Approximate a positive semi-definite A by F' F, where F has k rows and is made from k rows of A, the
+*pivots*. What is left out, A - F' F, is the *remainder*.
 
-Cost: k rows of A and n k^2 operations for rank k; memory for n k numbers.
+Step: draw a pivot in proportion to the diagonal of the remainder, and add to F the remainder's row
+there, over the root of its diagonal entry. To work in blocks, a batch of pivots is proposed from
+one diagonal and then thinned by rejection sampling, which gives the same distribution (Epperly,
+Tropp and Webber, 2024).
 
-Stopping: at the rank asked for, or when the remainder is no more than rounding error.
+Stop: at the rank asked for, or when the remainder is no more than rounding error.
+
+Cost: k rows of A, n k^2 operations, and memory for n k numbers.
 """
 
 import math
@@ -15,191 +19,235 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import lapack
-from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._compile.options import jit, jit_sums, jitable, shared
-from nbkernels._compile.records import Record
-from nbkernels._inputs.arrays import Doubles, Floats, Integers
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.parameters import whole
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.random import Stream, new_stream, uniforms
-from nbkernels.linalg.vectors import dots
-from nbkernels.linalg.wrappers import as_operator
+from nbkernels._compile import (
+    REORDER_SUMS,
+    IndefiniteError,
+    InputError,
+    Record,
+    jitable,
+    lapack,
+    njit,
+    with_threads,
+)
+from nbkernels._inputs import Doubles, Floats, Integers, check_integer, require_memory
+from nbkernels._iteration import RUNNING, Control, Stream, new_stream, uniforms
+from nbkernels.linalg import dense
+from nbkernels.linalg.matrix import KERNEL_MATRIX, as_operator
+from nbkernels.linalg.operator import GramOperator, with_entries
+from nbkernels.linalg.vectors import dots, gathered, subtract_squares
 
-_PROPOSALS = 384
-_PROBE_RANK = 128
+_PROPOSALS = 384  # In a batch: enough for BLAS to run at full speed on those that are accepted.
+_PROBE_RANK = 128  # Pivots that `refuse_indefinite` tries. They cost little beside any fit.
+# The rounding error of an entry of the remainder, as a share of A's diagonal entry.
+_FLOAT32_NOISE = 2e-6
+_FLOAT64_NOISE = 1e-14
+_NEGATIVE = 0.01  # Of A's largest diagonal entry. No rounding error makes a remainder so negative.
 
 
 class Factorization(NamedTuple):
-    """F under construction. Rows that are never reached take no physical memory."""
+    """F under construction. Its rank is kept by the caller."""
 
-    rows: Floats
+    rows: Floats  # Room for F. Rows that are never reached take no physical memory.
     pivots: Integers
-    remainder: Doubles  # Its diagonal.
+    remainder: Doubles  # The diagonal of A - F' F.
     noise: Doubles  # For each entry of that, the level below which it is rounding error.
     stream: Stream
 
 
-@jit
+@jitable(cache=True)
+def begin_factor(A: GramOperator, most: int, seed: int, dtype: Any) -> Factorization:
+    """Make a factorisation of rank 0, with room for the rank `most` in this float type."""
+    rows = A.new_rows(most, dtype)
+    diagonal = A.diagonal()
+    noise = np.abs(diagonal) * (_FLOAT32_NOISE if rows.itemsize == 4 else _FLOAT64_NOISE)
+    return Factorization(rows, np.empty(most, np.int64), diagonal, noise, new_stream(seed))
+
+
+@njit
 def _propose(remainder: Doubles, noise: Doubles, draws: Doubles) -> Integers:
-    """Draw in proportion to the remainder's diagonal; draw nothing if only noise is left."""
-    cumulative, total = np.empty(len(remainder)), 0.0
+    """Turn uniform draws into rows, in proportion to the remainder; none if only noise is left."""
+    cumulative = np.empty(len(remainder))
+    total = 0.0
     for i in range(len(remainder)):
-        total += remainder[i] if remainder[i] > noise[i] else 0.0
+        if remainder[i] > noise[i]:
+            total += remainder[i]
         cumulative[i] = total
-    drawn = np.empty(len(draws) if 0 < total < math.inf else 0, np.int64)
-    for draw in range(len(drawn)):
-        low, high = 0, len(remainder) - 1
+    if not 0 < total < math.inf:
+        return np.empty(0, np.int64)
+    proposed = np.empty(len(draws), np.int64)
+    for k in range(len(draws)):
+        low = 0  # A binary search, since `np.searchsorted` compiles slowly.
+        high = len(remainder) - 1
         while low < high:
             middle = (low + high) // 2
-            low, high = (
-                (low, middle) if cumulative[middle] > draws[draw] * total else (middle + 1, high)
-            )
-        drawn[draw] = low
-    return drawn
+            if cumulative[middle] > draws[k] * total:
+                high = middle
+            else:
+                low = middle + 1
+        proposed[k] = low
+    return proposed
 
 
-@jit
-def _columns(rows: Floats, chosen: Integers) -> Floats:
-    out = np.empty((len(rows), len(chosen)), rows.dtype)
-    for i in range(len(rows)):
-        for j in range(len(chosen)):
-            out[i, j] = rows[i, chosen[j]]
-    return out
-
-
-@jit_sums
+@njit(fastmath=REORDER_SUMS)
 def _thin(
-    block: Floats, proposed: Integers, work: Factorization, draws: Doubles, room: int
+    block: Floats, proposed: Integers, remainder: Doubles, noise: Doubles, draws: Doubles, room: int
 ) -> tuple[Integers, Floats]:
-    """Accept each proposal with the share of its diagonal that those accepted before it leave.
+    """Accept each proposal with the share of its diagonal entry that those before it leave.
 
-    `block` is the remainder on the proposals. Returns the pivots, and their Cholesky factor.
+    `block` is the remainder on the proposals. Returns at most `room` pivots, and the Cholesky
+    factor of their part of the block.
     """
-    accepted, lower, count = np.empty(len(block), np.int64), np.zeros(block.shape), 0
+    accepted = np.empty(len(block), np.int64)
+    lower = np.zeros(block.shape)
+    count = 0
     for j in range(len(block)):
-        row, left = lower[count], np.float64(block[j, j])
+        # The row that this proposal would add to the factor, and what is left of its diagonal.
+        row = lower[count]
+        left = np.float64(block[j, j])
         for i in range(count):
-            entry, earlier = np.float64(block[j, accepted[i]]), lower[i]
+            entry = np.float64(block[j, accepted[i]])
+            earlier = lower[i]
             for k in range(i):
                 entry -= row[k] * earlier[k]
             row[i] = entry / earlier[i]
-            left -= row[i] ** 2
-        if not work.noise[proposed[j]] < block[j, j] < math.inf:  # Never propose it again.
-            work.remainder[proposed[j]] = block[j, j] if block[j, j] < 0 else 0.0
-        elif count < room and left > max(draws[j] * block[j, j], work.noise[proposed[j]]):
-            row[count], accepted[count] = math.sqrt(left), j
+            left -= row[i] * row[i]
+        level = noise[proposed[j]]
+        if not level < block[j, j] < math.inf:  # It was rounding error: never propose it again.
+            remainder[proposed[j]] = block[j, j] if block[j, j] < 0 else 0.0
+        elif count < room and left > max(draws[j] * block[j, j], level):
+            row[count] = math.sqrt(left)
+            accepted[count] = j
             count += 1
     for i in range(count):
         accepted[i] = proposed[accepted[i]]
     return accepted[:count], lower[:count, :count].astype(block.dtype)
 
 
-@jit_sums
-def _deflate(work: Factorization, first: int, pivots: Integers) -> float:
-    """Take the new rows of F off the remainder, and return the trace that they remove."""
-    removed, remainder = 0.0, work.remainder
-    for i in range(len(pivots)):
-        row = work.rows[first + i]
-        for j in range(len(row)):
-            remainder[j] -= np.float64(row[j]) ** 2
-            removed += np.float64(row[j]) ** 2
-        work.pivots[first + i] = pivots[i]
-    for pivot in pivots:
-        remainder[pivot] = 0.0
-    return removed
-
-
-@shared
-def begin(A: Operator, most: int, seed: int, dtype: Any) -> Factorization:
-    """A factorisation of rank 0, with room for rank `most`."""
-    rows, diagonal = A.op_empty(most, dtype), A.op_diagonal()
-    noise = np.abs(diagonal) * (2e-6 if rows.itemsize == 4 else 1e-14)
-    return Factorization(rows, np.empty(most, np.int64), diagonal, noise, new_stream(seed))
-
-
 @jitable
-def remainder_block(A: Operator, work: Factorization, rank: int, chosen: Integers) -> Floats:
-    """A - F' F on the chosen rows and columns."""
-    block = np.empty((len(chosen), len(chosen)), work.rows.dtype)
-    A.op_block(chosen, block, False)
-    known = _columns(work.rows[:rank], chosen)
-    lapack.subtract_product(block, known, known, True, False)
+def remainder_block(A: GramOperator, work: Factorization, rank: int, rows: Integers) -> Floats:
+    """Return A - F' F on these rows and the same columns."""
+    block = np.empty((len(rows), len(rows)), work.rows.dtype)
+    # BLAS has the threads before and after this, and our own would compete with them.
+    with_threads(A, False).fill_square(rows, block)
+    known = gathered(work.rows[:rank], rows)
+    dense.subtract_product(block, known, known, True, False)
     return block
 
 
 @jitable
 def append(
-    A: Operator, work: Factorization, rank: int, pivots: Integers, lower: Floats, parallel: bool
+    A: GramOperator, work: Factorization, rank: int, pivots: Integers, lower: Floats
 ) -> float:
-    """Add these pivots, given the Cholesky factor of their remainder. Returns the trace won."""
-    new, known = work.rows[rank : rank + len(pivots)], _columns(work.rows[:rank], pivots)
-    A.op_rows(pivots, new, parallel)
+    """Add these pivots to F, given the Cholesky factor of the remainder on them.
+
+    Returns how much that takes off the trace of the remainder.
+    """
+    old = work.rows[:rank]
+    new = work.rows[rank : rank + len(pivots)]
+    known = gathered(old, pivots)
+    A.fill_rows(pivots, new)
     width = int(lapack.CALL_OPERATIONS / (2 * len(pivots) * (rank + len(pivots))))
-    for j in range(0, A.size, width):
-        part = new[:, j : j + width]
-        lapack.subtract_product(part, known, work.rows[:rank, j : j + width], True, False)
-        lapack.solve_from_left(lower, part)
-    return _deflate(work, rank, pivots)
+    for left in range(0, A.size, width):
+        part = new[:, left : left + width]
+        dense.subtract_product(part, known, old[:, left : left + width], True, False)
+        dense.solve_from_left(lower, part)
+    removed = subtract_squares(work.remainder, new)
+    for k, pivot in enumerate(pivots):
+        work.pivots[rank + k] = pivot
+        work.remainder[pivot] = 0.0  # Exactly, so that it is not drawn again.
+    return removed
 
 
-@shared
-def extend(A: Operator, work: Factorization, rank: int, parallel: bool) -> tuple[int, float]:
-    """Add a batch of pivots, if any is left. Returns the new rank, and the trace won."""
+@jitable(cache=True)
+def extend_factor(A: GramOperator, work: Factorization, rank: int) -> tuple[int, float]:
+    """Add a batch of pivots, if any is left. Returns the new rank, and the trace removed."""
     room = len(work.rows) - rank
     while room > 0:
-        count = min(_PROPOSALS, 2 * room + 8, 4 * A.size)
+        count = min(_PROPOSALS, 2 * room + 8, 4 * A.size)  # About half may be rejected.
         proposed = _propose(work.remainder, work.noise, uniforms(work.stream, count))
         if len(proposed) == 0:
             break
         block = remainder_block(A, work, rank, proposed)
-        pivots, lower = _thin(block, proposed, work, uniforms(work.stream, count), room)
+        draws = uniforms(work.stream, count)
+        pivots, lower = _thin(block, proposed, work.remainder, work.noise, draws, room)
         if len(pivots):
-            return rank + len(pivots), append(A, work, rank, pivots, lower, parallel)
+            return rank + len(pivots), append(A, work, rank, pivots, lower)
     return rank, 0.0
 
 
 @jitable
-def complete(A: Operator, work: Factorization, parallel: bool) -> int:
-    """Add pivots to a new factorisation until there is no room, or only noise. Returns the rank."""
-    rank, previous = 0, -1
-    while rank > previous:
-        previous, (rank, _) = rank, extend(A, work, rank, parallel)
-    return rank
+def complete(A: GramOperator, work: Factorization) -> int:
+    """Add pivots to a new factorisation until it is full or only noise is left; give the rank."""
+    rank = 0
+    while True:
+        grown, _ = extend_factor(A, work, rank)
+        if grown == rank:
+            return rank
+        rank = grown
 
 
-@jit
-def is_indefinite(work: Factorization) -> bool:
-    """Whether the remainder has a diagonal entry that is negative beyond any rounding error."""
-    scale = 0.0
-    for level in work.noise:
-        scale = max(scale, level)
-    scale /= 2e-6 if work.rows.itemsize == 4 else 1e-14
-    for entry in work.remainder:  # noqa: SIM110
-        if entry < -0.01 * scale:
-            return True
-    return False
+@njit
+def _is_negative(remainder: Doubles, noise: Doubles) -> bool:
+    largest = 0.0
+    least = 0.0
+    for i in range(len(remainder)):
+        largest = max(largest, noise[i] / _FLOAT64_NOISE)
+        least = min(least, remainder[i])
+    return least < -_NEGATIVE * largest
 
 
-@shared
-def refuse_indefinite(A: Operator, name: str, least_pivot: float, parallel: bool) -> None:
+@jitable
+def shows_indefinite(work: Factorization) -> bool:
+    """Whether the remainder shows that A is not positive semi-definite. In float32, it cannot."""
+    return work.rows.itemsize == 8 and _is_negative(work.remainder, work.noise)
+
+
+@jitable(cache=True)
+def refuse_indefinite(A: GramOperator, name: str, least_pivot: float) -> None:
     """Refuse a matrix that a short factorisation shows to be indefinite. Passing is no proof.
 
-    Pivots below this share of their diagonal entry would amplify the matrix's own rounding.
+    Pivots below the share `least_pivot` of their diagonal entry are left alone, since they would
+    amplify the rounding errors with which the matrix was made.
     """
-    work = begin(A, min(A.size, _PROBE_RANK), 0, np.float64)
+    work = begin_factor(A, min(A.size, _PROBE_RANK), 0, np.float64)
     np.multiply(np.abs(work.remainder), least_pivot, work.noise)
-    complete(A, work, parallel)
+    complete(A, work)
     if work.remainder.min() < -10 * work.noise.max():
         raise IndefiniteError(name)
 
 
+@jitable(cache=True)
+def leading_part(
+    K: GramOperator, most: int, negligible: float, dtype: Any, control: Control
+) -> tuple[Factorization, int]:
+    """Factor a Gram matrix until the eigenvalues left are `negligible`, or to the rank `most`.
+
+    First-order solvers use this to tame the top eigenvalues. Returns F, and its rank.
+    """
+    work = begin_factor(K, most, control.seed, dtype)
+    rank = 0
+    while True:
+        grown, removed = extend_factor(K, work, rank)
+        added = grown - rank
+        rank = grown
+        # The trace that a pivot removes is about the size of the eigenvalues that are left.
+        if removed <= negligible * added:
+            break
+        if control.show_stage("factoring", rank, rank / most) != RUNNING:
+            break
+    if shows_indefinite(work):
+        raise IndefiniteError(KERNEL_MATRIX)
+    return work, rank
+
+
 @dataclass(frozen=True, eq=False)
 class LowRank(Record):
-    """A ~ factor.T @ factor, exact on the rows and columns in `pivots`.
+    """An approximation `factor.T @ factor` of an n x n matrix, as `pivoted_cholesky` returns it.
 
-    `factor` is rank x n. `trace_error` is the trace of what is left out.
+    Attributes:
+        factor: A matrix of rank x n.
+        pivots: The rows that it was made from. It is exact on those rows and columns.
+        trace_error: The trace of what it leaves out.
     """
 
     factor: Doubles
@@ -209,16 +257,23 @@ class LowRank(Record):
 
 @jitable
 def pivoted_cholesky(operator: Any, rank: int, *, seed: int = 0, parallel: bool = True) -> LowRank:
-    """A low-rank approximation of a `gram_operator` or a dense positive semi-definite matrix.
+    """Approximate a positive semi-definite matrix from a few of its rows, drawn at random.
 
-    Its rank is less than `rank` if that already reproduces the matrix to rounding error.
+    Args:
+        operator: A `gram_operator`, or a dense matrix.
+        rank: The most rows to use. Fewer are used if they reproduce the matrix to rounding error.
+        seed: For the choice of rows.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A `LowRank`, with the factor, the pivots and the error.
     """
-    A = as_operator(operator, "operator")
-    most = min(whole(rank, "rank", 0), A.size)
+    A = with_entries(as_operator(operator, "operator", definite=True, parallel=parallel))
+    most = min(check_integer(rank, "rank", 0), A.size)
     require_memory(8.0 * most * A.size, "The factor", "Lower the rank.")
-    work = begin(A, most, whole(seed, "seed", 0), np.float64)
-    reached = complete(A, work, parallel)
-    if is_indefinite(work):
+    work = begin_factor(A, most, check_integer(seed, "seed", 0), np.float64)
+    reached = complete(A, work)
+    if shows_indefinite(work):
         raise IndefiniteError("operator")
     left_out = dots(work.remainder.reshape(1, A.size), np.ones((1, A.size)))[0]
     if not math.isfinite(left_out):

@@ -2,55 +2,56 @@
 
 They run on the package's threads rather than BLAS's: two pools that take turns in one loop each
 spin while the other works.
+
+All of them call two generated routines on blocks of the matrix. A block is given by its address,
+its stride, and its numbers of rows and of columns. Each routine then takes four addresses:
+
+    forward(block, v, sums, unused, unused)     sums += block @ v
+    backward(block, unused, unused, u, sums)    sums += u @ block
+
+Each entry of a product is summed by one task, so the result does not depend on the threads.
 """
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
-from nbkernels._compile.block_routines import BlockRoutines, block_routines
-from nbkernels._compile.options import jit, replaceable
-from nbkernels._compile.pointers import address, call, read_real
-from nbkernels._compile.records import Record
-from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Bytes, Doubles, Floats, Integers
+from nbkernels._compile import (
+    Queue,
+    Record,
+    address,
+    call,
+    jitable,
+    njit,
+    parallel_for,
+    read_real,
+    worker,
+)
+from nbkernels._compile.simd.block_routines import BlockRoutines, block_routines
+from nbkernels._inputs import Bytes, Doubles, Floats, Integers
+from nbkernels.linalg.vectors import array_expression, bands, in_type, zeros_beside
 
-_ROWS = 8  # Rows read together, and kept in cache while they meet every vector.
-_ROWS_PER_TASK = 32
-_COLUMNS_PER_TASK = 2048
-_THREADED_ENTRIES = 1 << 17
 COST_PER_BYTE = 5.0  # Of reading memory, in float32 vector operations per lane.
-
-
-@worker
-def _forward_tasks(queue: Queue, matrix: "Stored", vectors: Doubles, out: Doubles) -> int:
-    n, m = matrix.n_rows, matrix.n_columns
-    for task in queue:
-        bottom = min((task + 1) * _ROWS_PER_TASK, n)
-        for i in range(task * _ROWS_PER_TASK, bottom, _ROWS):
-            block = matrix.place(i, 0), m, min(_ROWS, bottom - i), m
-            for r in range(len(vectors)):
-                v, sums = address(vectors) + 8 * r * m, address(out) + 8 * (r * n + i)
-                call(matrix.routines.forward, block + (v, sums, 0, 0))
-    return 0
-
-
-@worker
-def _backward_tasks(queue: Queue, matrix: "Stored", vectors: Doubles, out: Doubles) -> int:
-    n, m = matrix.n_rows, matrix.n_columns
-    for task in queue:
-        j = task * _COLUMNS_PER_TASK
-        for i in range(0, n, _ROWS):
-            block = matrix.place(i, j), m, min(_ROWS, n - i), min(_COLUMNS_PER_TASK, m - j)
-            for r in range(len(vectors)):
-                u, sums = address(vectors) + 8 * (r * n + i), address(out) + 8 * (r * m + j)
-                call(matrix.routines.backward, block + (0, 0, u, sums))
-    return 0
+_BLOCK_ROWS = 8  # Rows read together, and kept in cache while they meet every vector.
+_ROWS_PER_TASK = 32  # Taller tasks visit the queue less often, and balance the threads worse.
+_COLUMNS_PER_TASK = 2048  # Long runs to read from each row, whose sums still stay in cache.
+_THREADED_ENTRIES = 1 << 17  # A product with fewer entries does not repay waking the threads.
+_DOUBLE_BYTES = 8
+_UNUSED = 0  # In place of an address that a routine ignores.
 
 
 @dataclass(frozen=True, eq=False)
 class Stored(Record):
-    """A C-ordered matrix as bytes, so that its users compile once for both float types."""
+    """A C-ordered matrix as bytes, so that its users compile once for both float types.
+
+    Attributes:
+        data: The entries, row after row.
+        n_rows: The number of rows.
+        n_columns: The number of columns.
+        itemsize: The bytes in an entry: 4 or 8.
+        routines: The generated routines for that float type.
+    """
 
     data: Bytes
     n_rows: int
@@ -59,42 +60,34 @@ class Stored(Record):
     routines: BlockRoutines
 
     def place(self, i: int, j: int) -> int:
-        """The address of an entry."""
+        """Return the address of entry [i, j]."""
         return address(self.data) + (i * self.n_columns + j) * self.itemsize
 
 
-@replaceable
-def stored(matrix: Floats) -> Stored:
-    """A view of a C-ordered matrix."""
+@jitable
+def _stored(matrix: Floats) -> Stored:
     n, m = matrix.shape
-    routines = block_routines(matrix.dtype, np.float64)
-    return Stored(matrix.reshape(n * m).view(np.uint8), n, m, matrix.itemsize, routines)
+    data = matrix.reshape(n * m).view(np.uint8)
+    return Stored(data, n, m, matrix.itemsize, block_routines(matrix.dtype, np.float64))
 
 
-@jit
-def multiply(matrix: Stored, transposed: bool, vectors: Doubles, parallel: bool) -> Doubles:
-    """The matrix, or its transpose, times each row of `vectors`."""
-    n, m = matrix.n_rows, matrix.n_columns
-    out = np.zeros((len(vectors), m if transposed else n))
-    threaded = parallel and n * m > _THREADED_ENTRIES
-    if transposed:
-        spread(_backward_tasks, 0, -(-m // _COLUMNS_PER_TASK), (matrix, vectors, out), threaded)
-    else:
-        spread(_forward_tasks, 0, -(-n // _ROWS_PER_TASK), (matrix, vectors, out), threaded)
-    return out
+@array_expression(_stored)
+def stored(matrix: Floats) -> Stored:
+    """Return a C-ordered matrix, without a copy, in the form that this module's functions take."""
+    return cast(Stored, matrix)  # Another library's array needs no routines of ours.
 
 
-@jit
+@njit
 def gather(matrix: Stored, rows: Integers, columns: Integers, out: Floats) -> None:
-    """`out = matrix[rows][:, columns]`."""
+    """Write `matrix[rows][:, columns]` to `out`."""
     for i in range(len(rows)):
         for j in range(len(columns)):
             out[i, j] = read_real(matrix.place(rows[i], columns[j]), matrix.itemsize)
 
 
-@jit
+@njit(hot=False)
 def diagonal(matrix: Stored) -> Doubles:
-    """The diagonal of a square matrix."""
+    """Return a new array with the diagonal of a square matrix."""
     out = np.empty(matrix.n_rows)
     for i in range(len(out)):
         out[i] = read_real(matrix.place(i, i), matrix.itemsize)
@@ -102,42 +95,116 @@ def diagonal(matrix: Stored) -> Doubles:
 
 
 @worker
-def _combine_tasks(
-    queue: Queue, matrix: Stored, rows: Integers, weights: Doubles, out: Doubles
-) -> int:
+def _forward_tasks(queue: Queue, matrix: Stored, vectors: Doubles, out: Doubles) -> int:
+    """For each task, add the products of a band of rows with the vectors to `out`."""
+    n = matrix.n_rows
+    m = matrix.n_columns
     for task in queue:
-        j = task * _COLUMNS_PER_TASK
-        columns, sums = min(_COLUMNS_PER_TASK, len(out) - j), address(out) + 8 * j
-        for k in range(len(rows)):
-            row = matrix.place(rows[k], j), 0, 1, columns
-            call(matrix.routines.backward, row + (0, 0, address(weights) + 8 * k, sums))
+        top = task * _ROWS_PER_TASK
+        bottom = min(top + _ROWS_PER_TASK, n)
+        for i in range(top, bottom, _BLOCK_ROWS):
+            height = min(_BLOCK_ROWS, bottom - i)
+            block = (matrix.place(i, 0), m, height, m)
+            for r in range(len(vectors)):
+                v = address(vectors) + _DOUBLE_BYTES * r * m
+                sums = address(out) + _DOUBLE_BYTES * (r * n + i)
+                call(matrix.routines.forward, block + (v, sums, _UNUSED, _UNUSED))
     return 0
 
 
-@jit
+@worker
+def _backward_tasks(queue: Queue, matrix: Stored, vectors: Doubles, out: Doubles) -> int:
+    """For each task, add the products of the vectors with a band of columns to `out`."""
+    n = matrix.n_rows
+    m = matrix.n_columns
+    for task in queue:
+        j = task * _COLUMNS_PER_TASK
+        width = min(_COLUMNS_PER_TASK, m - j)
+        for i in range(0, n, _BLOCK_ROWS):
+            height = min(_BLOCK_ROWS, n - i)
+            block = (matrix.place(i, j), m, height, width)
+            for r in range(len(vectors)):
+                u = address(vectors) + _DOUBLE_BYTES * (r * n + i)
+                sums = address(out) + _DOUBLE_BYTES * (r * m + j)
+                call(matrix.routines.backward, block + (_UNUSED, _UNUSED, u, sums))
+    return 0
+
+
+@njit(hot=False)
+def _multiply(matrix: Stored, transposed: bool, vectors: Doubles, parallel: bool) -> Doubles:
+    n = matrix.n_rows
+    m = matrix.n_columns
+    out = np.zeros((len(vectors), m if transposed else n))
+    threaded = parallel and n * m > _THREADED_ENTRIES
+    job = (matrix, vectors, out)
+    if transposed:
+        n_tasks = (m + _COLUMNS_PER_TASK - 1) // _COLUMNS_PER_TASK
+        parallel_for(_backward_tasks, 0, n_tasks, job, threaded)
+    else:
+        n_tasks = (n + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK
+        parallel_for(_forward_tasks, 0, n_tasks, job, threaded)
+    return out
+
+
+@array_expression(_multiply)
+def multiply(matrix: Any, transposed: bool, vectors: Doubles, parallel: bool) -> Doubles:
+    """Return the `stored` matrix, or its transpose, times each row of `vectors`."""
+    n, m = matrix.shape
+    out = zeros_beside(vectors, (len(vectors), m if transposed else n))
+    for band in bands(matrix):
+        rows = in_type(matrix[band], np.float64)  # Woodbury's identity cancels, and needs this.
+        if transposed:
+            out += vectors[:, band] @ rows
+        else:
+            out[:, band] = vectors @ rows.T
+    return out
+
+
+@worker
+def _combine_tasks(
+    queue: Queue, matrix: Stored, rows: Integers, weights: Doubles, out: Doubles
+) -> int:
+    """For each task, add the weighted rows to `out`, on one band of columns."""
+    for task in queue:
+        j = task * _COLUMNS_PER_TASK
+        width = min(_COLUMNS_PER_TASK, len(out) - j)
+        sums = address(out) + _DOUBLE_BYTES * j
+        for k in range(len(rows)):
+            one_row = (matrix.place(rows[k], j), matrix.n_columns, 1, width)
+            u = address(weights) + _DOUBLE_BYTES * k
+            call(matrix.routines.backward, one_row + (_UNUSED, _UNUSED, u, sums))
+    return 0
+
+
+@njit
 def combine_rows(matrix: Stored, rows: Integers, weights: Doubles, parallel: bool) -> Doubles:
-    """`weights @ matrix[rows]`."""
-    out = np.zeros(matrix.n_columns)
-    threaded = parallel and len(rows) * len(out) > _THREADED_ENTRIES
-    job = matrix, rows, weights, out
-    spread(_combine_tasks, 0, -(-len(out) // _COLUMNS_PER_TASK), job, threaded)
+    """Return `weights @ matrix[rows]`, for one vector of weights."""
+    m = matrix.n_columns
+    out = np.zeros(m)
+    threaded = parallel and len(rows) * m > _THREADED_ENTRIES
+    n_tasks = (m + _COLUMNS_PER_TASK - 1) // _COLUMNS_PER_TASK
+    parallel_for(_combine_tasks, 0, n_tasks, (matrix, rows, weights, out), threaded)
     return out
 
 
 @worker
 def _row_tasks(queue: Queue, matrix: Stored, rows: Integers, vectors: Doubles, out: Doubles) -> int:
-    n, m = len(rows), matrix.n_columns
+    """For each task k, add the products of row `rows[k]` with the vectors to `out`."""
+    n = len(rows)
+    m = matrix.n_columns
     for k in queue:
+        one_row = (matrix.place(rows[k], 0), m, 1, m)
         for r in range(len(vectors)):
-            v, total = address(vectors) + 8 * r * m, address(out) + 8 * (r * n + k)
-            call(matrix.routines.forward, (matrix.place(rows[k], 0), m, 1, m, v, total, 0, 0))
+            v = address(vectors) + _DOUBLE_BYTES * r * m
+            sums = address(out) + _DOUBLE_BYTES * (r * n + k)
+            call(matrix.routines.forward, one_row + (v, sums, _UNUSED, _UNUSED))
     return 0
 
 
-@jit
+@njit
 def multiply_rows(matrix: Stored, rows: Integers, vectors: Doubles, parallel: bool) -> Doubles:
-    """`matrix[rows]` times each row of `vectors`."""
+    """Return `matrix[rows]` times each row of `vectors`."""
     out = np.zeros((len(vectors), len(rows)))
     threaded = parallel and len(rows) * matrix.n_columns > _THREADED_ENTRIES
-    spread(_row_tasks, 0, len(rows), (matrix, rows, vectors, out), threaded)
+    parallel_for(_row_tasks, 0, len(rows), (matrix, rows, vectors, out), threaded)
     return out

@@ -1,58 +1,83 @@
-"""A matrix with its rows and its columns scaled alike."""
+"""S A S, for a diagonal matrix S: a matrix whose rows and columns carry weights."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.options import jit_sums
-from nbkernels._inputs.arrays import Doubles, Floats, Integers
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.vectors import dots, scale_columns
+from nbkernels._compile import jitable
+from nbkernels._inputs import Doubles, Floats, Integers
+from nbkernels.linalg.operator import GramOperator, Operator
+from nbkernels.linalg.vectors import dots, gathered, scale_both_ways, scale_columns
+
+
+@jitable
+def multiply_scaled(A: Operator, scales: Doubles, vectors: Doubles, exact: bool) -> Doubles:
+    """Return S A S times each row of `vectors`, where S = diag(scales)."""
+    scaled = vectors.copy()
+    scale_columns(scaled, scales)
+    product = A.multiply(scaled, exact)
+    scale_columns(product, scales)
+    return product
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedGram(Operator):
-    """S K S, where S is the diagonal matrix of `scales`."""
+class WeightedOperator(Operator):
+    """S A S, for any operator."""
 
     size: int
-    gram: Operator
+    inner: Operator
     scales: Doubles
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        scaled = vectors.copy()
-        scale_columns(scaled, self.scales)
-        product = self.gram.op_multiply(scaled, exact, parallel)
-        scale_columns(product, self.scales)
-        return product
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        return multiply_scaled(self.inner, self.scales, vectors, exact)
 
-    def op_diagonal(self) -> Doubles:
-        diagonal = self.gram.op_diagonal()
-        for _ in range(2):
-            scale_columns(diagonal.reshape(1, self.size), self.scales)
+
+@dataclass(frozen=True, eq=False)
+class WeightedGram(GramOperator):
+    """S K S, with its entries."""
+
+    size: int
+    gram: GramOperator
+    scales: Doubles
+
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        return multiply_scaled(self.gram, self.scales, vectors, exact)
+
+    def diagonal(self) -> Doubles:
+        diagonal = self.gram.diagonal()
+        as_row = diagonal.reshape(1, self.size)
+        scale_columns(as_row, self.scales)
+        scale_columns(as_row, self.scales)
         return diagonal
 
-    def op_empty(self, rows: int, dtype: Any) -> Floats:
-        return self.gram.op_empty(rows, dtype)
-
     def trace(self) -> float:
-        return dots(self.op_diagonal().reshape(1, self.size), np.ones((1, self.size)))[0]
+        """The sum of the diagonal."""
+        return float(dots(self.diagonal().reshape(1, self.size), np.ones((1, self.size)))[0])
 
-    def op_rows(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        self.gram.op_rows(chosen, out, parallel)
-        _scale(out, self.scales, chosen, np.arange(self.size))
+    def fill_block(self, rows: Integers, columns: Integers, out: Floats) -> None:
+        self.gram.fill_block(rows, columns, out)
+        scale_both_ways(out, self._scales_of(rows), self._scales_of(columns))
 
-    def op_block(self, chosen: Integers, out: Floats, parallel: bool) -> None:
-        self.gram.op_block(chosen, out, parallel)
-        _scale(out, self.scales, chosen, chosen)
+    def fill_square(self, rows: Integers, out: Floats) -> None:
+        self.gram.fill_square(rows, out)
+        scale_both_ways(out, self._scales_of(rows), self._scales_of(rows))
 
+    def fill_rows(self, rows: Integers, out: Floats) -> None:
+        self.gram.fill_rows(rows, out)
+        scale_both_ways(out, self._scales_of(rows), self.scales.copy())
 
-@jit_sums
-def _scale(block: Floats, scales: Doubles, rows: Integers, columns: Integers) -> None:
-    factors, uniform = np.empty(len(columns)), True
-    for j in range(len(columns)):
-        factors[j] = scales[columns[j]]
-        uniform &= factors[j] == 1
-    for i in range(len(rows)):
-        for j in range(0 if uniform and scales[rows[i]] == 1 else len(columns)):
-            block[i, j] *= scales[rows[i]] * factors[j]
+    def dense(self) -> Doubles:
+        matrix = self.gram.dense()
+        scale_both_ways(matrix, self.scales.copy(), self.scales.copy())
+        return matrix
+
+    def cost(self) -> float:
+        return self.gram.cost()
+
+    def new_rows(self, count: int, dtype: Any) -> Floats:
+        return self.gram.new_rows(count, dtype)
+
+    def _scales_of(self, rows: Integers) -> Doubles:
+        """`scales[rows]`, which Numba would take longer to compile."""
+        return gathered(self.scales.reshape(1, self.size), rows)[0]

@@ -1,25 +1,28 @@
-"""The inverse of F' F + shift I, by Woodbury's identity: a preconditioner from a low-rank factor.
+"""A preconditioner from a low-rank factor F, by Woodbury's identity:
 
     inv(F' F + s I) = (I - F' inv(F F' + s I) F) / s
 
-Cost: n k^2 operations to build for a k x n factor, and two passes over F to apply.
+F is k x n, with k far below n, so only the small *core* F F' + s I is factored.
+
+Cost: n k^2 operations to build, and two passes over F to apply.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbkernels._compile import lapack
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jitable, shared
-from nbkernels._inputs.arrays import Doubles, Floats, as_finite
-from nbkernels._inputs.parameters import positive
-from nbkernels.linalg import cholesky, stored
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import RUNNING
-from nbkernels.linalg.vectors import combine, zeros_beside
+from nbkernels._compile import InputError, jitable, lapack
+from nbkernels._inputs import Doubles, Floats, as_finite, check_positive
+from nbkernels._iteration import RUNNING, new_control
+from nbkernels.linalg import cholesky, dense, stored
+from nbkernels.linalg.operator import Operator
+from nbkernels.linalg.vectors import combine, negate_and_shift, zeros_beside
 
-_CALL_ROWS = 8192
+_CALL_ROWS = 8192  # The most rows of F in one call of BLAS: see `cholesky`.
+_LEAST_CALL_COLUMNS = 256  # Fewer would leave BLAS waiting on memory.
+# The least shift, as a share of the largest entry of F F': its rounding error in each precision.
+_FLOAT32_SHIFT = 2e-7
+_FLOAT64_SHIFT = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,55 +33,56 @@ class WoodburyInverse(Operator):
     factor: stored.Stored
     core: cholesky.CholeskyInverse
     shift: float
+    parallel: bool
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        along = stored.multiply(self.factor, False, vectors, parallel)
-        result = stored.multiply(
-            self.factor, True, self.core.op_multiply(along, True, parallel), parallel
-        )
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        along = stored.multiply(self.factor, False, vectors, self.parallel)
+        solved = self.core.multiply(along, exact=True)
+        result = stored.multiply(self.factor, True, solved, self.parallel)
         combine(-1 / self.shift, result, 1 / self.shift, vectors)
         return result
 
 
-@jit
-def _core(negated_gram: Floats, shift: float) -> Doubles:
-    out = np.zeros(negated_gram.shape)
-    for i in range(len(out)):
-        for j in range(i + 1):
-            out[i, j] = -negated_gram[i, j]
-        out[i, i] += shift
-    return out
-
-
-@shared
-def woodbury_inverse(factor: Floats, shift: float) -> WoodburyInverse:
-    """The inverse, with the shift raised if rounding in F F' would otherwise outweigh it."""
-    k, n = factor.shape
-    negated = zeros_beside(factor, (k, k))
-    width = max(int(lapack.CALL_OPERATIONS / (k * k + 1)), 256)
-    for j in range(0, n, width):
+@jitable(cache=True)
+def woodbury_inverse(F: Floats, shift: float, parallel: bool) -> WoodburyInverse:
+    """Make the inverse. The shift is raised if the rounding error of F F' would outweigh it."""
+    k, n = F.shape
+    negated = zeros_beside(F, (k, k))  # The lower triangle of -F F'.
+    width = max(int(lapack.CALL_OPERATIONS / (k * k + 1)), _LEAST_CALL_COLUMNS)
+    for left in range(0, n, width):
         for top in range(0, k, _CALL_ROWS):
-            rows = factor[top : top + _CALL_ROWS, j : j + width]
-            lapack.add_gram(negated[top : top + _CALL_ROWS, top : top + _CALL_ROWS], -1.0, rows)
-            if top:
-                above = factor[:top, j : j + width]
-                lapack.subtract_product(
-                    negated[top : top + _CALL_ROWS, :top], rows, above, False, True
-                )
-    largest = -float(np.diag(negated).min()) if k else 0.0
-    shift = max(shift, largest * (2e-7 if factor.itemsize == 4 else 1e-14))
-    shift = shift if shift > 0 else 1.0
-    core = _core(negated, shift)
-    while cholesky.factor(core, None) != RUNNING and np.isfinite(shift):
+            bottom = top + _CALL_ROWS
+            rows = F[top:bottom, left : left + width]
+            dense.add_gram(negated[top:bottom, top:bottom], -1.0, rows)
+            if top > 0:
+                above = F[:top, left : left + width]
+                dense.subtract_product(negated[top:bottom, :top], rows, above, False, True)
+
+    largest = -float(np.diag(negated).min()) if k > 0 else 0.0
+    shift = max(shift, largest * (_FLOAT32_SHIFT if F.itemsize == 4 else _FLOAT64_SHIFT))
+    if not shift > 0:  # F and lam are both zero, and any multiple of the identity will do.
+        shift = 1.0
+    core = negate_and_shift(negated, shift)
+    unwatched = new_control()  # With None in its place, ridge would compile `factor` twice.
+    while cholesky.factor(core, unwatched) != RUNNING and np.isfinite(shift):
         shift *= 10
-        core = _core(negated, shift)
-    return WoodburyInverse(n, stored.stored(factor), cholesky.CholeskyInverse(k, core), shift)
+        core = negate_and_shift(negated, shift)
+    return WoodburyInverse(n, stored.stored(F), cholesky.CholeskyInverse(k, core), shift, parallel)
 
 
 @jitable
 def low_rank_preconditioner(factor: Floats, lam: float) -> WoodburyInverse:
-    """A preconditioner for `solve_cg`: the inverse of `factor.T @ factor + lam I`."""
-    rows = as_finite(factor, "factor")
-    if rows.ndim != 2:
-        raise InputError("factor must have 2 dimensions, not {}", rows.ndim)
-    return woodbury_inverse(rows, positive(lam, "lam"))
+    """Make a preconditioner for `solve_cg` from a low-rank approximation of the matrix.
+
+    Args:
+        factor: A k x n matrix F such that `F.T @ F` is close to the matrix, as `pivoted_cholesky`
+            gives.
+        lam: What `solve_cg` adds to the diagonal. It must be positive.
+
+    Returns:
+        The inverse of `F.T @ F + lam I`, as an `Operator`.
+    """
+    F = as_finite(factor, "factor")
+    if F.ndim != 2:
+        raise InputError("factor must have 2 dimensions, not {}", F.ndim)
+    return woodbury_inverse(F, check_positive(lam, "lam"), True)

@@ -4,70 +4,132 @@ import abc
 import math
 from typing import Any, ClassVar
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.formula.rebinding import is_ours
-from nbkernels._compile.options import compiled_as, jit, jitable
-from nbkernels._compile.records import Record
-from nbkernels._inputs.arrays import Doubles
+from nbkernels._compile import (
+    ORIGIN,
+    InputError,
+    Origin,
+    Record,
+    Static,
+    is_ours,
+    jitable,
+    njit,
+    overload,
+    register_constructor,
+)
+from nbkernels._inputs import Doubles
 
-_MEMBERS = "classifies", "smoothness", "value", "derivative", "conjugate", "dual_step"
+# What the solvers use of a loss, and so what must be compiled of a user's own.
+_INTERFACE = ("classifies", "smoothness", "value", "derivative", "conjugate", "dual_step")
 
 
 class Loss(Record, abc.ABC):
     """A convex loss of the prediction f for the target y. Every method takes single numbers.
 
-    To add one, subclass this as a frozen dataclass, in code that Numba can compile.
+    To write your own, subclass this as a frozen dataclass, and define the four methods in code that
+    Numba can compile. Then test it with `nbkernels.testing.check_loss`.
+
+    Attributes:
+        classifies: Whether y must be -1 or +1. Otherwise it may be any number.
+        smoothness: The largest second derivative in f. It is infinite if the loss has a kink.
     """
 
-    _derived = ("classifies", "smoothness")
+    _derived = ("classifies", "smoothness", "_classifies")
 
+    _has_origin = True
+    _literal_fields: ClassVar[tuple[str, ...]] = ()
     classifies: ClassVar[bool] = False
-    """Whether y is -1 or +1, and not any number."""
-
     smoothness: ClassVar[float] = math.inf
-    """The largest second derivative in f. It is infinite if the loss has a kink."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        register_constructor(cls)
 
     @abc.abstractmethod
     def value(self, y: float, f: float) -> float:
-        """The loss."""
+        """Evaluate the loss.
+
+        Args:
+            y: The target.
+            f: The prediction.
+
+        Returns:
+            The loss of predicting f for y.
+        """
 
     @abc.abstractmethod
     def derivative(self, y: float, f: float) -> float:
-        """Its derivative in f; at a kink, any slope between those of the two sides."""
+        """Differentiate the loss in the prediction.
+
+        Args:
+            y: The target.
+            f: The prediction.
+
+        Returns:
+            The slope at f. At a kink it is a subgradient: any slope between those of the two sides.
+        """
 
     @abc.abstractmethod
     def conjugate(self, y: float, u: float) -> float:
-        """The supremum over f of `u * f - value(y, f)`. It may be infinite."""
+        """Evaluate the convex conjugate of the loss, as a function of the prediction.
+
+        Args:
+            y: The target.
+            u: A slope.
+
+        Returns:
+            The supremum over f of `u * f - value(y, f)`. It may be infinite.
+        """
 
     @abc.abstractmethod
     def dual_step(self, y: float, f: float, a: float, q: float) -> float:
-        """The b that maximises `-conjugate(y, -b) - (b - a) * f - q * (b - a) ** 2 / 2`.
+        """Maximise the dual objective in one row's variable: a step of dual coordinate ascent.
 
-        This is the dual objective along one coordinate, now at `a`, whose point has the prediction
-        f and the curvature q >= 0. At the optimum, `a` is minus the derivative at f.
+        Args:
+            y: The row's target.
+            f: The row's current prediction.
+            a: The row's current dual variable. At the optimum it is `-derivative(y, f)`.
+            q: The curvature, 0 or more: moving the variable to b moves f by `q * (b - a)`.
+
+        Returns:
+            The b that maximises `-conjugate(y, -b) - (b - a) * f - q * (b - a) ** 2 / 2`.
         """
 
+    @property
+    def _classifies(self) -> Static:
+        """`classifies`, as a part of the Numba type. It decides what class of model a fit gives."""
+        return Static(bool(self.classifies))
+
     def _snapshot(self) -> Any:
+        """Pack the loss for compiled code. A user's class goes as a twin with compiled methods."""
         if is_ours(type(self)):
             return super()._snapshot()
-        from nbkernels._compile.formula import foreign
+        from nbkernels._compile.formula import foreign  # Loaded only for a user's own code.
 
-        vars(self)["_native"] = native = foreign.twin_of(self, _MEMBERS)._snapshot()
+        twin = foreign.compiled_twin(self, _INTERFACE)
+        vars(twin)["_classifies"] = self._classifies
+        vars(twin)[ORIGIN] = Origin(self)
+        native = twin._snapshot()
+        vars(self)["_native"] = native
         return native
 
 
 def as_loss(value: Any) -> Loss:
-    """`value`, if it is a loss. In compiled code, anything else fails to compile."""
+    """Return `value` if it is a loss. In compiled code, anything else fails to compile."""
     if not isinstance(value, Loss):
         raise TypeError(f"loss must be a Loss, such as Hinge(), not {value!r}")
+    if "_flaw" in vars(value):  # It was built from a bad value inside `prange`.
+        raise InputError("{}", vars(value)["_flaw"])
     return value
 
 
-compiled_as(as_loss)(lambda _: lambda value: value)
+@overload(as_loss)
+def _compiled_as_loss(value: Any) -> Any:
+    return lambda value: value
 
 
-@jit
+@njit
 def _first_not_a_sign(y: Doubles) -> int:
+    """Return the first index at which y is neither -1 nor +1, or -1 if there is none."""
     for i in range(len(y)):
         if abs(y[i]) != 1:
             return i
@@ -77,6 +139,8 @@ def _first_not_a_sign(y: Doubles) -> int:
 @jitable
 def check_targets(loss: Loss, y: Doubles) -> None:
     """Refuse targets that the loss is not defined for."""
-    row = _first_not_a_sign(y) if as_loss(loss).classifies else -1
+    if not as_loss(loss).classifies:
+        return
+    row = _first_not_a_sign(y)
     if row >= 0:
         raise InputError("y must be -1 or +1 for this loss, and is {} in row {}", y[row], row)

@@ -7,7 +7,10 @@ from nbkernels.losses.base import Loss
 
 @dataclass(frozen=True)
 class Squared(Loss):
-    """Definition: (y - f)^2 / 2."""
+    """Definition: (y - f)^2 / 2.
+
+    It is the loss of ridge regression. Its dual variable is unbounded.
+    """
 
     smoothness = 1.0
 

@@ -8,7 +8,10 @@ from nbkernels.losses.base import Loss
 
 @dataclass(frozen=True)
 class SquaredHinge(Loss):
-    """Definition: max(0, 1 - y f)^2, for y of -1 or +1. It has no factor 1/2, as in LIBLINEAR."""
+    """Definition: max(0, 1 - y f)^2, for y of -1 or +1.
+
+    As in LIBLINEAR, it has no factor 1/2. Its dual variable a has y a >= 0, with no upper bound.
+    """
 
     classifies = True
     smoothness = 2.0

@@ -1,7 +1,10 @@
 """Classification and regression by the k nearest neighbours in a kernel's distance.
 
-Each neighbour counts the same or, if `weighted`, by 1 / distance. Neighbours at a distance of 0
-then count alone. A tied vote goes to the lower class.
+Regression predicts the mean of the neighbours' targets, and classification their most common class.
+A tied vote goes to the lower class.
+
+Each neighbour has the same share in the mean or the vote. If `weighted`, its share is proportional
+to 1 / distance; and if some neighbours are at a distance of 0, only those count.
 
 Cost: one search for each prediction.
 """
@@ -11,19 +14,28 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jitable
-from nbkernels._compile.records import PYTHON_ONLY
-from nbkernels._inputs.arrays import Doubles, Floats, Integers, unstacked
-from nbkernels._inputs.fitted import Fitted, FittedToTargets, by_name, fits_table
-from nbkernels._inputs.labels import as_indices, encode_labels
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.points import no_class, one_result
-from nbkernels._inputs.remote import row_by_row
-from nbkernels._inputs.rows import as_rows, float_type
-from nbkernels._inputs.targets import as_targets
+from nbkernels._compile import PYTHON_ONLY, InputError, jitable, njit
+from nbkernels._inputs import (
+    Doubles,
+    Fitted,
+    FittedToTargets,
+    Floats,
+    Integers,
+    as_class_indices,
+    as_rows,
+    as_targets,
+    by_name,
+    check_integer,
+    class_labels,
+    encode_labels,
+    fits_table,
+    float_type,
+    no_class,
+    on_any_backend,
+    one_result,
+    require_memory,
+    unstacked,
+)
 from nbkernels.kernels.base import Kernel
 from nbkernels.neighbors.index import (
     EUCLIDEAN,
@@ -35,59 +47,69 @@ from nbkernels.neighbors.index import (
     solve_neighbors,
 )
 
+_BYTES_PER_VOTE = 16.0  # The float64 table of votes, and its copy in the float type of X.
 
-@jit
+
+@njit
 def _shares(distances: Doubles, weighted: bool) -> Doubles:
+    """Return each neighbour's share in its query's prediction. Each row sums to 1."""
     shares = np.ones(distances.shape)
     for i, row in enumerate(shares):
-        for place in range(len(row) if weighted else 0):
-            distance = distances[i, place]
-            row[place] = distances[i, 0] / distance if distance > 0 else 1.0
+        if weighted:
+            # Relative to the nearest, so that nothing overflows and a distance of 0 takes all.
+            for rank in range(len(row)):
+                distance = distances[i, rank]
+                row[rank] = distances[i, 0] / distance if distance > 0 else 1.0
         total = row.sum()
-        for place in range(len(row)):
-            row[place] /= total
+        for rank in range(len(row)):
+            row[rank] /= total
     return shares
 
 
-@jit
-def _averages(indices: Integers, shares: Doubles, targets: Doubles) -> Doubles:
+@njit
+def _weighted_means(indices: Integers, shares: Doubles, targets: Doubles) -> Doubles:
+    """Return the mean of the neighbours' targets, with a row for each column of `targets`."""
     out = np.zeros((targets.shape[1], len(indices)))
     for i, row in enumerate(indices):
-        for place, j in enumerate(row):
+        for rank, j in enumerate(row):
             for t in range(len(out)):
-                out[t, i] += shares[i, place] * targets[j, t]
+                out[t, i] += shares[i, rank] * targets[j, t]
     return out
 
 
-@jit
+@njit
 def _votes(indices: Integers, shares: Doubles, labels: Integers, n_classes: int) -> Doubles:
+    """Return the sum of the neighbours' shares, for each query and class."""
     out = np.zeros((len(indices), n_classes))
     for i, row in enumerate(indices):
-        for place, j in enumerate(row):
-            out[i, labels[j]] += shares[i, place]
+        for rank, j in enumerate(row):
+            out[i, labels[j]] += shares[i, rank]
     return out
 
 
-@jit
+@njit
 def _winners(indices: Integers, shares: Doubles, labels: Integers, n_classes: int) -> Integers:
-    out, votes = np.empty(len(indices), np.int64), np.zeros(n_classes)
+    """Return the class with the most votes for each query, without a table of all the votes."""
+    winners = np.empty(len(indices), np.int64)
+    votes = np.zeros(n_classes)
     for i, row in enumerate(indices):
         best = labels[row[0]]
-        for place, j in enumerate(row):
+        for rank, j in enumerate(row):
             label = labels[j]
-            votes[label] += shares[i, place]
+            votes[label] += shares[i, rank]
             if votes[label] > votes[best] or (votes[label] == votes[best] and label < best):
                 best = label
-        out[i] = best
-        for j in row:
+        winners[i] = best
+        for j in row:  # There may be far more classes than neighbours.
             votes[labels[j]] = 0.0
-    return out
+    return winners
 
 
 @jitable
-def _average(found: Neighbors, weighted: bool, y: Doubles) -> Doubles:
+def _mean_targets(found: Neighbors, weighted: bool, y: Doubles) -> Doubles:
+    """Return the predictions from these neighbours, with a row for each target in y."""
     targets = y.reshape(len(y), y.size // len(y))
-    return _averages(found.indices, _shares(found.distances, weighted), targets)
+    return _weighted_means(found.indices, _shares(found.distances, weighted), targets)
 
 
 @jitable
@@ -100,11 +122,25 @@ def solve_knn_regression(
     weighted: bool = False,
     parallel: bool = True,
 ) -> Doubles:
-    """The core: a prediction for each query; without queries, for each row from the others."""
+    """Predict the mean target of the k nearest rows, from Python or from compiled code.
+
+    Args:
+        X: The rows: an array, or `sparse_rows`.
+        y: A target for each row, or several as columns.
+        kernel: Any kernel. `Linear()` gives the Euclidean distance.
+        k: How many neighbours to use.
+        queries: The points to predict for, as rows. By default, each row of X is predicted from
+            the others.
+        weighted: Whether to weigh each neighbour by 1 / distance.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A float64 prediction for each query, with a column for each target if y has columns.
+    """
     rows = as_rows(X, "X")
     targets = as_targets(y, rows.count).astype(np.float64)
     found = solve_neighbors(rows, kernel, k, queries, parallel)
-    return unstacked(_average(found, weighted, targets), targets, np.float64)
+    return unstacked(_mean_targets(found, weighted, targets), targets, np.float64)
 
 
 @jitable
@@ -117,18 +153,41 @@ def solve_knn_classification(
     weighted: bool = False,
     parallel: bool = True,
 ) -> Integers:
-    """Likewise, for classes that are numbered from 0."""
+    """Predict the most common class of the k nearest rows, from Python or from compiled code.
+
+    Args:
+        X: The rows: an array, or `sparse_rows`.
+        y: The class of each row, numbered from 0.
+        kernel: Any kernel. `Linear()` gives the Euclidean distance.
+        k: How many neighbours to use.
+        queries: The points to predict for, as rows. By default, each row of X is predicted from
+            the others.
+        weighted: Whether to weigh each neighbour by 1 / distance.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        The class of each query. A tie goes to the lower class.
+    """
     rows = as_rows(X, "X")
-    labels, found = (
-        as_indices(y, rows.count, 0),
-        solve_neighbors(rows, kernel, k, queries, parallel),
-    )
-    return _winners(found.indices, _shares(found.distances, weighted), labels, labels.max() + 1)
+    labels = as_class_indices(y, rows.count, least=0)
+    n_classes = labels.max() + 1
+    found = solve_neighbors(rows, kernel, k, queries, parallel)
+    return _winners(found.indices, _shares(found.distances, weighted), labels, n_classes)
 
 
 @dataclass(frozen=True, eq=False)
 class NeighborRegressor(FittedToTargets):
-    """`y` has the targets of the points in `index`."""
+    """Predicts the mean target of the k nearest rows. `fit_knn_regressor` makes one.
+
+    Attributes:
+        index: The `NeighborIndex` of the fitted rows.
+        k: How many neighbours a prediction uses.
+        weighted: Whether each is weighed by 1 / distance.
+        y: The targets of the fitted rows, in float64.
+        column_names: The column names of the fit's X if that was a frame, and otherwise None. The
+            columns of a new frame are matched to them by name.
+        float32_targets: Whether y was float32. Only then does float32 X give float32 predictions.
+    """
 
     index: NeighborIndex
     k: int
@@ -138,24 +197,55 @@ class NeighborRegressor(FittedToTargets):
     _derived = ("_like_targets",)
 
     @by_name
-    @row_by_row
+    @on_any_backend
     def predict(self, X: Any, *, parallel: bool = True) -> Floats:
-        """The prediction for each row of X; a column for each of y's."""
+        """Predict the targets of each row of X, as the mean over its k nearest neighbours.
+
+        Args:
+            X: The n points, as the rows of a dense or sparse matrix, or of a frame. A Dask
+                collection gives a lazy Dask array.
+            parallel: Whether to use several threads.
+            device: Must be "cpu". This method refuses "cuda", and an X that is on a GPU.
+
+        Returns:
+            A vector of n predictions, or an n x t matrix if y had t columns. They are float32 if
+            both X and y are, and otherwise float64.
+        """
         rows = as_rows(X, "X")
-        values = _average(self.index.query(rows, self.k, parallel=parallel), self.weighted, self.y)
-        return unstacked(values, self.y, float_type(rows, rows, self._like_targets))
+        found = self.index.query(rows, self.k, parallel=parallel)
+        means = _mean_targets(found, self.weighted, self.y)
+        return unstacked(means, self.y, float_type(rows, rows, self._like_targets))
 
     @by_name
-    @on_failure(no_mean)
+    @jitable(on_failure=no_mean)
     def predict_one(self, x: Any, out: Floats | None = None) -> Any:
-        """The prediction for one point, on one thread. Several targets go to `out`, if given."""
+        """Predict the targets of one point, on one thread.
+
+        Args:
+            x: The point, as a vector of the d columns that a row of X has.
+            out: A float vector with an entry for each target, to be overwritten.
+
+        Returns:
+            `out`, if it is given. Otherwise a number, or a vector if y had columns. Inside
+            `prange`, an error gives NaN instead of raising.
+        """
         row = one_row(x, self.index._rows.width)
         return one_result(self.predict(row, parallel=False), out)
 
 
 @dataclass(frozen=True, eq=False)
 class NeighborClassifier(Fitted):
-    """`labels` has, for each point in `index`, its place among the sorted `classes`."""
+    """Predicts the most common label of the k nearest rows. `fit_knn_classifier` makes one.
+
+    Attributes:
+        index: The `NeighborIndex` of the fitted rows.
+        k: How many neighbours a prediction uses.
+        weighted: Whether each is weighed by 1 / distance.
+        labels: The index in `classes` of each fitted row's label.
+        classes: The sorted labels. Compiled code cannot read them, and gets indices into them.
+        column_names: The column names of the fit's X if that was a frame, and otherwise None. The
+            columns of a new frame are matched to them by name.
+    """
 
     index: NeighborIndex
     k: int
@@ -170,34 +260,65 @@ class NeighborClassifier(Fitted):
         return len(self.classes)
 
     @by_name
-    @row_by_row
+    @on_any_backend
     def predict(self, X: Any, *, parallel: bool = True) -> Any:
-        """The label of each row of X; in compiled code, its index."""
-        return self.classes[self._compiled_predict(X, parallel=parallel)]
+        """Predict the class of each row of X, by a vote among its k nearest neighbours.
 
-    def _compiled_predict(self, X: Any, *, parallel: bool = True) -> Integers:
+        Args:
+            X: The n points, as the rows of a dense or sparse matrix, or of a frame. A Dask
+                collection gives a lazy Dask array.
+            parallel: Whether to use several threads.
+            device: Must be "cpu". This method refuses "cuda", and an X that is on a GPU.
+
+        Returns:
+            A vector of n labels from `classes`. Compiled code gets their indices instead.
+        """
         distances, indices = self.index.query(as_rows(X, "X"), self.k, parallel=parallel)
-        return _winners(indices, _shares(distances, self.weighted), self.labels, self._n_classes)
+        winners = _winners(indices, _shares(distances, self.weighted), self.labels, self._n_classes)
+        return class_labels(self, winners)
 
     @by_name
-    @on_failure(no_class)
+    @jitable(on_failure=no_class)
     def predict_one(self, x: Any) -> Any:
-        """That of one point, on one thread."""
-        return self.predict(one_row(x, self.index._rows.width), parallel=False)[0]
+        """Predict the class of one point, on one thread.
+
+        Args:
+            x: The point, as a vector of the d columns that a row of X has.
+
+        Returns:
+            A label from `classes`. Compiled code gets its index instead, and inside `prange` an
+            error gives -1 instead of raising.
+        """
+        row = one_row(x, self.index._rows.width)
+        return self.predict(row, parallel=False)[0]
 
     @by_name
-    @row_by_row
+    @on_any_backend
     def predict_proba(self, X: Any, *, parallel: bool = True) -> Floats:
-        """Each class's share of the vote, in X's float type."""
+        """Compute each class's share of the vote, for each row of X.
+
+        Args:
+            X: The n points, as the rows of a dense or sparse matrix, or of a frame. A Dask
+                collection gives a lazy Dask array.
+            parallel: Whether to use several threads.
+            device: Must be "cpu". This method refuses "cuda", and an X that is on a GPU.
+
+        Returns:
+            A matrix of X's float type, with n rows that sum to 1 and a column for each of
+            `classes`.
+        """
         rows = as_rows(X, "X")
-        require_memory(16.0 * rows.count * self._n_classes, "The table of votes", "Use fewer rows.")
+        n_bytes = _BYTES_PER_VOTE * rows.count * self._n_classes
+        require_memory(n_bytes, "The table of votes", "Use fewer rows.")
         distances, indices = self.index.query(rows, self.k, parallel=parallel)
         votes = _votes(indices, _shares(distances, self.weighted), self.labels, self._n_classes)
         return votes.astype(float_type(rows, rows, rows))
 
 
-def _index(X: Any, kernel: Kernel, k: int) -> tuple[NeighborIndex, int]:
-    index, count = fit_neighbors(X, kernel), whole(k, "k", 1)
+def _checked_index(X: Any, kernel: Kernel, k: int) -> tuple[NeighborIndex, int]:
+    """Return the index of a user's rows, and k as an integer that it can serve."""
+    index = fit_neighbors(X, kernel)
+    count = check_integer(k, "k", 1)
     if count > index._rows.count:
         raise InputError(f"k is {count}, and X has only {index._rows.count} rows")
     return index, count
@@ -207,8 +328,19 @@ def _index(X: Any, kernel: Kernel, k: int) -> tuple[NeighborIndex, int]:
 def fit_knn_regressor(
     X: Any, y: Any, kernel: Kernel = EUCLIDEAN, *, k: int = 5, weighted: bool = False
 ) -> NeighborRegressor:
-    """Predict the mean target of the k nearest rows. y has one target, or several as columns."""
-    index, count = _index(X, kernel, k)
+    """Fit a model that predicts the mean target of the k nearest rows.
+
+    Args:
+        X: The rows: dense, sparse or a frame.
+        y: A target for each row, or several as columns.
+        kernel: Any kernel, but not `Precomputed()`. The default gives the Euclidean distance.
+        k: How many neighbours a prediction uses.
+        weighted: Whether to weigh each neighbour by 1 / distance.
+
+    Returns:
+        A `NeighborRegressor`, which keeps a copy of the rows.
+    """
+    index, count = _checked_index(X, kernel, k)
     targets = as_targets(y, index._rows.count).astype(np.float64)
     return NeighborRegressor(index, count, bool(weighted), targets)
 
@@ -217,7 +349,18 @@ def fit_knn_regressor(
 def fit_knn_classifier(
     X: Any, y: Any, kernel: Kernel = EUCLIDEAN, *, k: int = 5, weighted: bool = False
 ) -> NeighborClassifier:
-    """Predict the most common label among the k nearest rows."""
-    index, count = _index(X, kernel, k)
+    """Fit a model that predicts the most common label of the k nearest rows.
+
+    Args:
+        X: The rows: dense, sparse or a frame.
+        y: A label for each row. A tied vote goes to the label that sorts first.
+        kernel: Any kernel, but not `Precomputed()`. The default gives the Euclidean distance.
+        k: How many neighbours a prediction uses.
+        weighted: Whether to weigh each neighbour by 1 / distance.
+
+    Returns:
+        A `NeighborClassifier`, which keeps a copy of the rows.
+    """
+    index, count = _checked_index(X, kernel, k)
     classes, labels = encode_labels(y, index._rows.count)
     return NeighborClassifier(index, count, bool(weighted), labels, classes)

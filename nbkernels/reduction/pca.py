@@ -1,11 +1,13 @@
-"""Principal components: the directions along which the rows of X vary most.
+"""Principal component analysis: the directions along which the rows of X vary most.
 
-They are the top eigenvectors of the scatter matrix S = (X - mean)' (X - mean).
+They are the top eigenvectors of the scatter matrix S = (X - mean)' (X - mean). `linalg/graded.py`
+finds them, so a small variance is accurate even beside a huge one.
 
-Cost: n d^2 operations to form S, if X is dense and narrow. Otherwise S is only multiplied, in two
-passes over X, and X is not made dense.
+If X is dense and narrow, S is formed. Otherwise S is only multiplied, and X is not made dense.
 
-Stopping: as in `top_eigenpairs`.
+Stop: when |S v - t v| <= tol t plus rounding, for each eigenpair (t, v).
+
+Cost: n d^2 operations to form S; or two passes over X for each iteration.
 """
 
 from collections.abc import Callable
@@ -15,42 +17,73 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, jit, jitable
-from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.remote import row_by_row
-from nbkernels._inputs.rows import (
+from nbkernels._compile import InputError, borrowed, by_type, is_a, jitable, njit
+from nbkernels._inputs import (
     DenseRows,
+    Doubles,
+    Floats,
     Rows,
-    add_row,
     as_rows,
+    check_integer,
     column_at,
+    fits_table,
+    on_any_backend,
     shifted_rows,
     unchecked_shape,
 )
+from nbkernels._iteration import (
+    Control,
+    Report,
+    checked_control,
+    failed_report,
+    warn_unless_converged,
+)
 from nbkernels.linalg import stored
 from nbkernels.linalg.centering import center_rows
-from nbkernels.linalg.graded import graded_spectrum, rounding_levels
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.lanczos import iteration_limits
-from nbkernels.linalg.moments import BLOCK, Moments, absorb, completed, new_moments
-from nbkernels.linalg.report import Report, failed_report, warn_unless_converged
-from nbkernels.linalg.structured import Limits
-from nbkernels.linalg.wrappers import MatrixOperator
-from nbkernels.operators.linear_map import LinearMap, linear_map, products
-from nbkernels.reduction.base import Reducer, mapped
+from nbkernels.linalg.graded import graded_spectrum, term_magnitudes
+from nbkernels.linalg.matrix import MatrixOperator
+from nbkernels.linalg.moments import (
+    BLOCK_ROWS,
+    Moments,
+    add_block,
+    column_moments,
+    new_moments,
+    symmetrized,
+    weighted_row_sums,
+)
+from nbkernels.linalg.operator import Operator
+from nbkernels.linalg.products import row_products
+from nbkernels.prediction.linear_map import LinearMap, linear_map
+from nbkernels.reduction.base import Reducer, transform_rows
 
+# Forming S costs d operations for each entry of X, and iterating costs a multiple of k. So S is
+# formed for up to this many columns, or this many for each component,
 _NARROW = 1024
-_MOST_OFFSET = 1e3  # A mean of more standard deviations than this is taken off a copy of X.
+_COLUMNS_PER_COMPONENT = 64
+# unless there are this many beyond 2 n. S would then be much larger than X.
+_MOST_EXTRA_COLUMNS = 200
+
+# A product with S centres X only implicitly, which loses a digit for each factor of ten by which a
+# mean exceeds its standard deviation. Beyond this factor, the mean is subtracted from a copy of X.
+_MOST_OFFSET = 1e3
+_PRODUCT_ROUNDING = 1e-15  # Relative to the terms of a float64 product.
+
+# S is formed in float32 for float32 rows. It is formed again in float64 unless:
+_FLOAT32_MOST_TRACE = 1e35  # its trace is below this, so that nothing has overflowed;
+_FLOAT32_RESOLUTION = 1e-4  # each eigenvalue is above this share of its terms, so it has digits;
+_FLOAT32_LEAST_VALUE = 1e-25  # and each is above this, so that underflow has not mattered.
 
 
 class Directions(NamedTuple):
-    """`components` has a unit row for each of `variances`. `total` is the variance of all."""
+    """What `solve_pca` returns.
+
+    Attributes:
+        components: A unit row for each principal direction.
+        variances: The variance of X along each, in falling order. Past the rank of X they are 0.
+        mean: The mean row of X.
+        total: The sum of the variances of all columns of X.
+        report: How the eigensolver ended.
+    """
 
     components: Doubles
     variances: Doubles
@@ -59,134 +92,114 @@ class Directions(NamedTuple):
     report: Report
 
 
-@jit
-def _combined_rows(X: Rows, weights: Doubles) -> Doubles:
-    rows, out = borrowed(X), np.zeros((len(weights), X.width))
-    for t, total in enumerate(out):
-        for i in range(X.count):
-            add_row(rows, i, weights[t, i], total)
-    return out
-
-
-@by_type
-def _times_matrix(X: Any, weights: Doubles, parallel: bool) -> Callable[..., Doubles]:
-    """`weights @ X`."""
-    if is_a(X, DenseRows):
-        return lambda X, weights, parallel: stored.multiply(
-            stored.stored(X.values), True, weights, parallel
-        )
-    return lambda X, weights, parallel: _combined_rows(X, weights)
+# By products with S, for wide or sparse rows.
 
 
 @dataclass(frozen=True, eq=False)
 class _Scatter(Operator):
+    """S = X' H X, where H subtracts from a vector its mean."""
+
     size: int
     rows: Rows
+    parallel: bool
 
-    def op_multiply(self, vectors: Doubles, exact: bool, parallel: bool) -> Doubles:
-        # A second pass takes off what rounding has left of a large mean.
-        scores = center_rows(center_rows(products(self.rows, vectors, parallel)))
-        return _times_matrix(self.rows, scores, parallel)
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        scores = row_products(self.rows, vectors, self.parallel)
+        center_rows(scores)
+        center_rows(scores)  # This removes what rounding has left of a large mean.
+        return weighted_row_sums(self.rows, scores, self.parallel)
 
 
-@jit
-def _squared_deviations(X: Rows, mean: Doubles) -> Doubles:
-    """Each column's sum of them."""
-    rows, squares, absent = borrowed(X), np.zeros(X.width), np.full(X.width, float(X.count))
+@njit
+def _large_offsets(X: Rows, mean: Doubles, squares: Doubles) -> Doubles:
+    """Return the mean of each column where it dwarfs the spread, and 0 for the others.
+
+    A sparse column that lacks any entry also gets 0, since shifting it would fill it in.
+    """
+    is_large = X.count * mean**2 > _MOST_OFFSET**2 * squares
+    if not is_large.any():
+        return np.zeros(X.width)
+    rows = borrowed(X)
+    n_entries = np.zeros(X.width)
     for i in range(X.count):
         columns, values = rows.entries(i)
         for k in range(len(values)):
-            j = column_at(columns, k)
-            squares[j] += (values[k] - mean[j]) ** 2
-            absent[j] -= 1
-    return squares + absent * mean**2
+            n_entries[column_at(columns, k)] += 1
+    return np.where(is_large & (n_entries == X.count), mean, 0.0)
 
 
 @jitable
-def _mean_row(X: Rows, parallel: bool) -> Doubles:
-    return _times_matrix(X, np.full((1, X.count), 1 / X.count), parallel)[0]
+def _of_shifted_rows(
+    X: Rows, offset: Doubles, mean: Doubles, squares: Doubles, k: int, control: Control
+) -> Directions:
+    """Find the directions of the rows X + offset, given the `column_moments` of X."""
+    trace = squares.sum()
+    # The norm of the centred X, times a bound on that of the mean which a product must cancel.
+    noise = _PRODUCT_ROUNDING * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
+    S = _Scatter(X.width, X, control.parallel)
+    values, vectors, report = graded_spectrum(S, np.sqrt(squares), k, noise, control)
+    return Directions(vectors, values / (X.count - 1), offset + mean, trace / (X.count - 1), report)
 
 
 @jitable
-def mean_and_scatter(X: Rows, parallel: bool) -> tuple[Doubles, float]:
-    """The mean row, and the sum of the squared distances from it."""
-    mean = _mean_row(X, parallel)
-    return mean, float(_squared_deviations(X, mean).sum())
+def _by_products(X: Rows, k: int, control: Control) -> Directions:
+    """Find the directions without forming S."""
+    mean, squares = column_moments(X, control.parallel)
+    offset = _large_offsets(X, mean, squares)
+    if not offset.any():
+        return _of_shifted_rows(X, offset, mean, squares, k, control)
+    shifted = shifted_rows(X, offset)
+    mean, squares = column_moments(shifted, control.parallel)
+    return _of_shifted_rows(shifted, offset, mean, squares, k, control)
 
 
-@jit
-def _large_offsets(X: Rows, mean: Doubles, squares: Doubles) -> Doubles:
-    """The mean of each column where that dwarfs the spread and no row lacks an entry; else 0."""
-    rows, entries = borrowed(X), np.zeros(X.width)
-    is_large = X.count * mean**2 > _MOST_OFFSET**2 * squares
-    for i in range(X.count if is_large.any() else 0):
-        columns, values = rows.entries(i)
-        for k in range(len(values)):
-            entries[column_at(columns, k)] += 1
-    return np.where(is_large & (entries == X.count), mean, 0.0)
-
-
-@jitable
-def _about_offset(X: Rows, offset: Doubles, job: tuple[int, int, Limits]) -> Directions:
-    """The directions of rows from which the offset has been taken."""
-    mean = _mean_row(X, job[2].parallel)
-    squares = _squared_deviations(X, mean)
-    trace, count = squares.sum(), X.count - 1
-    noise = 1e-15 * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
-    values, vectors, report = graded_spectrum(
-        _Scatter(X.width, X), np.sqrt(squares), job[0], noise, job[1], job[2]
-    )
-    return Directions(vectors, values / count, offset + mean, trace / count, report)
-
-
-@jitable
-def _by_products(X: Rows, job: tuple[int, int, Limits]) -> Directions:
-    mean = _mean_row(X, job[2].parallel)
-    offset = _large_offsets(X, mean, _squared_deviations(X, mean))
-    if offset.any():
-        return _about_offset(shifted_rows(X, offset), offset, job)
-    return _about_offset(X, offset, job)
+# By forming S, for dense and narrow rows.
 
 
 @jitable
 def _moments(X: DenseRows, dtype: Any) -> Moments:
+    """Return the mean and S, with the products within each block of rows taken in `dtype`."""
     moments = new_moments(X.width)
-    for top in range(0, X.count, BLOCK):
-        absorb(moments, top, np.asarray(X.values[top : top + BLOCK], dtype))
-    return completed(moments)
+    for top in range(0, X.count, BLOCK_ROWS):
+        add_block(moments, top, np.asarray(X.values[top : top + BLOCK_ROWS], dtype))
+    return symmetrized(moments)
 
 
 @jitable
-def _by_scatter(
-    X: DenseRows, moments: Moments, job: tuple[int, int, Limits]
-) -> tuple[Directions, bool]:
-    """The result, and whether each variance is far above float32's rounding."""
-    (mean, S), count = moments, X.count - 1
-    matrix = MatrixOperator(X.width, stored.stored(S))
+def _of_moments(moments: Moments, n: int, k: int, control: Control) -> tuple[Directions, bool]:
+    """Return the directions of n rows, and whether float32 moments are accurate enough for them."""
+    mean, S = moments
+    operator = MatrixOperator(len(S), stored.stored(S), control.parallel)
     spreads = np.sqrt(np.diag(S))
-    values, vectors, report = graded_spectrum(matrix, spreads, job[0], 0.0, job[1], job[2])
-    result = Directions(vectors, values / count, mean, np.trace(S) / count, report)
-    return result, bool((values > 1e-4 * rounding_levels(vectors, spreads) + 1e-25).all())
+    values, vectors, report = graded_spectrum(operator, spreads, k, noise=0.0, control=control)
+    directions = Directions(vectors, values / (n - 1), mean, np.trace(S) / (n - 1), report)
+    least = _FLOAT32_RESOLUTION * term_magnitudes(vectors, spreads) + _FLOAT32_LEAST_VALUE
+    return directions, bool((values > least).all())
 
 
-def _from_dense(X: DenseRows, job: tuple[int, int, Limits]) -> Directions:
-    if X.width > min(max(_NARROW, 64 * job[0]), 2 * X.count + 200):
-        return _by_products(X, job)
+def _of_dense_rows(X: DenseRows, k: int, control: Control) -> Directions:
+    """Find the directions in the cheapest way that is accurate."""
+    is_narrow = X.width <= max(_NARROW, _COLUMNS_PER_COMPONENT * k)
+    if not is_narrow or X.width > 2 * X.count + _MOST_EXTRA_COLUMNS:
+        return _by_products(X, k, control)
     if X.values.itemsize == 4:
-        rough = _moments(X, np.float32)
-        if np.trace(rough.scatter) < 1e35:  # It has not overflowed.
-            result, accurate = _by_scatter(X, rough, job)
-            if accurate:
-                return result
-    return _by_scatter(X, _moments(X, np.float64), job)[0]
+        moments32 = _moments(X, np.float32)
+        if np.trace(moments32.scatter) < _FLOAT32_MOST_TRACE:
+            directions, is_accurate = _of_moments(moments32, X.count, k, control)
+            if is_accurate:
+                return directions
+    directions, _ = _of_moments(_moments(X, np.float64), X.count, k, control)
+    return directions
 
 
 @by_type
-def _solve(X: Any, job: Any) -> Callable[..., Directions]:
-    return _from_dense if is_a(X, DenseRows) else _by_products
+def principal_directions(X: Any, k: int, control: Control) -> Callable[..., Directions]:
+    """Find the top k directions of at least two checked rows. k is at most their count or width."""
+    return _of_dense_rows if is_a(X, DenseRows) else _by_products
 
 
 def _failed(reason: str, X: Any, n_components: int) -> Directions:
+    """Mark a call that failed inside `prange`."""
     k = max(int(n_components), 0)
     width = unchecked_shape(X)[1]
     components = np.full((k, width), np.nan)
@@ -194,8 +207,7 @@ def _failed(reason: str, X: Any, n_components: int) -> Directions:
     return Directions(components, np.full(k, np.nan), mean, np.nan, failed_report(reason))
 
 
-@jitable
-@on_failure(_failed)
+@jitable(on_failure=_failed)
 def solve_pca(
     X: Any,
     n_components: int,
@@ -204,22 +216,74 @@ def solve_pca(
     seed: int = 0,
     parallel: bool = True,
 ) -> Directions:
-    """The core. Past the rank of X, variances are 0."""
-    rows, k = as_rows(X, "X"), whole(n_components, "n_components", 1)
+    """Find the principal directions, from Python or from compiled code. It does not warn.
+
+    Args:
+        X: At least two rows: an array, or `sparse_rows`.
+        n_components: The number of directions. It is at most that of the rows, and of the columns.
+        tol: The residual to reach for each eigenpair, relative to its eigenvalue.
+        max_iter: The most iterations in one run of the eigensolver.
+        seed: For the eigensolver's random start.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A named tuple of the `components` as rows, their `variances`, the `mean` row, the `total`
+        variance of X, and a `report`. Past the rank of X, the variances are 0.
+    """
+    rows = as_rows(X, "X")
+    k = check_integer(n_components, "n_components", 1)
     if rows.count < 2:
         raise InputError("X needs at least 2 rows, and has {}", rows.count)
     if k > min(rows.count, rows.width):
         raise InputError("n_components is {}, and X is only {} x {}", k, rows.count, rows.width)
-    return _solve(
-        rows, (k, whole(seed, "seed", 0), iteration_limits(tol, max_iter, None, parallel))
-    )
+    control = checked_control(tol, max_iter, seed, parallel, monitor=None)
+    return principal_directions(rows, k, control)
+
+
+@fits_table
+def fit_pca(
+    X: Any,
+    *,
+    n_components: int,
+    whiten: bool = False,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    seed: int = 0,
+    parallel: bool = True,
+) -> "PCA":
+    """Fit the principal components. It warns if the eigensolver stops short of `tol`.
+
+    Args:
+        X: At least two rows: dense, sparse or a frame.
+        n_components: The number of components. It is at most that of the rows, and of the columns.
+        whiten: Whether to scale each component to a variance of 1 on X.
+        tol: The residual to reach for each eigenpair, relative to its eigenvalue.
+        max_iter: The most iterations in one run of the eigensolver.
+        seed: For the eigensolver's random start.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A `PCA`, whose `transform` gives the components of any rows.
+    """
+    fit = solve_pca(X, n_components, tol, max_iter, seed, parallel)
+    warn_unless_converged(fit.report, tol, has_lam=False)
+    scales = np.sqrt(fit.variances) if whiten else np.ones(len(fit.variances))
+    return PCA(fit.components, fit.variances, fit.mean, float(fit.total), scales, fit.report)
 
 
 @dataclass(frozen=True, eq=False)
 class PCA(Reducer):
-    """`components` has a unit row for each of `variances`. `total_variance` is that of all of X.
+    """A map whose component c at x is `components[c] @ (x - mean) / scales[c]`.
 
-    Component c of x is `components[c] @ (x - mean) / scales[c]`; or 0, if that scale is 0.
+    Attributes:
+        components: A unit row for each principal direction, whose largest entry is positive.
+        variances: The variance of X along each, in falling order. Past the rank of X they are 0.
+        mean: The mean row of X.
+        total_variance: The sum of the variances of all columns of X.
+        scales: Ones; or, with `whiten`, the roots of `variances`. Where a scale is 0, so is the
+            component.
+        report: How the eigensolver ended.
+        column_names: The column names of X if that was a frame, and otherwise None.
     """
 
     components: Doubles = field(repr=False)
@@ -240,27 +304,16 @@ class PCA(Reducer):
     def _inverse(self) -> LinearMap:
         return linear_map(self.scales[:, None] * self.components, self.mean)
 
-    @row_by_row
+    @on_any_backend
     def inverse_transform(self, X: Any, *, parallel: bool = True) -> Floats:
-        """The points that have the rows of X as their components."""
-        return mapped(self._inverse, X, parallel)
+        """Map components back to points. After `transform`, this projects onto their span.
 
+        Args:
+            X: A row of components for each point. A Dask collection gives a lazy Dask array.
+            parallel: Whether to use several threads.
+            device: Only "cpu".
 
-@fits_table
-def fit_pca(
-    X: Any,
-    *,
-    n_components: int,
-    whiten: bool = False,
-    tol: float = 1e-6,
-    max_iter: int = 1000,
-    seed: int = 0,
-    parallel: bool = True,
-) -> PCA:
-    """The principal components of dense or sparse rows. `whiten` gives each a variance of 1."""
-    components, variances, mean, total, report = solve_pca(
-        X, n_components, tol, max_iter, seed, parallel
-    )
-    warn_unless_converged(report, tol, has_lam=False)
-    scales = np.sqrt(variances) if whiten else np.ones(len(variances))
-    return PCA(components, variances, mean, float(total), scales, report)
+        Returns:
+            A matrix of X's float type, with a row for each point, in the columns of the fit.
+        """
+        return transform_rows(self._inverse, X, parallel)

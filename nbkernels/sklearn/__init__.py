@@ -1,4 +1,8 @@
-"""scikit-learn's estimators, under their own names and parameters, on this package's solvers."""
+"""scikit-learn's estimators, under their own names and parameters, on this package's solvers.
+
+Each turns its parameters into a kernel and a call of a solver, and keeps the result as `model_`.
+Predictions come from that model, so editing another fitted attribute does not change them.
+"""
 
 from importlib.util import find_spec
 

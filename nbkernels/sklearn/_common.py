@@ -15,94 +15,98 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from nbkernels._compile.faults import InputError, warn
-from nbkernels._inputs.arrays import Doubles, Integers, as_floats
-from nbkernels._inputs.fitted import remember_table
-from nbkernels._inputs.frames import is_frame, refuse_times
-from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import DenseRows, as_rows, is_sparse
-from nbkernels._inputs.targets import sample_weights
+from nbkernels._compile import CALLER_WARNS, InputError, warn
+from nbkernels._inputs import (
+    DenseRows,
+    Doubles,
+    Integers,
+    as_floats,
+    as_rows,
+    check_integer,
+    is_frame,
+    is_sparse,
+    refuse_times,
+    remember_table,
+    sample_weights,
+)
+from nbkernels._iteration import report
 from nbkernels.kernels.base import Precomputed
-from nbkernels.linalg import report
 
-FLOATS = [np.float64, np.float32]
+FLOATS = [np.float64, np.float32]  # scikit-learn keeps these, and converts others to the first.
+NO_Y = "no_validation"  # What `validate_data` takes as y when there is none.
+_SEED_LIMIT = 2**31 - 1  # A seed that is drawn at random lies below this, to fit any C long.
 _ADVICE = {
     "iteration limit": "Raise any penalty or max_iter, or scale the columns of X.",
     "stalled": "Rounding allows no more: raise any penalty or tol, or scale the columns of X.",
 }
 
 
+# Warnings
+
+
 class ConvergenceWarning(exceptions.ConvergenceWarning, report.ConvergenceWarning):
-    """A filter on either package's warning applies to this one."""
+    """A solver stopped short. A filter on either package's warning applies to this one."""
 
 
-def solved(fit: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """The result of a `fit_*` function, with its warning in scikit-learn's terms."""
-    token = report.CALLER_WARNS.set(True)
+def warn_if_stopped_early(outcome: report.Report) -> None:
+    """Warn if the solver stopped short, with advice in terms of an estimator's parameters."""
+    if outcome.converged:
+        return
+    warn(
+        f"Solver terminated early ({outcome.reason}), at a residual of {outcome.residual:.2g}. "
+        f"{_ADVICE[outcome.reason]}",
+        ConvergenceWarning,
+    )
+
+
+def fit_and_warn(fit: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call a `fit_*` function, with `warn_if_stopped_early` in place of its own warning."""
+    token = CALLER_WARNS.set(True)
     try:
         model = fit(*args, **options)
     finally:
-        report.CALLER_WARNS.reset(token)
-    warn_unless_converged(model.report)
+        CALLER_WARNS.reset(token)
+    warn_if_stopped_early(model.report)
     return model
 
 
-def warn_unless_converged(outcome: report.Report) -> None:
-    """Say that a solver stopped short, if it did."""
-    if not outcome.converged:
-        message = (
-            f"Solver terminated early ({outcome.reason}), at a residual of {outcome.residual:.2g}."
-        )
-        warn(f"{message} {_ADVICE[outcome.reason]}", ConvergenceWarning)
+# Parameters
 
 
-def validated(estimator: Any, X: Any, *y: Any, **checks: Any) -> Any:
-    """`validate_data`, which here also says where X has something other than a finite number."""
-    if is_frame(X):
-        refuse_times(X, "X")
-    try:
-        return validate_data(estimator, X, *y, **checks)
-    except (TypeError, ValueError) as error:
-        if not is_frame(X) and not str(error).startswith("Input X contains"):
-            raise
-        try:
-            as_rows(X, "X")
-        except InputError as own:
-            raise InputError(f"{own}. {error}") from None
-        raise
+def is_word(parameter: Any, word: str) -> bool:
+    """Whether a parameter is this string. `==` alone would not do, since it may be an array."""
+    return isinstance(parameter, str) and parameter == word
 
 
-def scanned(X: Any) -> Any:
-    """What `validated` gave, as rows that need not be searched for NaN again."""
-    return X if is_sparse(X) else DenseRows(as_floats(X, "X"), *X.shape)
-
-
-def flag(value: Any, name: str) -> bool:
-    """True or False."""
+def check_flag(value: Any, name: str) -> bool:
+    """Return the value as a bool, if it is True or False."""
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
 def iteration_limit(max_iter: Any) -> int | None:
-    """None for -1, which asks for the solver's own limit."""
-    return None if whole(max_iter, "max_iter", -1) == -1 else int(max_iter)
+    """Return `max_iter` as an int; or None for -1, which asks for the solver's own limit."""
+    limit = check_integer(max_iter, "max_iter", -1)
+    return None if limit == -1 else limit
 
 
-def is_parallel(n_jobs: Any) -> bool:
-    """Whether to use threads."""
-    if n_jobs is not None and whole(n_jobs, "n_jobs", -sys.maxsize) == 0:
+def uses_threads(n_jobs: Any) -> bool:
+    """Whether to use Numba's threads, as any `n_jobs` but 1 does."""
+    if n_jobs is not None and check_integer(n_jobs, "n_jobs", -sys.maxsize) == 0:
         raise InputError("n_jobs must not be 0")
     return bool(n_jobs != 1)
 
 
-def progress(verbose: Any) -> bool:
-    """Whether to draw a bar."""
-    return bool(verbose if isinstance(verbose, bool | np.bool_) else whole(verbose, "verbose", 0))
+def shows_progress(verbose: Any) -> bool:
+    """Whether to draw a progress bar, for a `verbose` that is a flag or a level."""
+    if isinstance(verbose, bool | np.bool_):
+        return bool(verbose)
+    return check_integer(verbose, "verbose", 0) > 0
 
 
 def generator_of(random_state: Any) -> Any:
-    """The `RandomState` that scikit-learn makes of it."""
+    """Return the `RandomState` that scikit-learn makes of this parameter."""
     try:
         return check_random_state(random_state)
     except ValueError as error:
@@ -110,22 +114,53 @@ def generator_of(random_state: Any) -> Any:
 
 
 def seed_of(random_state: Any) -> int:
-    """A whole number is the seed itself. None draws one from NumPy's global state."""
+    """Return a whole number itself, or else draw a seed. None draws from NumPy's global state."""
     if isinstance(random_state, numbers.Integral):
-        return whole(random_state, "random_state", 0)
-    return int(generator_of(random_state).randint(2**31 - 1))
+        return check_integer(random_state, "random_state", 0)
+    return int(generator_of(random_state).randint(_SEED_LIMIT))
+
+
+# Data
+
+
+def validate(estimator: Any, X: Any, y: Any = NO_Y, **checks: Any) -> Any:
+    """Call `validate_data`. If X has anything but finite numbers, the error also says where."""
+    if is_frame(X):
+        refuse_times(X, "X")
+    try:
+        return validate_data(estimator, X, y, **checks)
+    except (TypeError, ValueError) as error:
+        if not is_frame(X) and not str(error).startswith("Input X contains"):
+            raise
+        try:
+            as_rows(X, "X")
+        except InputError as our_error:
+            raise InputError(f"{our_error}. {error}") from None
+        raise
+
+
+def without_recheck(X: Any) -> Any:
+    """Wrap a dense X from `validate` as checked rows, so that it is not searched for NaN again."""
+    if is_sparse(X):
+        return X
+    count, width = X.shape
+    return DenseRows(as_floats(X, "X"), count, width)
 
 
 def weights_of(sample_weight: Any, count: int) -> Doubles:
-    """A weight for each row. One number stands for them all."""
-    is_number = isinstance(sample_weight, numbers.Real)
-    return sample_weights(np.full(count, sample_weight) if is_number else sample_weight, count)
+    """Return a checked weight for each row. As in scikit-learn, one number stands for them all."""
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(count, sample_weight)
+    return sample_weights(sample_weight, count)
 
 
-def encoded_classes(
-    y: Any, class_weight: Any, weights: Any = None
+def encode_classes(
+    y: Any, class_weight: Any, weights: Doubles | None = None
 ) -> tuple[Any, Integers, Doubles]:
-    """The sorted classes, each row's index among them, and each class's weight."""
+    """Return the sorted classes, each row's index among them, and each class's weight.
+
+    "balanced" evens out the classes' sums of `weights`, or without those their numbers of rows.
+    """
     y = column_or_1d(y, warn=True)
     check_classification_targets(y)
     classes, indices = np.unique(y, return_inverse=True)
@@ -135,7 +170,7 @@ def encoded_classes(
         return classes, indices, np.ones(len(classes))
     with np.errstate(divide="ignore"):  # "balanced" divides by each class's weight.
         factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
-    if isinstance(class_weight, str):
+    if isinstance(class_weight, str):  # Balance as if the classes without weight did not exist.
         present = np.isfinite(factors)
         factors = np.where(present, factors, 0.0) / present.mean()
     if not (factors >= 0).all():
@@ -143,10 +178,19 @@ def encoded_classes(
     return classes, indices, factors
 
 
-def as_sparse(*parts: Any, **options: Any) -> Any:
-    """A CSR matrix or array, as scikit-learn is configured."""
-    arrays = sklearn.get_config().get("sparse_interface") == "sparray"
-    return (scipy.sparse.csr_array if arrays else scipy.sparse.csr_matrix)(*parts, **options)
+def as_dense(matrix: Any) -> Any:
+    """Return a sparse matrix as an array, and anything else as it is."""
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def as_csr(contents: Any, shape: Any = None) -> Any:
+    """Make a CSR matrix; or a CSR array, if scikit-learn is configured for those."""
+    if sklearn.get_config().get("sparse_interface") == "sparray":
+        return scipy.sparse.csr_array(contents, shape=shape)
+    return scipy.sparse.csr_matrix(contents, shape=shape)
+
+
+# Base classes
 
 
 class Estimator(BaseEstimator):
@@ -155,11 +199,12 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _keep(self, model: Any, y: Any = None) -> None:
+    def _set_model(self, model: Any, y: Any = None) -> None:
         """Set `model_`. It gets the names of X's columns, unless it takes a kernel's values."""
         names = getattr(self, "feature_names_in_", None)
         takes_rows = not isinstance(getattr(model, "kernel", None), Precomputed)
-        remember_table(model, tuple(names) if takes_rows and names is not None else None, y)
+        column_names = tuple(names) if takes_rows and names is not None else None
+        remember_table(model, column_names, y)
         self.model_ = model
 
 
@@ -172,7 +217,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _rows_of(self, X: Any, reset: bool) -> Any:
+    def _check_rows(self, X: Any, *, reset: bool) -> Any:
+        """Validate X: for a fit if `reset`, and otherwise against the columns of the last fit."""
         if not reset:
             check_is_fitted(self)
-        return validated(self, X, accept_sparse="csr", dtype=FLOATS, reset=reset)
+        return validate(self, X, accept_sparse="csr", dtype=FLOATS, reset=reset)

@@ -2,19 +2,23 @@
 
 import dataclasses
 import inspect
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import pairwise_kernels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nbkernels._compile.faults import InputError
-from nbkernels._inputs.arrays import Doubles, Floats, as_finite
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.parameters import nonnegative, real
-from nbkernels._inputs.rows import is_sparse
+from nbkernels._compile import InputError, warn
+from nbkernels._inputs import (
+    Doubles,
+    Floats,
+    as_finite,
+    check_nonnegative,
+    check_real,
+    is_sparse,
+    require_memory,
+)
 from nbkernels.kernels.bandwidth import scale_gamma
 from nbkernels.kernels.base import Constant, Kernel, Precomputed
 from nbkernels.kernels.chi_squared import ChiSquared
@@ -24,72 +28,100 @@ from nbkernels.kernels.laplacian import Laplacian
 from nbkernels.kernels.linear import Linear
 from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.rbf import RBF
-from nbkernels.linalg.wrappers import matrix_operator
-from nbkernels.operators.gram import gram
-from nbkernels.sklearn._common import FLOATS, Estimator, validated
+from nbkernels.linalg.matrix import matrix_operator
+from nbkernels.pairwise.gram import gram
+from nbkernels.sklearn._common import FLOATS, NO_Y, Estimator, as_dense, is_word, validate
 
-
-def _power(gamma: float, degree: float, coef0: float) -> Kernel:
-    definite = gamma > 0 and coef0 >= 0 and degree >= 1 and degree.is_integer()
-    return Polynomial(int(degree), gamma, coef0) if definite else AnyPower(degree, gamma, coef0)
-
-
-def decaying(family: Callable[[float], Kernel]) -> Callable[..., Kernel]:
-    """The family, with the gamma of 0 that scikit-learn allows."""
-    return lambda gamma, *_: family(gamma) if gamma else Constant(1.0)
-
-
-_BY_NAME: dict[str, Callable[..., Kernel]] = {
-    "additive_chi2": lambda *_: AdditiveChiSquared(),
-    "chi2": decaying(ChiSquared),
-    "cosine": lambda *_: Cosine(),
-    "laplacian": decaying(Laplacian),
-    "linear": lambda *_: Linear(),
-    "poly": _power,
-    "polynomial": _power,
-    "rbf": decaying(RBF),
-    "sigmoid": lambda gamma, degree, coef0: Sigmoid(gamma, coef0),
-}
-_SHAPING = "gamma", "degree", "coef0"
-# What each name takes, if it is not gamma alone.
-_TAKES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(["additive_chi2", "cosine", "linear"], ()),
-    **dict.fromkeys(["poly", "polynomial"], _SHAPING),
+_SHAPE_PARAMETERS = "gamma", "degree", "coef0"
+# Each name that `pairwise_kernels` knows, and which of those parameters it takes.
+_NAMED_KERNELS: dict[str, tuple[str, ...]] = {
+    "additive_chi2": (),
+    "chi2": ("gamma",),
+    "cosine": (),
+    "laplacian": ("gamma",),
+    "linear": (),
+    "poly": ("gamma", "degree", "coef0"),
+    "polynomial": ("gamma", "degree", "coef0"),
+    "rbf": ("gamma",),
     "sigmoid": ("gamma", "coef0"),
 }
+_EXPONENTIAL_KERNELS: dict[str, Callable[[float], Kernel]] = {
+    "chi2": ChiSquared,
+    "laplacian": Laplacian,
+    "rbf": RBF,
+}
+# What scikit-learn's kernel functions use for a parameter that is None.
+_DEFAULT_DEGREE = 3
+_DEFAULT_COEF0 = 1
+_DEFAULT_CHI2_GAMMA = 1.0
+_LEAST_VARIANCE = 1e-24  # Of the squared mean. Any less is the rounding of a constant X.
+
+
+def exponential_kernel(name: str, gamma: float) -> Kernel:
+    """Make a kernel exp(-gamma distance). scikit-learn allows a gamma of 0, and ours do not."""
+    return _EXPONENTIAL_KERNELS[name](gamma) if gamma > 0 else Constant(1.0)
+
+
+def _named_kernel(name: str, gamma: float, degree: float, coef0: float) -> Kernel:
+    """Make the kernel that has this name in scikit-learn."""
+    if name in _EXPONENTIAL_KERNELS:
+        return exponential_kernel(name, gamma)
+    if name == "linear":
+        return Linear()
+    if name == "cosine":
+        return Cosine()
+    if name == "additive_chi2":
+        return AdditiveChiSquared()
+    if name == "sigmoid":
+        return Sigmoid(gamma, coef0)
+    is_definite = gamma > 0 and coef0 >= 0 and degree >= 1 and degree.is_integer()
+    return Polynomial(int(degree), gamma, coef0) if is_definite else AnyPower(degree, gamma, coef0)
+
+
+def _weighted_scale_gamma(X: Any, weights: Doubles) -> float:
+    """1 / (columns * the variance of X's entries), with each row counted by its weight."""
+    width = X.shape[1]
+    shares = weights / (weights.sum() * width)
+    mean = (shares @ X).sum()
+    if is_sparse(X):  # Centring would make it dense.
+        variance = (shares @ X.power(2)).sum() - mean**2
+    else:
+        variance = (shares @ (X - mean) ** 2).sum()
+    return float(1 / (width * variance)) if variance > _LEAST_VARIANCE * mean**2 else 1.0
 
 
 def gamma_for(gamma: Any, X: Any, weights: Doubles | None = None) -> float:
-    """The number that `gamma` stands for. With weights, "scale" counts each row that many times."""
-    if gamma is None or (isinstance(gamma, str) and gamma == "auto"):
+    """Return the number that the parameter `gamma` stands for, on these rows."""
+    if gamma is None or is_word(gamma, "auto"):
         return float(1 / X.shape[1])
     if not isinstance(gamma, str):
-        return nonnegative(gamma, "gamma")
+        return check_nonnegative(gamma, "gamma")
     if gamma != "scale":
         raise InputError(f'gamma must be a number, "scale" or "auto", not {gamma!r}')
     if weights is None or np.ptp(weights) == 0:
         return scale_gamma(X)
-    shares = weights / (weights.sum() * X.shape[1])
-    mean = (shares @ X).sum()
-    variance = (
-        (shares @ X.power(2)).sum() - mean**2 if is_sparse(X) else (shares @ (X - mean) ** 2).sum()
-    )
-    return float(1 / (X.shape[1] * variance)) if variance > 1e-24 * mean**2 else 1.0
+    return _weighted_scale_gamma(X, weights)
 
 
-def _nested(kernel: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+def _kernel_fields(kernel: Any, prefix: str) -> dict[str, Any]:
+    """A `Kernel`'s fields at every depth, under names such as `kernel__left__gamma`."""
+    found: dict[str, Any] = {}
     if isinstance(kernel, Kernel) and dataclasses.is_dataclass(kernel):
-        for name in (field.name for field in dataclasses.fields(kernel) if field.init):
-            yield f"{prefix}__{name}", getattr(kernel, name)
-            yield from _nested(getattr(kernel, name), f"{prefix}__{name}")
+        for field in dataclasses.fields(kernel):
+            if field.init:
+                key = f"{prefix}__{field.name}"
+                found[key] = getattr(kernel, field.name)
+                found |= _kernel_fields(found[key], key)
+    return found
 
 
-def _replaced(kernel: Any, path: list[str], value: Any) -> Any:
+def _with_field(kernel: Any, path: list[str], value: Any) -> Any:
+    """Return a copy of the kernel, in which the field at the end of this path has the value."""
     if not path:
         return value
-    return dataclasses.replace(
-        kernel, **{path[0]: _replaced(getattr(kernel, path[0]), path[1:], value)}
-    )
+    name = path[0]
+    changed = _with_field(getattr(kernel, name), path[1:], value)
+    return dataclasses.replace(kernel, **{name: changed})
 
 
 class KernelEstimator(Estimator):
@@ -105,23 +137,40 @@ class KernelEstimator(Estimator):
     _callable_takes_matrices = False  # Otherwise it takes two rows, and `kernel_params`.
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; if `deep`, with those of a `Kernel` as `kernel__gamma` and so on."""
-        return super().get_params(deep) | dict(_nested(self.kernel, "kernel") if deep else ())
+        """Return the estimator's parameters.
+
+        Args:
+            deep: Whether to include the fields of a `Kernel`, as `kernel__gamma` and so on.
+
+        Returns:
+            A dict from names to values.
+        """
+        params = super().get_params(deep)
+        if deep:
+            params |= _kernel_fields(self.kernel, "kernel")
+        return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. A `Kernel` is frozen, so it is replaced by a changed copy."""
+        """Set parameters. A `Kernel` is frozen, so it is replaced by a changed copy.
+
+        Args:
+            **params: New values, under the names that `get_params` gives.
+
+        Returns:
+            The estimator itself.
+        """
         kernel = params.get("kernel", self.kernel)
-        ours = isinstance(kernel, Kernel)
-        if isinstance(kernel, str) and any(key.startswith("kernel__") for key in params):
+        # Sorted, so that a part of the kernel is replaced before any field of that part is.
+        keys = sorted(key for key in params if key.startswith("kernel__"))
+        if keys and isinstance(kernel, str):
             raise InputError(f"kernel is the name {kernel!r}: set gamma, and not kernel__gamma")
-        nested = {
-            key: params.pop(key) for key in sorted(params) if ours and key.startswith("kernel__")
-        }
+        fields = {key: params.pop(key) for key in keys} if isinstance(kernel, Kernel) else {}
         super().set_params(**params)
-        for key, value in nested.items():
-            if key not in (valid := dict(_nested(self.kernel, "kernel"))):
+        for key, value in fields.items():
+            valid = _kernel_fields(self.kernel, "kernel")
+            if key not in valid:
                 raise InputError(f"Invalid parameter {key!r}: this kernel has {sorted(valid)}")
-            self.kernel = _replaced(self.kernel, key.split("__")[1:], value)
+            self.kernel = _with_field(self.kernel, key.split("__")[1:], value)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -130,102 +179,122 @@ class KernelEstimator(Estimator):
         tags.input_tags.sparse = not self._is_precomputed()
         return tags
 
+    # From the parameters to a kernel
+
     def _is_precomputed(self) -> bool:
-        return isinstance(self.kernel, Precomputed) or self._is_named("precomputed")
+        return isinstance(self.kernel, Precomputed) or is_word(self.kernel, "precomputed")
 
-    def _is_named(self, name: str) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == name
+    def _make_kernel(self, X: Any, weights: Doubles | None = None) -> Kernel | Precomputed:
+        """Make the kernel that the parameters describe. X and the weights may settle gamma."""
+        kernel_params = getattr(self, "kernel_params", None)
+        if not isinstance(kernel_params, Mapping | None):
+            raise InputError(f"kernel_params must be a dict or None, not {kernel_params!r}")
+        if isinstance(self.kernel, str) and self.kernel in _NAMED_KERNELS:
+            return self._make_named_kernel(X, weights, kernel_params or {})
+        if not (isinstance(self.kernel, Kernel) or callable(self.kernel) or self._is_precomputed()):
+            names = ", ".join([*_NAMED_KERNELS, "precomputed"])
+            raise InputError(
+                f"kernel must be a Kernel, a callable or one of {names}; not {self.kernel!r}"
+            )
+        if kernel_params and not callable(self.kernel):
+            raise InputError("kernel_params has no effect on a Kernel or a precomputed matrix")
+        self._flag_unused_parameters()
+        return self.kernel if isinstance(self.kernel, Kernel) else Precomputed()
 
-    def _validated(
-        self, X: Any, y: Any = "no_validation", reset: bool = True, **checks: Any
-    ) -> Any:
+    def _make_named_kernel(
+        self, X: Any, weights: Doubles | None, kernel_params: Mapping[str, Any]
+    ) -> Kernel:
+        name = self.kernel
+        if unused := set(kernel_params) - set(_NAMED_KERNELS[name]):
+            raise InputError(f"kernel_params has {sorted(unused)}, which {name} does not take")
+        if twice := set(kernel_params) & set(self._changed_shape_parameters()):
+            raise InputError(f"kernel_params has {sorted(twice)}, which is also given directly")
+        gamma = kernel_params.get("gamma", self.gamma)
+        degree = kernel_params.get("degree", self.degree)
+        coef0 = kernel_params.get("coef0", self.coef0)
+        if gamma is None and name == "chi2":
+            gamma = _DEFAULT_CHI2_GAMMA
+        degree = check_nonnegative(_DEFAULT_DEGREE if degree is None else degree, "degree")
+        coef0 = check_real(_DEFAULT_COEF0 if coef0 is None else coef0, "coef0")
+        return _named_kernel(name, gamma_for(gamma, X, weights), degree, coef0)
+
+    def _changed_shape_parameters(self) -> list[str]:
+        """Those of gamma, degree and coef0 that do not have their default values."""
+        parameters = inspect.signature(type(self)).parameters
+        return [
+            name
+            for name in _SHAPE_PARAMETERS
+            if name in parameters and getattr(self, name) != parameters[name].default
+        ]
+
+    def _flag_unused_parameters(self) -> None:
+        """Warn of gamma, degree or coef0, for a kernel that is not given by its name."""
+        for name in self._changed_shape_parameters():
+            advice = f": set kernel__{name}" if isinstance(self.kernel, Kernel) else ""
+            warn(f"{name} has no effect unless kernel is given by its name{advice}")
+
+    # From the user's X to the solver's
+
+    def _check_input(self, X: Any, y: Any = NO_Y, *, reset: bool = True, **checks: Any) -> Any:
+        """Return X validated, or X and y. Unless `reset`, X must match the last fit's columns."""
         if isinstance(self.kernel, type):
             raise InputError(f"kernel is a class: pass an instance, {self.kernel.__name__}(...)")
         if callable(self.kernel) and self._callable_takes_matrices:  # X may be anything, even text.
             return validate_data(self, X, y, reset=reset, skip_check_array=True)
         sparse = False if self._is_precomputed() else "csr"
-        found = validated(self, X, y, reset=reset, accept_sparse=sparse, dtype=FLOATS, **checks)
-        n, d = (found[0] if isinstance(found, tuple) else found).shape
-        if reset and self._is_precomputed() and n != d:
-            raise InputError(f"X must be a square matrix for a precomputed kernel, not {n} x {d}")
-        return found
-
-    def _resolved(self, X: Any, weights: Doubles | None = None) -> Kernel | Precomputed:
-        """The kernel that the parameters describe. It warns of those that do not apply."""
-        params = getattr(self, "kernel_params", None)
-        if not isinstance(params, Mapping | None):
-            raise InputError(f"kernel_params must be a dict or None, not {params!r}")
-        extra = dict(params or {})
-        if isinstance(self.kernel, str) and self.kernel in _BY_NAME:
-            given = {name: getattr(self, name) for name in _SHAPING}
-            if unused := set(extra) - set(_TAKES.get(self.kernel, ["gamma"])):
+        checked = validate(self, X, y, reset=reset, accept_sparse=sparse, dtype=FLOATS, **checks)
+        if reset and self._is_precomputed():
+            matrix = checked[0] if isinstance(checked, tuple) else checked
+            n, d = matrix.shape
+            if n != d:
                 raise InputError(
-                    f"kernel_params has {sorted(unused)}, which {self.kernel} does not take"
+                    f"X must be a square matrix for a precomputed kernel, not {n} x {d}"
                 )
-            if twice := set(extra) & set(self._changed()):
-                raise InputError(f"kernel_params has {sorted(twice)}, which is also given directly")
-            given |= extra
-            gamma = 1.0 if given["gamma"] is None and self.kernel == "chi2" else given["gamma"]
-            degree = nonnegative(3 if given["degree"] is None else given["degree"], "degree")
-            coef0 = real(1 if given["coef0"] is None else given["coef0"], "coef0")
-            return _BY_NAME[self.kernel](gamma_for(gamma, X, weights), degree, coef0)
-        if not (isinstance(self.kernel, Kernel) or callable(self.kernel) or self._is_precomputed()):
-            names = ", ".join([*_BY_NAME, "precomputed"])
-            raise InputError(
-                f"kernel must be a Kernel, a callable or one of {names}; not {self.kernel!r}"
-            )
-        if extra and not callable(self.kernel):
-            raise InputError("kernel_params has no effect on a Kernel or a precomputed matrix")
-        self._warn_of_unused()
-        return self.kernel if isinstance(self.kernel, Kernel) else Precomputed()
+        return checked
 
-    def _changed(self) -> list[str]:
-        defaults = inspect.signature(type(self)).parameters
-        return [n for n in _SHAPING if n in defaults and getattr(self, n) != defaults[n].default]
-
-    def _warn_of_unused(self) -> None:
-        for name in self._changed():
-            advice = f": set kernel__{name}" if isinstance(self.kernel, Kernel) else ""
-            message = f"{name} has no effect unless kernel is given by its name{advice}"
-            warnings.warn(message, stacklevel=4)
-
-    def _values(self, X: Any, Y: Any) -> Floats:
-        """The callable's matrix."""
-        shape = count_of(X), count_of(Y)
+    def _callable_matrix(self, X: Any, Y: Any) -> Floats:
+        """Compute and check a callable kernel's values between the rows of X and those of Y."""
+        shape = row_count(X), row_count(Y)
         require_memory(8.0 * shape[0] * shape[1], "The callable kernel's matrix", "Use a Kernel.")
         if self._callable_takes_matrices:
             matrix = self.kernel(X, Y)
         else:
             options = {"n_jobs": getattr(self, "n_jobs", None), **(self.kernel_params or {})}
             matrix = pairwise_kernels(X, Y, metric=self.kernel, **options)
-        values = as_finite(matrix.toarray() if is_sparse(matrix) else matrix, "the kernel's matrix")
+        values = as_finite(as_dense(matrix), "the kernel's matrix")
         if values.shape != shape:
             raise InputError(
                 f"kernel must return a matrix of the shape {shape}, not {values.shape}"
             )
         return values
 
-    def _for_fitting(self, X: Any) -> Any:
-        """What the solver takes as X. A callable will need these rows again."""
-        self._rows = X if callable(self.kernel) else None
-        return self._values(X, X) if callable(self.kernel) else X
+    def _solver_input(self, X: Any) -> Any:
+        """Return what the solver takes for a validated X: a callable's Gram matrix, or X itself."""
+        if not callable(self.kernel):
+            self._training_rows = None
+            return X
+        self._training_rows = X  # New rows will be compared with these.
+        return self._callable_matrix(X, X)
 
-    def _for_predicting(self, X: Any) -> Any:
+    def _model_input(self, X: Any) -> Any:
+        """Validate new rows, and return what `model_` takes for them."""
         check_is_fitted(self)
-        X = self._validated(X, reset=False)
-        return X if self._rows is None else self._values(X, self._rows)
+        X = self._check_input(X, reset=False)
+        if self._training_rows is None:
+            return X
+        return self._callable_matrix(X, self._training_rows)
 
 
-def count_of(X: Any) -> int:
-    """The rows of a matrix, or the items of a sequence."""
+def row_count(X: Any) -> int:
+    """The number of rows of a matrix, or of items in a sequence."""
     return int(X.shape[0] if hasattr(X, "shape") else len(X))
 
 
-def dense_matrix(kernel: Kernel | Precomputed, data: Any, copies: int) -> Doubles:
-    """A new float64 Gram matrix, if there is room for so many of its size."""
+def dense_gram(kernel: Kernel | Precomputed, X: Any, *, copies: int) -> Doubles:
+    """Return a new float64 Gram matrix, if there is memory for so many `copies` of it."""
     advice = "A positive semi-definite Kernel, with a penalty above 0, needs far less."
-    require_memory(8.0 * copies * data.shape[0] ** 2, "Solving on the whole kernel matrix", advice)
+    require_memory(8.0 * copies * X.shape[0] ** 2, "Solving on the whole kernel matrix", advice)
     if isinstance(kernel, Precomputed):
-        matrix_operator(data, "X", False)  # Refuses one that is not symmetric.
-        return np.array(data, np.float64)
-    return as_finite(gram(kernel, data.astype(np.float64)), "the kernel matrix of X")
+        matrix_operator(X, "X", definite=False, parallel=True)  # Refuses X if it is not symmetric.
+        return np.array(X, np.float64)
+    return as_finite(gram(kernel, X.astype(np.float64)), "the kernel matrix of X")

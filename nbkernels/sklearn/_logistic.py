@@ -1,4 +1,8 @@
-"""`KernelLogisticRegression`."""
+"""`KernelLogisticRegression`: `fit_sdca` with the logistic loss, as a scikit-learn estimator.
+
+It adds two things to that solver. A small problem is finished by Newton's method. And an indefinite
+Gram matrix, whose objective has no minimum, has the signs of its negative eigenvalues flipped.
+"""
 
 import contextlib
 import dataclasses
@@ -9,93 +13,165 @@ from scipy.special import expit, log_expit, logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_consistent_length
 
-from nbkernels._compile.faults import IndefiniteError
-from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.parameters import positive
-from nbkernels._inputs.rows import as_rows
+from nbkernels._compile import IndefiniteError
+from nbkernels._inputs import Doubles, Floats, Rows, as_rows, check_positive
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import Indefinite
-from nbkernels.sklearn import _common
-from nbkernels.sklearn._kernels import KernelEstimator, dense_matrix
+from nbkernels.sklearn._common import (
+    check_flag,
+    encode_classes,
+    fit_and_warn,
+    iteration_limit,
+    shows_progress,
+    weights_of,
+)
+from nbkernels.sklearn._kernels import KernelEstimator, dense_gram
 from nbkernels.solvers._task import NEVER_PREDICTED
 from nbkernels.solvers.sdca import fit_sdca
 
 _MOST_POLISHED = 200  # Rows for which Newton's method costs less than the fit itself.
-_NEWTON_STEPS = 4
+_NEWTON_STEPS = 4  # Each about doubles the correct digits, and SDCA has supplied the first few.
 
 
-def _newton_step(K: Doubles, y: Doubles, C: Doubles, c: Doubles, b: float, free: bool) -> Floats:
-    """The step in c and then in b, towards c = C y sigmoid(-y (K c + b)); with a free b, sum 0."""
-    doubt = expit(-y * (K @ c + b))
-    curvature, system = C * doubt * (1 - doubt), np.eye(len(c) + 1)
-    system[:-1] += curvature[:, None] * np.column_stack([K, np.ones(len(c))])
-    if free:
-        system[-1] = 1 - system[-1]
-    return np.linalg.solve(system, np.append(C * y * doubt - c, -c.sum() * free))
+def _newton_step(
+    K: Doubles, signs: Doubles, C: Doubles, c: Doubles, b: float, fit_intercept: bool
+) -> Floats:
+    """Return Newton's step for the optimality conditions, in c and then, as its last entry, in b.
+
+    Those are c = C signs sigmoid(-signs (K c + b)), and with an intercept sum(c) = 0.
+    """
+    n = len(c)
+    wrong = expit(-signs * (K @ c + b))  # The probability that each row gives to the other label.
+    curvature = C * wrong * (1 - wrong)
+    jacobian = np.eye(n + 1)  # Without an intercept, its last row keeps b as it is.
+    jacobian[:n] += curvature[:, None] * np.column_stack([K, np.ones(n)])
+    residual = np.append(C * signs * wrong - c, 0.0)
+    if fit_intercept:
+        jacobian[n, :n] = 1.0
+        jacobian[n, n] = 0.0
+        residual[n] = -c.sum()
+    return np.linalg.solve(jacobian, residual)
 
 
-def _fit_definite(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
-    """A gap bounds only the square of the error, so a small problem is finished by Newton."""
-    model: Any = fit_sdca(data, y, kernel, **options)
-    if options["tol"] is not None or len(y) > _MOST_POLISHED or not model.report.converged:
+def _newton_coef(
+    model: Any,
+    X: Rows,
+    y: Any,
+    kernel: Kernel | Precomputed,
+    weights: Doubles,
+    fit_intercept: bool,
+) -> Doubles:
+    """Return a copy of the model's coefficients, after a few Newton steps for each class."""
+    support = model.support
+    K = dense_gram(kernel, X.matrix(), copies=2)[np.ix_(support, support)]
+    C = weights[support] / model.lam
+    coef = np.array(model.coef).reshape(len(support), -1)
+    labels = model.classes[-coef.shape[1] :]  # Two classes have one column, for the second.
+    for c, b, label in zip(coef.T, np.atleast_1d(model.intercept), labels, strict=True):
+        if b == NEVER_PREDICTED:
+            continue
+        signs = np.where(y[support] == label, 1.0, -1.0)
+        with contextlib.suppress(np.linalg.LinAlgError):
+            for _ in range(_NEWTON_STEPS):
+                step = _newton_step(K, signs, C, c, b, fit_intercept)
+                c += step[:-1]  # c is a view of coef.
+                b += step[-1]
+    return coef.reshape(model.coef.shape)
+
+
+def _fit_definite(X: Rows, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+    """Call `fit_sdca` with these options, and polish a small problem unless `tol` was given.
+
+    The duality gap bounds only the square of the error, so SDCA alone leaves few correct digits.
+    """
+    model: Any = fit_sdca(X, y, kernel, **options)
+    if options["tol"] is not None or X.count > _MOST_POLISHED or not model.report.converged:
         return model
     if len(model.support) == 0:  # Only one class has a weight.
         return model
-    rows, coef = model.support, np.array(model.coef).reshape(len(model.support), -1)
-    K = dense_matrix(kernel, as_rows(data, "X").matrix(), 2)[np.ix_(rows, rows)]
-    C, positives = options["sample_weight"][rows] / model.lam, model.classes[-coef.shape[1] :]
-    for c, b, label in zip(coef.T, np.atleast_1d(model.intercept), positives, strict=True):
-        if b == NEVER_PREDICTED:
-            continue
-        signs = np.where(y[rows] == label, 1.0, -1.0)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            for _ in range(_NEWTON_STEPS):
-                step = _newton_step(K, signs, C, c, b, options["fit_intercept"])
-                c[:], b = c + step[:-1], b + step[-1]
-    start = dataclasses.replace(model, coef=coef.reshape(model.coef.shape))
+    coef = _newton_coef(model, X, y, kernel, options["sample_weight"], options["fit_intercept"])
+
+    # A fit from there makes them feasible, and finds their intercept and their duality gap.
     options["progress"] = False
-    polished = fit_sdca(data, y, kernel, start=start, **options)
+    polished = fit_sdca(X, y, kernel, start=dataclasses.replace(model, coef=coef), **options)
     report = dataclasses.replace(polished.report, iterations=model.report.iterations)
     return dataclasses.replace(polished, report=report) if polished.gap < model.gap else model
 
 
-def _fit_flipped(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
-    """Fit on |K|, since K's objective has no minimum; then rewrite the model in terms of K."""
-    rows = np.flatnonzero(options["sample_weight"])
-    is_matrix = isinstance(kernel, Precomputed)
-    part = data[np.ix_(rows, rows)] if is_matrix else as_rows(data, "X").matrix()[rows]
-    # So that a weight is the same as repeating a row.
-    roots = np.sqrt(options["sample_weight"][rows])[:, None]
-    values, vectors = np.linalg.eigh(roots * dense_matrix(kernel, part, 5) * roots.T)
-    half = np.zeros((len(y), len(rows)))
-    half[rows] = vectors / roots * np.sqrt(np.abs(values))
-    model = _fit_definite(half @ half.T, y, Precomputed(), **options)
-    coef = np.zeros((len(y), np.size(model.intercept)))
-    coef[model.support] = model.coef.reshape(-1, coef.shape[1])
-    coef = roots * (vectors * np.sign(values)) @ (vectors.T @ (coef[rows] / roots))
+def _fit_flipped(X: Rows, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+    """Fit on |K|, which has the absolute values of K's eigenvalues, and return a model of K.
+
+    With S = diag(sqrt(weights)) and S K S = Q E Q', |K| is inv(S) Q |E| Q' inv(S). The weights take
+    part so that a weight has the same effect as repeating a row.
+    """
+    weights = options["sample_weight"]
+    weighted = np.flatnonzero(weights)
+    if isinstance(kernel, Precomputed):
+        data = X.matrix()[np.ix_(weighted, weighted)]
+        centers = None
+    else:
+        data = X.matrix()[weighted]
+        centers = data
+    scales = np.sqrt(weights[weighted])[:, None]
+    eigenvalues, Q = np.linalg.eigh(scales * dense_gram(kernel, data, copies=5) * scales.T)
+    factor = np.zeros((X.count, len(weighted)))
+    factor[weighted] = Q / scales * np.sqrt(np.abs(eigenvalues))
+    model = _fit_definite(as_rows(factor @ factor.T, "X"), y, Precomputed(), **options)
+
+    # |K| c = K S Q sign(E) Q' inv(S) c, so that is the same model on the training rows.
+    c = np.zeros((X.count, np.size(model.intercept)))
+    c[model.support] = model.coef.reshape(-1, c.shape[1])
+    rotated = Q.T @ (c[weighted] / scales)
+    coef = (scales * (Q * np.sign(eigenvalues))) @ rotated
     return dataclasses.replace(
         model,
         kernel=kernel,
-        centers=None if is_matrix else part,
-        support=rows,
-        n_rows=len(y),
+        centers=centers,
+        support=weighted,
+        n_rows=X.count,
         coef=coef.reshape(-1, *model.coef.shape[1:]),
         gap=np.nan,
     )
 
 
-def _fit(data: Any, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+def _fit_any_kernel(X: Rows, y: Any, kernel: Kernel | Precomputed, **options: Any) -> Any:
+    """Fit on the Gram matrix itself, unless it is known or found to be indefinite."""
     if not isinstance(kernel, Indefinite):
         with contextlib.suppress(IndefiniteError):
-            return _fit_definite(data, y, kernel, **options)
-    return _fit_flipped(data, y, kernel, **options)
+            return _fit_definite(X, y, kernel, **options)
+    return _fit_flipped(X, y, kernel, **options)
 
 
 class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
-    """Exact kernel logistic regression, by `fit_sdca`. Several classes are each against the rest.
+    """Exact kernel logistic regression, by `fit_sdca`. scikit-learn has no such estimator.
 
-    The parameters are `SVC`'s, but `tol` is a relative duality gap. The fitted attributes are
-    `classes_`, `support_`, `dual_coef_`, `intercept_`, `n_iter_` and `model_`.
+    More than two classes are each fitted against the rest. An indefinite Gram matrix is stored, and
+    the signs of its negative eigenvalues are flipped.
+
+    Args:
+        C: The weight of the loss against the penalty, which is 1 / lam.
+        kernel: A name that `pairwise_kernels` knows, "precomputed", a callable of two matrices, or
+            a `Kernel`, whose fields become parameters such as `kernel__gamma`.
+        degree: The power of the "poly" kernel.
+        gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
+            "auto" for 1 / columns. The variance counts each row by its weight.
+        coef0: The constant in the "poly" and "sigmoid" kernels.
+        fit_intercept: Whether to fit an unpenalised constant.
+        tol: The relative duality gap to reach. By default 1e-5, and a problem of up to 200 rows is
+            then solved to rounding error.
+        class_weight: A mapping from labels to weights, or "balanced".
+        verbose: Whether to draw a progress bar.
+        max_iter: The most iterations for one class. -1 stands for 10,000 + 2 n.
+
+    Attributes:
+        classes_: The sorted labels.
+        support_: The indices of the rows that have coefficients.
+        dual_coef_: Those coefficients, with a row for each class, or one row for two classes.
+        intercept_: The constant for each row of `dual_coef_`.
+        n_iter_: The solver's iterations.
+        model_: The fitted `KernelClassifier`, for compiled code and `save`.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a frame with text as its names.
     """
 
     _callable_takes_matrices = True
@@ -126,48 +202,90 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit labels of any type."""
-        X, y = self._validated(X, y)
+        """Fit the classifier.
+
+        Args:
+            X: The rows, dense or sparse. With a precomputed kernel, their Gram matrix.
+            y: A label for each row.
+            sample_weight: A weight, not negative, for each row; or one number for all.
+
+        Returns:
+            The estimator itself.
+        """
+        X, y = self._check_input(X, y)
         check_consistent_length(X, y)
-        weights = _common.weights_of(sample_weight, len(y))
-        classes, labels, factors = _common.encoded_classes(y, self.class_weight, weights)
-        kernel = self._resolved(X, weights)
-        model = _common.solved(
-            _fit,
-            self._for_fitting(X),
-            classes[labels],
+        weights = weights_of(sample_weight, len(y))
+        classes, indices, class_weights = encode_classes(y, self.class_weight, weights)
+        kernel = self._make_kernel(X, weights)
+        model = fit_and_warn(
+            _fit_any_kernel,
+            as_rows(self._solver_input(X), "X"),
+            classes[indices],
             kernel,
             loss="logistic",
-            lam=1 / positive(self.C, "C"),
-            fit_intercept=_common.flag(self.fit_intercept, "fit_intercept"),
-            sample_weight=weights * factors[labels],
+            lam=1 / check_positive(self.C, "C"),
+            fit_intercept=check_flag(self.fit_intercept, "fit_intercept"),
+            sample_weight=weights * class_weights[indices],
             tol=self.tol,
-            max_iter=_common.iteration_limit(self.max_iter),
-            progress=_common.progress(self.verbose),
+            max_iter=iteration_limit(self.max_iter),
+            progress=shows_progress(self.verbose),
         )
-        self._keep(model)
-        self.classes_, self.support_, self.n_iter_ = classes, model.support, model.report.iterations
+        self._set_model(model)
+        self.classes_ = classes
+        self.support_ = model.support
         self.dual_coef_ = np.atleast_2d(model.coef.T)
         self.intercept_ = np.atleast_1d(model.intercept)
+        self.n_iter_ = model.report.iterations
         return self
 
     def decision_function(self, X: Any) -> Floats:
-        """For two classes, the log-odds of the second. For more, those of each against the rest."""
-        data = self._for_predicting(X)
+        """Compute the log-odds.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            For two classes, a vector with those of the second. For more, a column for each class
+            against the rest.
+        """
+        data = self._model_input(X)
         return self.model_.decision_function(data)
 
     def predict(self, X: Any) -> Any:
-        """The likeliest class of each row."""
-        data = self._for_predicting(X)
+        """Classify rows.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            The likeliest label of each row.
+        """
+        data = self._model_input(X)
         return self.model_.predict(data)
 
     def predict_proba(self, X: Any) -> Floats:
-        """A column for each class."""
-        data = self._for_predicting(X)
+        """Compute the probability of each class.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            An array with a column for each of `classes_`. Each row sums to 1.
+        """
+        data = self._model_input(X)
         return self.model_.predict_proba(data)
 
     def predict_log_proba(self, X: Any) -> Doubles:
-        """The logarithms of `predict_proba`, which do not underflow."""
+        """Compute the logarithms of `predict_proba`, without underflow.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            An array with a column for each of `classes_`.
+        """
         scores = self.decision_function(X)
-        logs = log_expit(scores if scores.ndim > 1 else np.column_stack([-scores, scores]))
+        if scores.ndim == 1:
+            scores = np.column_stack([-scores, scores])
+        logs = log_expit(scores)
         return logs - logsumexp(logs, axis=1, keepdims=True)

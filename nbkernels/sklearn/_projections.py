@@ -1,6 +1,5 @@
-"""`GaussianRandomProjection` and `SparseRandomProjection`."""
+"""scikit-learn's two random projections, on this package's `Projection`."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,43 +9,72 @@ from sklearn.exceptions import DataDimensionalityWarning
 from sklearn.random_projection import johnson_lindenstrauss_min_dim
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit
-from nbkernels._inputs.arrays import Floats
-from nbkernels._inputs.parameters import positive, whole
-from nbkernels._inputs.rows import is_sparse
-from nbkernels.features.jl import LARGEST_MATRIX, STACKS, Projection, draw_components, stacks_for
-from nbkernels.sklearn._common import FLOATS, Transformer, as_sparse, flag, scanned, seed_of
+from nbkernels._compile import InputError, njit, warn
+from nbkernels._inputs import Floats, check_integer, check_positive, is_sparse
+from nbkernels.features.jl import (
+    LARGEST_MATRIX,
+    STACKS,
+    Projection,
+    draw_components,
+    stacks_for_eps,
+)
+from nbkernels.sklearn._common import (
+    FLOATS,
+    Transformer,
+    as_csr,
+    as_dense,
+    check_flag,
+    is_word,
+    seed_of,
+    without_recheck,
+)
 
 _CHUNK_ENTRIES = 1 << 25  # Held densely at a time, on the way to a sparse result.
+_HASHING_COST = 40  # Hashing an entry costs about as much as BLAS multiplying by so many.
 
 
-@jit
-def _compress(dense: Floats, values: Floats, columns: Any, ends: Any) -> None:
-    """Write the non-zeros. Without a branch, so `values` and `columns` need a spare entry."""
-    found = 0
+@njit
+def _write_csr(dense: Floats, values: Floats, columns: Any, ends: Any) -> None:
+    """Write the non-zeros of a matrix in CSR form. `values` and `columns` need a spare entry.
+
+    Every entry is written, and a zero is then overwritten, since a branch would be mispredicted.
+    """
+    count = 0
     for i, row in enumerate(dense):
         for j in range(len(row)):
-            values[found], columns[found] = row[j], j
-            found += row[j] != 0
-        ends[i + 1] = found
+            values[count] = row[j]
+            columns[count] = j
+            count += row[j] != 0
+        ends[i + 1] = count
+
+
+def _to_sparse(dense: Floats) -> Any:
+    """Convert a matrix to CSR, in one pass."""
+    # Pages past the last non-zero are never touched, and are given back by the resize.
+    values = np.empty(dense.size + 1, dense.dtype)
+    columns = np.empty(dense.size + 1, np.int32)
+    ends = np.zeros(len(dense) + 1, np.int32)
+    _write_csr(dense, values, columns, ends)
+    values.resize(ends[-1], refcheck=False)
+    columns.resize(ends[-1], refcheck=False)
+    return as_csr((values, columns, ends), shape=dense.shape)
 
 
 def _sparse_transform(projection: Projection, X: Any) -> Any:
-    height, parts = _CHUNK_ENTRIES // projection.n_features + 1, []
-    for top in range(0, X.shape[0], height):
-        dense = projection.transform(X[top : top + height] if X.shape[0] > height else X)
-        # Pages past the last non-zero are never touched, and are given back by the resize.
-        values, columns = np.empty(dense.size + 1, dense.dtype), np.empty(dense.size + 1, np.int32)
-        ends = np.zeros(len(dense) + 1, np.int32)
-        _compress(dense, values, columns, ends)
-        for array in values, columns:
-            array.resize(ends[-1], refcheck=False)
-        parts.append(as_sparse((values, columns, ends), shape=dense.shape))
-    return parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
+    """Project sparse rows, a chunk at a time, to a sparse result."""
+    height = _CHUNK_ENTRIES // projection.n_features + 1
+    if X.shape[0] <= height:  # Slicing would copy X.
+        return _to_sparse(projection.transform(X))
+    chunks = [
+        _to_sparse(projection.transform(X[top : top + height]))
+        for top in range(0, X.shape[0], height)
+    ]
+    return scipy.sparse.vstack(chunks, "csr")
 
 
 class _RandomProjection(Transformer):
+    """What the two projections share. A subclass has `_draw` and `components_`."""
+
     n_components: Any
     eps: float
     compute_inverse_components: bool
@@ -54,55 +82,98 @@ class _RandomProjection(Transformer):
     components_: Any
 
     def _draw(self, X: Any, count: int, seed: int) -> Projection:
+        """Draw a projection of X's columns to `count` components."""
         raise TypeError(f"{type(self).__name__} has no projection")
 
-    def _dimension(self, n: int, d: int) -> int:
-        eps = positive(self.eps, "eps")
-        if not (isinstance(self.n_components, str) and self.n_components == "auto"):
-            count = whole(self.n_components, "n_components", 1)
-            if count > d:
-                message = (
-                    f"n_components is {count}, and X has only {d} columns: nothing is reduced."
+    def _component_count(self, n: int, d: int) -> int:
+        """The number that `n_components` stands for, on n rows of d columns."""
+        eps = check_positive(self.eps, "eps")
+        if is_word(self.n_components, "auto"):
+            count = int(johnson_lindenstrauss_min_dim(n, eps=eps))
+            if not 0 < count <= d:
+                raise InputError(
+                    f"eps={eps} on {n} rows needs {count} components, and X has {d} columns"
                 )
-                warnings.warn(message, DataDimensionalityWarning, stacklevel=3)
             return count
-        count = int(johnson_lindenstrauss_min_dim(n, eps=eps))
-        if not 0 < count <= d:
-            raise InputError(
-                f"eps={eps} on {n} rows needs {count} components, and X has {d} columns"
-            )
+        count = check_integer(self.n_components, "n_components", 1)
+        if count > d:
+            message = f"n_components is {count}, and X has only {d} columns: nothing is reduced."
+            warn(message, DataDimensionalityWarning)
         return count
 
+    def _pseudo_inverse(self) -> Floats:
+        return scipy.linalg.pinv(as_dense(self.components_))
+
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Draw the projection."""
-        X = self._rows_of(X, True)
-        self.n_components_ = self._n_features_out = self._dimension(*X.shape)
-        self._keep(self._draw(X, self.n_components_, seed_of(self.random_state)))
+        """Draw the projection.
+
+        Args:
+            X: The rows, dense or sparse. Their values do not matter.
+            y: Ignored.
+
+        Returns:
+            The estimator itself.
+        """
+        X = self._check_rows(X, reset=True)
+        n, d = X.shape
+        self.n_components_ = self._component_count(n, d)
+        self._n_features_out = self.n_components_
+        self._set_model(self._draw(X, self.n_components_, seed_of(self.random_state)))
         self._dtype = X.dtype
-        self.__dict__.pop("inverse_components_", None)
-        if flag(self.compute_inverse_components, "compute_inverse_components"):
+        self.__dict__.pop("inverse_components_", None)  # An earlier fit may have left it.
+        if check_flag(self.compute_inverse_components, "compute_inverse_components"):
             self.inverse_components_ = self._pseudo_inverse()
         return self
 
-    def _pseudo_inverse(self) -> Floats:
-        components = self.components_
-        return scipy.linalg.pinv(components.toarray() if is_sparse(components) else components)
-
     def transform(self, X: Any) -> Any:
-        """The projection of each row."""
-        X = self._rows_of(X, False)
-        return self.model_.transform(scanned(X))
+        """Project rows.
+
+        Args:
+            X: The rows, dense or sparse.
+
+        Returns:
+            An array in X's float type, with a column for each component.
+        """
+        X = self._check_rows(X, reset=False)
+        return self.model_.transform(without_recheck(X))
 
     def inverse_transform(self, X: Any) -> Floats:
-        """The shortest rows that have these projections."""
+        """Map projections back, by the pseudo-inverse of `components_`.
+
+        Args:
+            X: Projections, as from `transform`.
+
+        Returns:
+            The shortest rows that have these projections, as a dense array.
+        """
         check_is_fitted(self)
-        known = getattr(self, "inverse_components_", None)
-        inverse = self._pseudo_inverse() if known is None else known
+        inverse = getattr(self, "inverse_components_", None)
+        if inverse is None:
+            inverse = self._pseudo_inverse()
         return check_array(X, dtype=FLOATS, accept_sparse="csr") @ inverse.T
 
 
 class GaussianRandomProjection(_RandomProjection):
-    """scikit-learn's `GaussianRandomProjection`. `model_` is the `Projection`."""
+    """A projection by a matrix of normal entries, as in scikit-learn.
+
+    The same `random_state` gives a different matrix from scikit-learn's.
+
+    Args:
+        n_components: The number of columns to project to, or "auto" for as many as `eps` needs.
+        eps: For "auto", the relative distortion of squared distances to allow, by the
+            Johnson-Lindenstrauss lemma.
+        compute_inverse_components: Whether `fit` computes the pseudo-inverse. Otherwise each call
+            of `inverse_transform` does.
+        random_state: For the matrix.
+
+    Attributes:
+        n_components_: The number that `n_components` stood for.
+        components_: The matrix, with a row for each component.
+        inverse_components_: Its pseudo-inverse, with `compute_inverse_components`.
+        model_: The fitted `Projection`, for compiled code and `save`.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a frame with text as its names.
+    """
 
     def __init__(
         self,
@@ -118,8 +189,9 @@ class GaussianRandomProjection(_RandomProjection):
         self.random_state = random_state
 
     def _draw(self, X: Any, count: int, seed: int) -> Projection:
-        matrix = draw_components("gaussian", X.shape[1], count, seed)
-        return Projection(X.shape[1], count, "gaussian", seed, matrix)
+        width = X.shape[1]
+        matrix = draw_components("gaussian", width, count, seed)
+        return Projection(width, count, "gaussian", seed, matrix)
 
     @property
     def components_(self) -> Floats:
@@ -129,10 +201,30 @@ class GaussianRandomProjection(_RandomProjection):
 
 
 class SparseRandomProjection(_RandomProjection):
-    """scikit-learn's `SparseRandomProjection`, by hashing. `model_` is the `Projection`.
+    """A projection by a sparse matrix of random signs, as in scikit-learn, but drawn by hashing.
 
-    Each column has exactly `density_ * n_components_` non-zeros: 16 or more by default, since
-    scikit-learn's own default can map a sparse row to nothing.
+    Unlike in scikit-learn, every column of the matrix has the same number of non-zeros, and by
+    default that is 16 or more. scikit-learn's default density can map a sparse row to all zeros.
+
+    Args:
+        n_components: The number of columns to project to, or "auto" for as many as `eps` needs.
+        density: The share of non-zeros in the matrix. "auto" gives each column 16, or as many as
+            `eps` needs if `n_components` is "auto" too.
+        eps: For "auto", the relative distortion of squared distances to allow, by the
+            Johnson-Lindenstrauss lemma.
+        dense_output: Whether to return a dense array even for sparse rows.
+        compute_inverse_components: Whether `fit` computes the pseudo-inverse. Otherwise each call
+            of `inverse_transform` does.
+        random_state: For the matrix.
+
+    Attributes:
+        n_components_: The number that `n_components` stood for.
+        density_: The share of non-zeros that the matrix has.
+        components_: The sparse matrix, with a row for each component.
+        inverse_components_: Its pseudo-inverse, with `compute_inverse_components`.
+        model_: The fitted `Projection`, for compiled code and `save`.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a frame with text as its names.
     """
 
     def __init__(
@@ -152,34 +244,45 @@ class SparseRandomProjection(_RandomProjection):
         self.compute_inverse_components = compute_inverse_components
         self.random_state = random_state
 
-    def _draw(self, X: Any, count: int, seed: int) -> Projection:
-        flag(self.dense_output, "dense_output")
-        if isinstance(self.density, str) and self.density == "auto":
-            from_eps = isinstance(self.n_components, str)
-            stacks = min(stacks_for(X.shape[0], self.eps) if from_eps else STACKS, count)
-        elif positive(self.density, "density") <= 1:
-            stacks = max(round(self.density * count), 1)
-        else:
+    def _nonzeros_per_column(self, n: int, count: int) -> int:
+        """What `density` stands for, in a projection of n rows to `count` components."""
+        if is_word(self.density, "auto"):
+            wanted = stacks_for_eps(n, self.eps) if is_word(self.n_components, "auto") else STACKS
+            return min(wanted, count)
+        if check_positive(self.density, "density") > 1:
             raise InputError(f"density must be at most 1, not {self.density}")
-        self.density_, width = stacks / count, X.shape[1]
-        hashed = Projection(width, count, "hashed", seed, stacks)
-        if is_sparse(X) or width * count > LARGEST_MATRIX or count > 40 * stacks:
+        return max(round(self.density * count), 1)
+
+    def _draw(self, X: Any, count: int, seed: int) -> Projection:
+        check_flag(self.dense_output, "dense_output")
+        n, width = X.shape
+        nonzeros = self._nonzeros_per_column(n, count)
+        self.density_ = nonzeros / count
+        hashed = Projection(width, count, "hashed", seed, nonzeros)
+        if is_sparse(X) or width * count > LARGEST_MATRIX or count > _HASHING_COST * nonzeros:
             return hashed
         # On dense rows, BLAS multiplies by the whole matrix faster than its entries can be hashed.
-        return Projection(
-            width, count, "sign", seed, hashed.transform(scipy.sparse.eye_array(width))
-        )
+        matrix = hashed.transform(scipy.sparse.eye_array(width))
+        return Projection(width, count, "sign", seed, matrix)
 
     @property
     def components_(self) -> Any:
-        """The sparse matrix, with a row for each component."""
+        """The sparse matrix, with a row for each component. Each access computes it."""
         check_is_fitted(self)
         identity = scipy.sparse.eye_array(self.model_.width, dtype=self._dtype, format="csr")
-        return as_sparse(_sparse_transform(self.model_, identity).T)
+        return as_csr(_sparse_transform(self.model_, identity).T)
 
     def transform(self, X: Any) -> Any:
-        """The projection of each row. It is sparse if X is, unless `dense_output`."""
-        X = self._rows_of(X, False)
+        """Project rows.
+
+        Args:
+            X: The rows, dense or sparse.
+
+        Returns:
+            A matrix in X's float type, with a column for each component. It is sparse if X is,
+            unless `dense_output`.
+        """
+        X = self._check_rows(X, reset=False)
         if is_sparse(X) and not self.dense_output:
             return _sparse_transform(self.model_, X)
-        return self.model_.transform(scanned(X))
+        return self.model_.transform(without_recheck(X))

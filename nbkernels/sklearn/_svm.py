@@ -1,4 +1,4 @@
-"""`SVC` and `SVR`."""
+"""`SVC` and `SVR`: scikit-learn's estimators on `fit_sdca`, with LIBSVM's fitted attributes."""
 
 import itertools
 import math
@@ -10,32 +10,54 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels._inputs.parameters import positive
-from nbkernels._inputs.rows import as_rows, is_sparse
-from nbkernels.kernels.base import Precomputed
+from nbkernels._compile import IndefiniteError, InputError
+from nbkernels._inputs import Doubles, Integers, Rows, as_rows, check_positive, is_sparse
+from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import AnyKernel, AnyMatrix
 from nbkernels.kernels.linear import Linear
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
-from nbkernels.operators.predictor import refuse_nan_scores
-from nbkernels.operators.streamed import budget_for_cache
-from nbkernels.sklearn import _common, _platt
-from nbkernels.sklearn._kernels import KernelEstimator, count_of
+from nbkernels.pairwise.streamed import budget_for_cache
+from nbkernels.prediction.predictor import refuse_nan_scores
+from nbkernels.sklearn import _platt
+from nbkernels.sklearn._common import (
+    as_csr,
+    check_flag,
+    encode_classes,
+    fit_and_warn,
+    generator_of,
+    iteration_limit,
+    shows_progress,
+    weights_of,
+)
+from nbkernels.sklearn._kernels import KernelEstimator, row_count
 from nbkernels.solvers.sdca import fit_sdca
 
-_HARD_MARGIN = 1e12  # Stands for an infinite C.
+_HARD_MARGIN = 1e12  # Stands for an infinite C, since the solver needs a lam above 0.
+_MEBIBYTE = 2**20  # The unit of `cache_size`.
 
 
-def _fit_any_similarity(data: Any, y: Any, kernel: Any, **options: Any) -> Any:
-    """`fit_sdca`; but like LIBSVM, it takes an indefinite kernel to a KKT point."""
+def _fit_any_kernel(X: Rows, y: Any, kernel: Any, **options: Any) -> Any:
+    """Call `fit_sdca`. Like LIBSVM, take an indefinite kernel to a KKT point, and do not raise."""
+    if isinstance(kernel, Precomputed):
+        kernel = AnyMatrix()
     try:
-        return fit_sdca(data, y, kernel, **options)
+        return fit_sdca(X, y, kernel, **options)
     except IndefiniteError:
-        return fit_sdca(data, y, AnyKernel(kernel), **options)
+        return fit_sdca(X, y, AnyKernel(kernel), **options)
 
 
-class _Machine(KernelEstimator):
+def _pair_scores(model: Any, data: Any) -> Doubles:
+    """Return LIBSVM's scores: a column for each pair of classes, positive for its first class."""
+    if len(model.classes) > 2:
+        scores = model.pair_scores(data)
+    else:
+        scores = model.decision_function(data)[:, None]
+    return -scores.astype(np.float64)
+
+
+class _SupportVectorMachine(KernelEstimator):
+    """What `SVC` and `SVR` share."""
+
     _callable_takes_matrices = True
     C: float
     tol: float
@@ -44,64 +66,98 @@ class _Machine(KernelEstimator):
     verbose: Any
     max_iter: int
 
-    def _fit(self, X: Any, data: Any, y: Any, weights: Doubles, loss: Any) -> Any:
-        """The model, where `data` is what `_for_fitting` made of X."""
-        kernel = self._resolved(X)
-        rows = as_rows(data, "X")
-        return _common.solved(
-            _fit_any_similarity,
-            rows,
+    def _fit_model(
+        self, X: Rows, y: Any, kernel: Kernel | Precomputed, weights: Doubles, loss: Any
+    ) -> Any:
+        """Run the solver with this estimator's parameters, and return its model."""
+        C = _HARD_MARGIN if math.inf == self.C else check_positive(self.C, "C")
+        cache_bytes = _MEBIBYTE * check_positive(self.cache_size, "cache_size")
+        return fit_and_warn(
+            _fit_any_kernel,
+            X,
             y,
-            AnyMatrix() if isinstance(kernel, Precomputed) else kernel,
+            kernel,
             loss=loss,
-            lam=1 / (_HARD_MARGIN if math.inf == self.C else positive(self.C, "C")),
+            lam=1 / C,
             sample_weight=weights,
             tol=self.tol,
-            max_iter=_common.iteration_limit(self.max_iter),
-            shrinking=_common.flag(self.shrinking, "shrinking"),
-            memory_budget=budget_for_cache(rows, 2**20 * positive(self.cache_size, "cache_size")),
-            progress=_common.progress(self.verbose),
+            max_iter=iteration_limit(self.max_iter),
+            shrinking=check_flag(self.shrinking, "shrinking"),
+            memory_budget=budget_for_cache(X, cache_bytes),
+            progress=shows_progress(self.verbose),
         )
 
-    def _publish(self, X: Any, model: Any, order: Integers, sign: int) -> None:
-        """Set LIBSVM's attributes, with the support vectors in this order."""
-        self._keep(model)
-        self.fit_status_ = int(not model.report.converged)
+    def _set_attributes(self, X: Any, model: Any, order: Integers, sign: int) -> None:
+        """Set `model_` and LIBSVM's attributes.
+
+        `order` is that of the support vectors, and `sign` multiplies coefficients and intercepts.
+        """
+        self._set_model(model)
+        self.fit_status_ = 0 if model.report.converged else 1
         self.support_ = model.support[order].astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if model.centers is None else model.centers[order]
         self.dual_coef_ = sign * np.atleast_2d(model.coef[order].T)
         self.intercept_ = sign * np.atleast_1d(model.intercept)
-        self.shape_fit_ = X.shape if hasattr(X, "shape") else (count_of(X),)
+        self.shape_fit_ = X.shape if hasattr(X, "shape") else (row_count(X),)
         if is_sparse(model.centers):
-            self.support_vectors_ = _common.as_sparse(self.support_vectors_)
-            self.dual_coef_ = _common.as_sparse(self.dual_coef_)
+            self.support_vectors_ = as_csr(self.support_vectors_)
+            self.dual_coef_ = as_csr(self.dual_coef_)
 
-    def _pair_coef(self, dual: Doubles) -> Doubles:
-        """A row of coefficients over the support vectors, for each of the model's problems."""
-        return dual
+    def _coef_by_problem(self, dual_coef: Doubles) -> Doubles:
+        """Unpack `dual_coef_` to a row over all the support vectors for each SVM in the model."""
+        return dual_coef
 
     @property
     def coef_(self) -> Any:
-        """With the linear kernel, the weights of the columns: a row for each pair of classes."""
+        """With the linear kernel, the weights of the columns: a row for each `intercept_`."""
         check_is_fitted(self)
         if not isinstance(self.model_.kernel, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
+        # It is read-only, since editing it could not change the predictions.
         if is_sparse(self.dual_coef_):
-            coef = (
-                _common.as_sparse(self._pair_coef(self.dual_coef_.toarray()))
-                @ self.support_vectors_
-            )
+            coef = as_csr(self._coef_by_problem(self.dual_coef_.toarray())) @ self.support_vectors_
             coef.data.setflags(write=False)
         else:
-            coef = self._pair_coef(self.dual_coef_) @ self.support_vectors_
+            coef = self._coef_by_problem(self.dual_coef_) @ self.support_vectors_
             coef.setflags(write=False)
         return coef
 
 
-class SVR(RegressorMixin, _Machine):
-    """scikit-learn's `SVR`, by `fit_sdca`.
+class SVR(RegressorMixin, _SupportVectorMachine):
+    """Support vector regression, as in scikit-learn, by `fit_sdca`.
 
-    `kernel` may also be a `Kernel`. `model_` is the fitted model, for compiled code and `save`.
+    Unlike in scikit-learn, an iteration solves a whole working set of rows and not one pair,
+    float32 rows stay float32, and a negative weight is an error.
+
+    Args:
+        kernel: A name that `pairwise_kernels` knows, "precomputed", a callable of two matrices, or
+            a `Kernel`, whose fields become parameters such as `kernel__gamma`.
+        degree: The power of the "poly" kernel.
+        gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
+            "auto" for 1 / columns.
+        coef0: The constant in the "poly" and "sigmoid" kernels.
+        tol: The largest violation of the optimality conditions to allow.
+        C: The weight of the loss against the penalty, which is 1 / lam.
+        epsilon: Errors up to this size have no loss.
+        shrinking: Whether to set aside rows that are far from violating them, until the last check.
+        cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
+            faster.
+        verbose: Whether to draw a progress bar.
+        max_iter: The most working sets for one problem. -1 stands for 10,000 + 2 n.
+
+    Attributes:
+        support_: The indices in X of the support vectors.
+        support_vectors_: Those rows. It is empty for a callable or precomputed kernel.
+        n_support_: Their number, in an array of one entry.
+        dual_coef_: Their coefficients, as one row.
+        intercept_: The constant, in an array of one entry.
+        coef_: With the linear kernel, the weights of the columns, as one row.
+        n_iter_: The number of working sets that the solver took.
+        fit_status_: 0 if the solver converged, and otherwise 1.
+        shape_fit_: The shape of X.
+        model_: The fitted `KernelRegressor`, for compiled code and `save`.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a frame with text as its names.
     """
 
     def __init__(
@@ -132,32 +188,96 @@ class SVR(RegressorMixin, _Machine):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one target."""
-        X, y = self._validated(X, y, y_numeric=True)
+        """Fit the regression.
+
+        Args:
+            X: The rows, dense or sparse. With a precomputed kernel, their Gram matrix.
+            y: A target for each row.
+            sample_weight: A weight, not negative, for each row; or one number for all.
+
+        Returns:
+            The estimator itself.
+        """
+        X, y = self._check_input(X, y, y_numeric=True)
         check_consistent_length(X, y)
-        y, weights = column_or_1d(y, warn=True), _common.weights_of(sample_weight, count_of(X))
-        model = self._fit(X, self._for_fitting(X), y, weights, EpsilonInsensitive(self.epsilon))
-        self._publish(X, model, np.arange(len(model.support)), 1)
+        y = column_or_1d(y, warn=True)
+        weights = weights_of(sample_weight, row_count(X))
+        loss = EpsilonInsensitive(self.epsilon)
+        kernel = self._make_kernel(X)
+        rows = as_rows(self._solver_input(X), "X")
+        model = self._fit_model(rows, y, kernel, weights, loss)
+
+        self._set_attributes(X, model, order=np.arange(len(model.support)), sign=1)
         self.n_support_ = np.array([len(model.support)], np.int32)
         self.n_iter_ = model.report.iterations
         return self
 
     def predict(self, X: Any) -> Doubles:
-        """The prediction for each row."""
-        data = self._for_predicting(X)
+        """Predict the target.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            A float64 prediction for each row.
+        """
+        data = self._model_input(X)
         return self.model_.predict(data).astype(np.float64, copy=False)
 
 
 def _has_probabilities(estimator: "SVC") -> bool:
+    # "deprecated" is the default in those versions of scikit-learn that deprecate the parameter.
     if estimator.probability in (False, "deprecated"):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
 
-class SVC(ClassifierMixin, _Machine):
-    """scikit-learn's `SVC`, by `fit_sdca`.
+class SVC(ClassifierMixin, _SupportVectorMachine):
+    """The support vector classifier, as in scikit-learn, by `fit_sdca`.
 
-    `kernel` may also be a `Kernel`. `model_` is the fitted model, for compiled code and `save`.
+    It fits an SVM for each pair of classes. Unlike in scikit-learn, an iteration solves a whole
+    working set of rows and not one pair, float32 rows stay float32, and a negative weight is an
+    error. A class whose weights are all 0 keeps its scores, and is never predicted. Probabilities
+    come from stratified folds, and so differ a little.
+
+    Args:
+        C: The weight of the loss against the penalty, which is 1 / lam.
+        kernel: A name that `pairwise_kernels` knows, "precomputed", a callable of two matrices, or
+            a `Kernel`, whose fields become parameters such as `kernel__gamma`.
+        degree: The power of the "poly" kernel.
+        gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
+            "auto" for 1 / columns.
+        coef0: The constant in the "poly" and "sigmoid" kernels.
+        shrinking: Whether to set aside rows that are far from violating them, until the last check.
+        probability: Whether to prepare `predict_proba`, which takes five more fits.
+        tol: The largest violation of the optimality conditions to allow.
+        cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
+            faster.
+        class_weight: A mapping from labels to weights, or "balanced".
+        verbose: Whether to draw a progress bar.
+        max_iter: The most working sets for one problem. -1 stands for 10,000 + 2 n.
+        decision_function_shape: "ovr" for a score for each class, or "ovo" for one for each pair.
+        break_ties: Whether a tie in the number of wins goes to the class with the higher score.
+            Otherwise it goes to the first.
+        random_state: For the folds of `probability`.
+
+    Attributes:
+        classes_: The sorted labels.
+        class_weight_: The weight of each class.
+        support_: The indices in X of the support vectors, grouped by class.
+        support_vectors_: Those rows. It is empty for a callable or precomputed kernel.
+        n_support_: Their number in each class.
+        dual_coef_: Their coefficients, as columns: one against each class but their own, in order.
+        intercept_: The constant for each pair of classes.
+        coef_: With the linear kernel, the weights of the columns, with a row for each pair.
+        probA_: With `probability`, the slope of Platt's sigmoid for each pair. Otherwise empty.
+        probB_: Likewise, the offset of that sigmoid.
+        n_iter_: For each pair, the number of working sets that the slowest pair took.
+        fit_status_: 0 if the solver converged, and otherwise 1.
+        shape_fit_: The shape of X.
+        model_: The fitted `KernelClassifier`, for compiled code and `save`. It always breaks ties.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a frame with text as its names.
     """
 
     def __init__(
@@ -196,86 +316,143 @@ class SVC(ClassifierMixin, _Machine):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one SVM for each pair of classes; with `probability`, five more for each."""
-        if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
-            raise InputError(f'decision_function_shape must be "ovr" or "ovo", not {shape!r}')
-        _common.flag(self.break_ties, "break_ties")
-        calibrated = self.probability != "deprecated" and _common.flag(
-            self.probability, "probability"
-        )
-        generator = _common.generator_of(self.random_state)
-        X, y = self._validated(X, y)
-        check_consistent_length(X, y)
-        classes, labels, factors = _common.encoded_classes(y, self.class_weight)
-        weights = _common.weights_of(sample_weight, len(labels)) * factors[labels]
-        data = self._for_fitting(X)
-        model = self._fit(X, data, classes[labels], weights, "hinge")
+        """Fit an SVM for each pair of classes; with `probability`, five more for each.
 
-        self.classes_, self.class_weight_ = classes, factors
-        members = labels[model.support]
+        Args:
+            X: The rows, dense or sparse. With a precomputed kernel, their Gram matrix.
+            y: A label for each row.
+            sample_weight: A weight, not negative, for each row; or one number for all.
+
+        Returns:
+            The estimator itself.
+        """
+        shape = self.decision_function_shape
+        if shape not in ("ovr", "ovo"):
+            raise InputError(f'decision_function_shape must be "ovr" or "ovo", not {shape!r}')
+        check_flag(self.break_ties, "break_ties")
+        calibrate = self.probability != "deprecated" and check_flag(self.probability, "probability")
+        generator = generator_of(self.random_state)
+        X, y = self._check_input(X, y)
+        check_consistent_length(X, y)
+        classes, indices, class_weights = encode_classes(y, self.class_weight)
+        weights = weights_of(sample_weight, len(indices)) * class_weights[indices]
+        kernel = self._make_kernel(X)
+        rows = as_rows(self._solver_input(X), "X")
+        model = self._fit_model(rows, classes[indices], kernel, weights, "hinge")
+
+        self.classes_ = classes
+        self.class_weight_ = class_weights
+        support_classes = indices[model.support]
         # LIBSVM's scores favour a pair's first class; scikit-learn negates them for two classes.
-        self._publish(X, model, np.argsort(members, kind="stable"), 1 if len(classes) == 2 else -1)
-        self.n_support_ = np.bincount(members, minlength=len(classes)).astype(np.int32)
+        sign = 1 if len(classes) == 2 else -1
+        self._set_attributes(X, model, np.argsort(support_classes, kind="stable"), sign)
+        self.n_support_ = np.bincount(support_classes, minlength=len(classes)).astype(np.int32)
         self.n_iter_ = np.full(len(self.intercept_), model.report.iterations, np.int32)
-        self.probA_ = self.probB_ = np.empty(0)
-        if calibrated:
-            scores = np.empty((len(labels), len(self.intercept_)))
-            for held_out, kept in _platt.folds(labels, weights, generator):
-                part = self._fit(X, data, labels, weights * kept, "hinge")
-                scores[held_out] = _pair_scores(part, data[held_out])
-            counted = weights > 0
-            self.probA_, self.probB_ = _platt.fit_sigmoids(
-                scores[counted], labels[counted], len(classes)
-            )
+        self.probA_ = np.empty(0)
+        self.probB_ = np.empty(0)
+        if calibrate:
+            self.probA_, self.probB_ = self._fit_sigmoids(rows, indices, kernel, weights, generator)
         return self
 
-    def _pair_coef(self, dual: Doubles) -> Doubles:
-        members = np.repeat(np.arange(len(self.classes_)), self.n_support_)
-        pairs = itertools.combinations(range(len(self.classes_)), 2)
-        return np.array([dual[b - 1] * (members == a) + dual[a] * (members == b) for a, b in pairs])
+    def _fit_sigmoids(
+        self,
+        X: Rows,
+        labels: Integers,
+        kernel: Kernel | Precomputed,
+        weights: Doubles,
+        generator: Any,
+    ) -> tuple[Doubles, Doubles]:
+        """Return Platt's A and B for each pair of classes, fitted to cross-validated scores."""
+        scores = np.empty((X.count, len(self.intercept_)))
+        for held_out, kept in _platt.stratified_folds(labels, weights, generator):
+            # A weight of 0 holds a row out, and leaves a precomputed matrix its columns.
+            model = self._fit_model(X, labels, kernel, np.where(kept, weights, 0.0), "hinge")
+            scores[held_out] = _pair_scores(model, X.matrix()[held_out])
+        weighted = weights > 0
+        return _platt.fit_sigmoids(scores[weighted], labels[weighted], len(self.classes_))
+
+    def _coef_by_problem(self, dual_coef: Doubles) -> Doubles:
+        support_classes = np.repeat(np.arange(len(self.classes_)), self.n_support_)
+        coef = []
+        for a, b in itertools.combinations(range(len(self.classes_)), 2):
+            # A support vector has no row for its own class, so the later classes move up by one.
+            of_a = np.where(support_classes == a, dual_coef[b - 1], 0.0)
+            of_b = np.where(support_classes == b, dual_coef[a], 0.0)
+            coef.append(of_a + of_b)
+        return np.array(coef)
+
+    def _class_scores(self, data: Any) -> Doubles:
+        """Return float64 scores, with a row for each class; for two classes, only the second's.
+
+        Among more classes, a score is the number of wins, plus a fraction that breaks ties.
+        """
+        return self.model_._predictor.evaluate(as_rows(data, "X"), parallel=True)
 
     def decision_function(self, X: Any) -> Doubles:
-        """For two classes, a score for the second; for more, one for each class or pair."""
-        data = self._for_predicting(X)
-        if len(self.classes_) > 2 and self.decision_function_shape == "ovo":
+        """Compute the scores.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            For two classes, a vector that is positive for the second. For more, a column for each
+            class; or with "ovo" a column for each pair, which is positive for its first class.
+        """
+        data = self._model_input(X)
+        if len(self.classes_) == 2:
+            return self._class_scores(data)[0]
+        if self.decision_function_shape == "ovo":
             return _pair_scores(self.model_, data)
-        scores = self.model_._predictor.evaluate(as_rows(data, "X"), True)
-        return scores[0] if len(self.classes_) == 2 else np.ascontiguousarray(scores.T)
+        return np.ascontiguousarray(self._class_scores(data).T)
 
     def predict(self, X: Any) -> Any:
-        """The class with the most wins. A tie goes to the first, unless `break_ties`."""
+        """Classify rows.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            For each row, the label with the most wins. A tie goes to the first, unless
+            `break_ties`.
+        """
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'")
-        data = self._for_predicting(X)
+        data = self._model_input(X)
         if self.break_ties or len(self.classes_) == 2:
             return self.model_.predict(data)
-        scores = self.model_._predictor.evaluate(as_rows(data, "X"), True)
+        scores = self._class_scores(data)
         refuse_nan_scores(scores)
-        return self.classes_[np.rint(scores).argmax(axis=0)]
+        wins = np.rint(scores)
+        return self.classes_[wins.argmax(axis=0)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Doubles:
-        """Platt's probabilities, coupled over the pairs. The largest may differ from `predict`."""
-        data = self._for_predicting(X)
-        if not len(self.probA_):
+        """Compute Platt's probabilities, coupled over the pairs. It needs `probability=True`.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            An array with a column for each of `classes_`. The largest in a row may not be that of
+            the class from `predict`.
+        """
+        data = self._model_input(X)
+        if len(self.probA_) == 0:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
         scores = _pair_scores(self.model_, data)
         refuse_nan_scores(np.ascontiguousarray(scores.T))
-        return _platt.probabilities(scores, self.probA_, self.probB_)
+        return _platt.class_probabilities(scores, self.probA_, self.probB_, len(self.classes_))
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Doubles:
-        """The logarithms of `predict_proba`."""
+        """Compute the logarithms of `predict_proba`. It needs `probability=True`.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            An array with a column for each of `classes_`.
+        """
         return np.log(self.predict_proba(X))
-
-
-def _pair_scores(model: Any, data: Any) -> Doubles:
-    """A column for each pair of classes, positive for the first."""
-    scores = (
-        model.pair_scores(data)
-        if len(model.classes) > 2
-        else model.decision_function(data)[:, None]
-    )
-    return -scores.astype(np.float64)

@@ -1,31 +1,53 @@
-"""Keeping dual coefficients feasible, and measuring how far they are from the best.
+"""What dual solvers share: keeping coefficients feasible, and measuring how far they are from best.
 
-`_problem` defines the symbols. The dual variable of row i is c_i / C_i.
+`_problem` defines the symbols, and `duality` states the dual. Row i's dual variable is c_i / C_i.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.formula.rebinding import is_ours
-from nbkernels._compile.options import by_type, inlined, jit, jit_extremes, jitable
-from nbkernels._compile.record_layout import RecordType
-from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles, Floats, Integers, as_vectors, stacked
-from nbkernels._inputs.parameters import positive
-from nbkernels.losses.base import Loss
-from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
-from nbkernels.losses.hinge import Hinge
+from nbkernels import losses, pairwise
+from nbkernels._compile import (
+    REORDER_MAXIMA,
+    REORDER_SUMS,
+    InputError,
+    RecordType,
+    by_type,
+    is_a,
+    is_ours,
+    jitable,
+    njit,
+)
+from nbkernels._inputs import Doubles, Floats, Rows, as_vectors, check_positive, stacked
 from nbkernels.solvers.duality import INSIDE, fenchel_young, relative
 
-_SNAP = 1e-12  # A coefficient this near to a bound has been moved off it by rounding.
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
+    from nbkernels.linalg.operator import GramOperator
+    from nbkernels.losses.base import Loss
+    from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
+
+SMALL_ROWS = 999  # With more rows, an SVM gains from float32 blocks and from threads.
+KKT_TOLERANCE = 1e-3  # The default for a violation of the KKT conditions. It is LIBSVM's.
+_GAP_TOLERANCE = 1e-5  # The default for a relative gap, which goes as the square of the error in f.
+_ROUNDING = 1e-12  # A relative difference below this, from a bound or a zero sum, is rounding.
+_STIFF_CURVATURE = 1e3  # With it, a dual step moves little further than to the nearest bound.
+_ERROR_MARGIN = 20  # So many typical errors of a product should cover the worst of its entries.
+# The intercept's penalty is a compromise, and these say what "small" and "large" mean for it.
+_PENALTY_SHARE = 0.1  # Its share of one coordinate's curvature. More would shorten every step.
+_PENALTY_CAP = 10.0  # Its loss term is at most this many times the curvature along sum(c).
+
+
+# The dual of a piecewise linear loss
 
 
 class Box(NamedTuple):
-    """A piecewise linear loss's dual: minimise c'Kc / 2 - y'c + epsilon |c|_1 within bounds."""
+    """A piecewise linear loss's dual: maximise y'c - epsilon |c|_1 - c'Kc / 2 within bounds."""
 
     y: Doubles
     low: Doubles
@@ -34,35 +56,12 @@ class Box(NamedTuple):
 
 
 def is_piecewise_linear(loss: Any) -> bool:
-    """Whether this loss, or Numba type, has a `Box`. A user's subclass may be any loss."""
-    ours = isinstance(loss, RecordType) or is_ours(type(loss))
-    return ours and (is_a(loss, Hinge) or is_a(loss, EpsilonInsensitive))
+    """Whether this loss, or its Numba type, is the hinge or the epsilon-insensitive loss.
 
-
-def _hinge_box(loss: Loss, y: Doubles, C: Doubles) -> Box:
-    return Box(y, C * np.minimum(y, 0.0), C * np.maximum(y, 0.0), 0.0)
-
-
-def _tube_box(loss: EpsilonInsensitive, y: Doubles, C: Doubles) -> Box:
-    return Box(y, -C, C, loss.epsilon)
-
-
-def _no_box(loss: Loss, y: Doubles, C: Doubles) -> Box:
-    return Box(y, np.full(len(y), -math.inf), np.full(len(y), math.inf), math.nan)
-
-
-@by_type
-def box_of(loss: Any, y: Doubles, C: Doubles) -> Callable[..., Box]:
-    """The loss's box. For any other loss, the bounds are infinite and epsilon is NaN."""
-    if not is_piecewise_linear(loss):
-        return _no_box
-    return _hinge_box if is_a(loss, Hinge) else _tube_box
-
-
-@by_type
-def has_box(loss: Any) -> Callable[..., bool]:
-    """`is_piecewise_linear`, for both worlds."""
-    return _yes if is_piecewise_linear(loss) else _no
+    A user's subclass of either does not count, since it may define any loss.
+    """
+    is_built_in = isinstance(loss, RecordType) or is_ours(type(loss))
+    return is_built_in and (is_a(loss, losses.Hinge) or is_a(loss, losses.EpsilonInsensitive))
 
 
 def _yes(loss: Loss) -> bool:
@@ -73,47 +72,68 @@ def _no(loss: Loss) -> bool:
     return False
 
 
-@jitable
-def tolerance(tol: float | None, loss: Loss, y: Floats) -> float:
-    """The user's tolerance, or the default. A KKT violation is in y's units, which may be small."""
-    if tol is None:
-        return 1e-3 * (min(float(y.max() - y.min()), 1.0) or 1.0) if has_box(loss) else 1e-5
-    return positive(tol, "tol")
+@by_type
+def has_box(loss: Any) -> Callable[..., bool]:
+    """`is_piecewise_linear`, for a function that may be compiled."""
+    return _yes if is_piecewise_linear(loss) else _no
 
 
-@jitable
-def part_of(box: Box, rows: Integers) -> Box:
-    """The box of some rows."""
-    return Box(box.y[rows], box.low[rows], box.high[rows], box.epsilon)
+def _hinge_box(loss: Loss, y: Doubles, C: Doubles) -> Box:
+    return Box(y, low=C * np.minimum(y, 0.0), high=C * np.maximum(y, 0.0), epsilon=0.0)
 
 
-@jitable
-@inlined
-def offsets(box: Box, i: int, c: float) -> tuple[float, float]:
-    """What to add to y - f, and to f - y, for the dual's slope as c rises, and as it falls."""
-    up = -box.epsilon if c >= 0 else box.epsilon
-    down = -box.epsilon if c <= 0 else box.epsilon
-    return up if c < box.high[i] else -math.inf, down if c > box.low[i] else -math.inf
+def _tube_box(loss: EpsilonInsensitive, y: Doubles, C: Doubles) -> Box:
+    return Box(y, low=-C, high=C, epsilon=loss.epsilon)
 
 
-@jit_extremes
-def slopes(box: Box, c: Doubles, f: Doubles, rise: Doubles, fall: Doubles) -> tuple[float, float]:
-    """How fast the dual grows as each c rises, and as it falls; and the largest of each."""
-    most_rise = most_fall = -math.inf
+def _no_box(loss: Loss, y: Doubles, C: Doubles) -> Box:
+    return Box(y, low=np.full(len(y), -math.inf), high=np.full(len(y), math.inf), epsilon=math.nan)
+
+
+@by_type
+def box_of(loss: Any, y: Doubles, C: Doubles) -> Callable[..., Box]:
+    """Make the loss's box. If it is not piecewise linear, bounds are infinite and epsilon NaN."""
+    if not is_piecewise_linear(loss):
+        return _no_box
+    return _hinge_box if is_a(loss, losses.Hinge) else _tube_box
+
+
+@jitable(inline=True)
+def slope_offsets(c: float, low: float, high: float, epsilon: float) -> tuple[float, float]:
+    """What to add to y - f for the dual's slope as c_i rises, and to f - y for that as it falls.
+
+    It is the slope of -epsilon |c_i|, or minus infinity if a bound forbids the move.
+    """
+    up = -epsilon if c >= 0 else epsilon
+    down = -epsilon if c <= 0 else epsilon
+    up = up if c < high else -math.inf
+    down = down if c > low else -math.inf
+    return up, down
+
+
+@njit(fastmath=REORDER_MAXIMA)
+def dual_slopes(
+    box: Box, c: Doubles, f: Doubles, rise: Doubles, fall: Doubles
+) -> tuple[float, float]:
+    """Write the dual's slope as each c_i rises, and as it falls. Returns the largest of each."""
+    most_rise = -math.inf
+    most_fall = -math.inf
     for i in range(len(c)):
-        up, down = offsets(box, i, c[i])
-        rise[i], fall[i] = up + (box.y[i] - f[i]), down - (box.y[i] - f[i])
-        most_rise, most_fall = max(most_rise, rise[i]), max(most_fall, fall[i])
+        up, down = slope_offsets(c[i], box.low[i], box.high[i], box.epsilon)
+        rise[i] = up + box.y[i] - f[i]
+        fall[i] = down - box.y[i] + f[i]
+        most_rise = max(most_rise, rise[i])
+        most_fall = max(most_fall, fall[i])
     return most_rise, most_fall
 
 
-@jit
-def kkt(box: Box, c: Doubles, f: Doubles, fit_intercept: bool) -> tuple[float, float]:
-    """The largest violation of the KKT conditions, as LIBSVM measures it, and the intercept."""
+@njit
+def kkt_violation(box: Box, c: Doubles, f: Doubles, fit_intercept: bool) -> tuple[float, float]:
+    """Return the largest violation of the KKT conditions, as in LIBSVM, and the intercept."""
     for value in f:
         if not math.isfinite(value):
             return math.inf, 0.0
-    most_rise, most_fall = slopes(box, c, f, np.empty(len(c)), np.empty(len(c)))
+    most_rise, most_fall = dual_slopes(box, c, f, np.empty(len(c)), np.empty(len(c)))
     if not fit_intercept:
         return max(most_rise, most_fall, 0.0), 0.0
     # The intercept lies between the two extreme slopes. One is infinite if all c are at one bound.
@@ -122,67 +142,51 @@ def kkt(box: Box, c: Doubles, f: Doubles, fit_intercept: bool) -> tuple[float, f
     return max(most_rise + most_fall, 0.0), (top + bottom) / 2
 
 
-@jit
+# When to stop
+
+
+@jitable
+def tolerance(tol: float | None, loss: Loss, y: Floats) -> float:
+    """Return the user's tolerance, checked, or the default for this loss and these targets."""
+    if tol is not None:
+        return check_positive(tol, "tol")
+    if not has_box(loss):
+        return _GAP_TOLERANCE
+    spread = float(y.max() - y.min())  # A KKT violation is in y's units, which may be small.
+    return KKT_TOLERANCE * spread if 0 < spread < 1 else KKT_TOLERANCE
+
+
+@njit
 def gap_and_primal(
     loss: Loss, y: Doubles, C: Doubles, c: Doubles, f: Doubles, b: float
 ) -> tuple[float, float]:
-    """Both over lam, given f = K c."""
+    """Return the duality gap and the primal objective, both divided by lam, given f = K c."""
     gap, primal = fenchel_young(loss, y, C, c, f, b)
     for i in range(len(c)):
         primal += c[i] * f[i] / 2
     return gap, primal
 
 
-@jit
+@njit
 def worst_gap(
     loss: Loss, y: Doubles, C: Doubles, c: Doubles, f: Doubles, b: Doubles
 ) -> tuple[float, float]:
-    """Over several targets: the largest relative gap, and the sum of the gaps."""
-    worst = total = 0.0
+    """Return the largest relative gap of several targets, and the sum of their gaps."""
+    worst = 0.0
+    total = 0.0
     for t in range(len(y)):
         gap, primal = gap_and_primal(loss, y[t], C, c[t], f[t], b[t])
-        worst, total = max(worst, relative(gap, primal)), total + gap
+        worst = max(worst, relative(gap, primal))
+        total += gap
     return worst, total
 
 
-@jit
-def balance(box: Box, c: Doubles) -> None:
-    """Make c sum to zero by shrinking its heavier sign. Bounds are left only if they must be."""
-    excess = size = 0.0
-    for value in c:
-        excess, size = excess + value, size + abs(value)
-    free = 0.0
-    for i in range(len(c)):
-        free += c[i] if c[i] * excess > 0 and box.low[i] < c[i] < box.high[i] else 0.0
-    share = min(excess / free, 1.0) if free else 0.0
-    left = excess - share * free
-    for i in range(len(c)):
-        if c[i] * excess > 0 and box.low[i] < c[i] < box.high[i]:
-            c[i] *= 1 - share
-        elif c[i] * excess > 0 and abs(left) > _SNAP * size / math.sqrt(len(c)):
-            taken = math.copysign(min(abs(left), abs(c[i])), excess)
-            c[i], left = c[i] - taken, left - taken
-
-
-@jit
-def make_feasible(loss: Loss, box: Box, C: Doubles, c: Doubles, fit_intercept: bool) -> None:
-    """Move any coefficients to nearby ones at which the dual is finite."""
-    for i in range(len(c)):
-        if C[i] == 0:
-            c[i] = 0.0
-        elif c[i] >= (1 - _SNAP) * box.high[i]:
-            c[i] = box.high[i]
-        elif c[i] <= (1 - _SNAP) * box.low[i]:
-            c[i] = box.low[i]
-        elif loss.conjugate(box.y[i], -INSIDE * c[i] / C[i]) == math.inf:
-            c[i] = C[i] * loss.dual_step(box.y[i], 0.0, c[i] / C[i], 1e3)
-    if fit_intercept:
-        balance(box, c)
+# Feasible coefficients
 
 
 @jitable
 def starting_point(start: Any, y: Doubles) -> Doubles:
-    """The user's coefficients, in the shape of y; zeros if there are none."""
+    """Return the user's coefficients with a row for each target, as y has; or zeros, for None."""
     if start is None:
         return np.zeros(y.shape)
     c = stacked(as_vectors(start, "start", y.shape[1]))
@@ -191,11 +195,95 @@ def starting_point(start: Any, y: Doubles) -> Doubles:
     return c
 
 
-@jitable
-def intercept_stiffness(diagonal: Doubles, C: Doubles) -> float:
-    """The constant added to the kernel, as the penalty of an augmented Lagrangian on sum(c) = 0.
+@njit(hot=False)
+def balance(box: Box, c: Doubles) -> None:
+    """Make c sum to zero, in place, by shrinking the coefficients that have the sign of the sum.
 
-    It is small beside each coordinate's own curvature, and large beside that of their sum.
+    Those between their bounds are all scaled by one factor. Only if that is not enough are others
+    moved off their bounds, one at a time.
     """
-    counted = np.flatnonzero(C)
-    return float(0.1 * diagonal[counted].mean() + min(10.0, 0.1 * len(counted)) / C.sum())
+    excess = 0.0
+    magnitude = 0.0
+    for value in c:
+        excess += value
+        magnitude += abs(value)
+    inside = 0.0
+    for i in range(len(c)):
+        if c[i] * excess > 0 and box.low[i] < c[i] < box.high[i]:
+            inside += c[i]
+    share = min(excess / inside, 1.0) if inside != 0 else 0.0
+    left = excess - share * inside
+    negligible = _ROUNDING * magnitude / math.sqrt(len(c))
+    for i in range(len(c)):
+        if not c[i] * excess > 0:
+            continue
+        if box.low[i] < c[i] < box.high[i]:
+            c[i] *= 1 - share
+        elif abs(left) > negligible:
+            taken = math.copysign(min(abs(left), abs(c[i])), excess)
+            c[i] -= taken
+            left -= taken
+
+
+@njit(hot=False, late_returns=None)
+def make_feasible(loss: Loss, box: Box, C: Doubles, c: Doubles, fit_intercept: bool) -> None:
+    """Move c, in place, to a nearby point that meets the constraints and has a finite dual."""
+    for i in range(len(c)):
+        if C[i] == 0:
+            c[i] = 0.0
+        elif c[i] >= (1 - _ROUNDING) * box.high[i]:
+            c[i] = box.high[i]
+        elif c[i] <= (1 - _ROUNDING) * box.low[i]:
+            c[i] = box.low[i]
+        elif loss.conjugate(box.y[i], -INSIDE * c[i] / C[i]) == math.inf:
+            # The loss has bounds that the box lacks, and any dual step ends within them.
+            c[i] = C[i] * loss.dual_step(box.y[i], 0.0, c[i] / C[i], _STIFF_CURVATURE)
+    if fit_intercept:
+        balance(box, c)
+
+
+@jitable
+def choose_intercept_penalty(diagonal: Doubles, C: Doubles) -> float:
+    """Choose the penalty of an augmented Lagrangian on sum(c) = 0, given the diagonal of K.
+
+    It acts as a constant added to every entry of K. It should be small beside each coordinate's own
+    curvature, so that steps stay long, and large beside that of their sum, so that the intercept
+    converges.
+
+    A coordinate's curvature is K[i, i] from the kernel, plus about 1 / C_i from the loss. The
+    penalty takes a share of each, at the mean of the diagonal and of C. The loss's curvature along
+    sum(c) is only about 1 / sum(C), so with many rows the second term is capped.
+    """
+    weighted = np.flatnonzero(C)
+    kernel_term = _PENALTY_SHARE * diagonal[weighted].mean()
+    loss_term = min(_PENALTY_CAP, _PENALTY_SHARE * len(weighted)) / C.sum()
+    return float(kernel_term + loss_term)
+
+
+# The Gram matrix
+
+
+@njit(fastmath=REORDER_SUMS)
+def product_error(c: Doubles, float32_error: float) -> float:
+    """A generous bound on the error of K c in float32, given the typical error of an entry of K.
+
+    The errors of the terms are taken to add up like a random walk.
+    """
+    squares = 0.0
+    for value in c.flat:
+        squares += value * value
+    return _ERROR_MARGIN * float32_error * math.sqrt(squares)
+
+
+@jitable
+def dual_gram(K: GramOperator, kernel: Kernel | Precomputed, X: Rows, C: Doubles) -> GramOperator:
+    """Make the kernel's exact Gram operator on X ready for a solver that certifies a duality gap.
+
+    The result has only the rows that have a weight, and a float32 product if it can. A matrix that
+    is not positive semi-definite would void the gap, and the solver might never notice, so one that
+    comes from the user is probed first.
+    """
+    pairwise.refuse_indefinite_matrix(kernel, K)
+    weighted = pairwise.with_float32(K, kernel, X, math.inf).restricted(np.flatnonzero(C))
+    pairwise.refuse_indefinite_kernel(kernel, weighted)
+    return weighted

@@ -1,98 +1,105 @@
 """Ridge with terms such as `Linear` on large columns, solved for by their features. Python only.
 
-On Unix times x . y is 3e18, and its rounding error outweighs both lam and any other term of the
-kernel. So such a term, a *trend*, is kept out of the Gram matrix. With its features F = Q R, the
-rest of the kernel is fitted to y and to the columns of Q, which gives the coefficients c_y and C.
-The trend's weights w then minimise
+On Unix times, x . y is 3e18, and its rounding error outweighs both lam and any other term of the
+kernel. So such a term, a *trend*, is kept out of the Gram matrix. Write its features as F = Q R.
+The rest of the kernel is fitted to y and to the columns of Q, which gives the dual coefficients c
+and C. The trend's weights w then minimise
 
-    (R w)' Q' C (R w) - 2 (R w)' Q' c_y + w' w,
+    (R w)' Q' C (R w) - 2 (R w)' Q' c + w' w,
 
-and coef = c_y - C R w. That is the same model, by block elimination, and nothing in it cancels.
+and coef = c - C R w. That is the same model, by block elimination, and nothing in it cancels.
 
 Cost: one solve with p more targets, and 2 n p^2 operations, for p features.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import scipy.linalg
 
-from nbkernels._inputs.arrays import Doubles, stacked
-from nbkernels._inputs.memory import budget_bytes
-from nbkernels._inputs.rows import Rows, SparseRows
-from nbkernels._inputs.targets import as_targets
-from nbkernels.features._columns import Columns, unwrapped
+from nbkernels._inputs import Doubles, Floats, Rows, SparseRows, stacked
 from nbkernels.features.exact import ExactFeatures, exact_size, fit_exact_features
-from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.columns import Columns, terms, unwrapped
 from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.table import Table
 from nbkernels.losses.squared import Squared
-from nbkernels.operators.diagonal import Diagonal
-from nbkernels.solvers._ridge_structure import Request, Solve, solve_best
-from nbkernels.solvers.linear_models import LinearRegressor, linear_model
+from nbkernels.models.linear import LinearRegressor, linear_model
 from nbkernels.solvers.ridge_model import RidgeFit, ridge_fit
-from nbkernels.structure._forms import terms
-from nbkernels.structure._sums import inexact_part
+from nbkernels.structured._sums import terms_without_features
 
 _LEAST_TRACE = 1e9  # Over lam. Above it, the Gram matrix cannot give a residual of 1e-6.
-_MOST_FEATURES = 2000
-_MOST_EXTRA_TARGETS = 200  # For a rest that is not zero, where each costs a solve.
-_BYTES_AN_ENTRY = 100  # Of F: it and the solver's vectors.
-_SAMPLE = 64
+_MOST_FEATURES = 2000  # Their QR factorisation then costs about what Cholesky on few rows does.
+_MOST_EXTRA_TARGETS = 200  # If there is a rest of the kernel, where each feature costs a solve.
+_BYTES_AN_ENTRY = 100  # Of F: itself, and the solver's vectors for one more target.
+_SAMPLE = 64  # Rows from which the trace is estimated. Only its order of magnitude matters.
 _LEAST_EIGENVALUE = 1e-12  # Of the largest of Q' C. Smaller ones lie along the intercept.
 
 
-class Split(NamedTuple):
-    """A kernel as the features of its trends, and the rest; which is None if nothing is left."""
+@dataclass(frozen=True)
+class Trends:
+    """A kernel as the feature `maps` of its trends, and the `rest`, which is None if it is zero."""
 
     maps: list[ExactFeatures]
     rest: Kernel | None
 
-
-def _telling_rows(X: Rows) -> Any:
-    """A sample in float64, and the rows that hold the greatest and the least entry."""
-    entries = np.array([X.values.argmax(), X.values.argmin()])
-    if isinstance(X, SparseRows):
-        extremes = np.searchsorted(X.ends, entries, "right") - 1
-    else:
-        extremes = entries // X.width
-    sample = np.arange(0, X.count, X.count // _SAMPLE + 1)
-    return X.take(np.concatenate([sample, extremes])).matrix().astype(np.float64)
-
-
-def _mean_diagonal(term: Kernel, sample: Any) -> float:
-    """Of k(x, x), for a term with exact features. It is in NumPy, so that nothing is compiled."""
-    inner: Any
-    inner, columns, scale = unwrapped(term, Columns.every(sample.shape[1]))
-    if type(inner) is Table:
-        return scale * float(np.max(inner.values))
-    squares = sample**2 @ columns.totals(2)
-    if type(inner) is Polynomial:
-        squares = (inner.gamma * squares + inner.coef0) ** inner.degree
-    return scale * float(squares.mean())
+    def basis(self, X: Rows, weights: Doubles, fit_intercept: bool, parallel: bool) -> "TrendBasis":
+        """Factor the trends' features on these rows."""
+        rows = X.matrix().astype(np.float64, copy=False)
+        F = np.hstack([features.transform(rows, parallel=parallel) for features in self.maps])
+        mean = np.average(F, axis=0, weights=weights) if fit_intercept else np.zeros(F.shape[1])
+        F -= mean
+        F[weights == 0] = 0.0
+        Q, R = scipy.linalg.qr(F, mode="economic", overwrite_a=True)
+        return TrendBasis(self, Q, R, mean)
 
 
-def large_trends(
-    kernel: Any, X: Any, lam: float, weights: Any, budget: float | None
-) -> Split | None:
-    """The kernel split up, if it has trends that would swamp lam, and few enough features."""
-    if not isinstance(kernel, Kernel) or not isinstance(X, Rows) or not (X.values.size and lam > 0):
-        return None
-    sizes = [(term, exact_size(term, X.width)) for term in terms(kernel)]
-    count = sum(size or 0 for _, size in sizes)
-    most = _MOST_FEATURES if all(size for _, size in sizes) else _MOST_EXTRA_TARGETS
-    if not 0 < count <= most or _BYTES_AN_ENTRY * count * X.count > budget_bytes(budget):
-        return None
-    trends = [term for term, size in sizes if size]
-    sample = _telling_rows(X)
-    with np.errstate(over="ignore"):
-        trace = sum(_mean_diagonal(term, sample) for term in trends) * weights.sum()
-    if not _LEAST_TRACE * lam < trace < math.inf:
-        return None
-    return Split([fit_exact_features(X, term) for term in trends], inexact_part(kernel, X.width))
+@dataclass(frozen=True)
+class TrendBasis:
+    """The trends' features, less their `mean`, as Q R."""
+
+    trends: Trends
+    Q: Doubles
+    R: Doubles
+    mean: Doubles
+
+    def beside(self, targets: Floats) -> Doubles:
+        """The columns to which the rest of the kernel is to be fitted: those of y, and Q."""
+        return np.hstack([stacked(targets).T, self.Q])
+
+    def tolerance(self, tol: float) -> float:
+        """The tolerance for that fit. The residuals of its columns add up in that of the whole."""
+        return tol / (1 + math.sqrt(len(self.R)))
+
+    def eliminate(
+        self, rest: RidgeFit, duals: Doubles, targets: Floats, lam: float
+    ) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
+        """From the fit of the rest, make that of the whole, and each trend as a linear model.
+
+        `duals` are the rest's dual coefficients of the rows. For exact ridge, that is `rest.coef`.
+        """
+        Q = self.Q
+        R = self.R
+        count = duals.shape[1] - Q.shape[1]
+        w = _trend_weights(R, Q.T @ duals[:, count:], Q.T @ duals[:, :count])
+        # y less the trends is [y, Q] times this, and the fit is linear in its targets.
+        shares = np.vstack([np.eye(count), -R @ w])
+        coef = rest.coef @ shares
+        if duals is rest.coef:  # Then F' coef is w, which that difference has kept only roughly.
+            coef += Q @ scipy.linalg.lstsq(R.T, w - R.T @ (Q.T @ coef), cond=_LEAST_EIGENVALUE)[0]
+        intercept = rest.intercept @ shares - self.mean @ w
+
+        method = "low rank" if self.trends.rest is None else f"{rest.report.method} + low rank"
+        report = dataclasses.replace(rest.report, method=method)
+        ends = np.cumsum([features.n_features for features in self.trends.maps])
+        parts = []
+        for features, own in zip(self.trends.maps, np.split(w, ends[:-1]), strict=True):
+            fit = ridge_fit(own.T, np.zeros(count), targets, report)
+            parts.append(cast(LinearRegressor, linear_model(Squared(), None, features, lam, fit)))
+        return ridge_fit(coef.T, intercept, targets, report), tuple(parts)
 
 
 def _trend_weights(R: Doubles, curvature: Doubles, pull: Doubles) -> Doubles:
@@ -109,61 +116,49 @@ def _trend_weights(R: Doubles, curvature: Doubles, pull: Doubles) -> Doubles:
     return scipy.linalg.solve_triangular(triangle, orthogonal[: len(targets)].T @ targets)
 
 
-def with_trends(
-    split: Split,
-    request: Request,
-    lam: float,
-    solve_rest: Callable[[Request], tuple[RidgeFit, Doubles]],
-) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
-    """The fit, and each trend as a linear model.
+def _telling_rows(X: Rows) -> Any:
+    """Return in float64 a sample of the rows, and those that hold the greatest and least entry."""
+    entries = np.array([X.values.argmax(), X.values.argmin()])
+    if isinstance(X, SparseRows):
+        extremes = np.searchsorted(X.ends, entries, "right") - 1
+    else:
+        extremes = entries // X.width
+    sample = np.arange(0, X.count, X.count // _SAMPLE + 1)
+    return X.take(np.concatenate([sample, extremes])).matrix().astype(np.float64)
 
-    `solve_rest` fits the rest of the kernel, and also gives the dual coefficients of X's rows.
+
+def _mean_diagonal(term: Kernel, sample: Any) -> float:
+    """The mean of k(x, x), for a term with exact features. NumPy does it, so nothing compiles."""
+    inner: Any
+    inner, columns, scale = unwrapped(term, Columns.every(sample.shape[1]))
+    if type(inner) is Table:
+        return scale * float(np.max(inner.values))
+    squares = sample**2 @ columns.totals(2)
+    if type(inner) is Polynomial:
+        squares = (inner.gamma * squares + inner.coef0) ** inner.degree
+    return scale * float(squares.mean())
+
+
+def large_trends(kernel: Any, X: Any, lam: float, weights: Doubles, budget: float) -> Trends | None:
+    """Split the kernel, if it has trends that would swamp lam and have few enough features.
+
+    Returns None otherwise, and for any X but checked rows in this process's memory.
     """
-    X, weights = request.X, request.weights
-    targets = as_targets(request.y, X.count)
-    y = stacked(targets).T
-    rows = X.matrix().astype(np.float64, copy=False)
-    F = np.hstack([features.transform(rows, parallel=request.parallel) for features in split.maps])
-    mean = np.average(F, axis=0, weights=weights) * bool(request.fit_intercept)
-    F -= mean
-    F[weights == 0] = 0.0
-    Q, R = scipy.linalg.qr(F, mode="economic", overwrite_a=True)
-
-    # The residuals of all these targets add up in that of the whole.
-    tol = request.tol / (1 + math.sqrt(len(R)))
-    rest, duals = solve_rest(request._replace(y=np.hstack([y, Q]), tol=tol))
-    count = y.shape[1]
-    w = _trend_weights(R, Q.T @ duals[:, count:], Q.T @ duals[:, :count])
-    # y less the trends is [y, Q] times this, and the fit is linear in its targets.
-    shares = np.vstack([np.eye(count), -R @ w])
-    coef = rest.coef @ shares
-    if duals is rest.coef:  # Then F' coef is w, which that difference has kept only roughly.
-        coef += Q @ scipy.linalg.lstsq(R.T, w - R.T @ (Q.T @ coef), cond=_LEAST_EIGENVALUE)[0]
-    intercept = rest.intercept @ shares - mean @ w
-
-    method = "low rank" if split.rest is None else f"{rest.report.method} + low rank"
-    report = dataclasses.replace(rest.report, method=method)
-    ends = np.cumsum([features.n_features for features in split.maps])
-    trends = []
-    for features, own in zip(split.maps, np.split(w, ends[:-1]), strict=True):
-        part = ridge_fit(own.T, np.zeros(count), targets, report)
-        trends.append(cast(LinearRegressor, linear_model(Squared(), None, features, lam, part)))
-    return ridge_fit(coef.T, intercept, targets, report), tuple(trends)
-
-
-def solve_in_parts(
-    request: Request, split: Split | None, lam: float, solve: Solve
-) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
-    """Exact ridge by the best method; `with_trends`, if there is a split."""
-    if split is None:
-        return solve_best(request, "auto", None, solve), ()
-
-    def solve_rest(part: Request) -> tuple[RidgeFit, Doubles]:
-        if split.rest is None:
-            zeros = Diagonal(np.zeros(part.X.count))
-            fit = solve(part._replace(X=zeros, kernel=Precomputed()), "auto")
-        else:
-            fit = solve_best(part._replace(kernel=split.rest), "auto", None, solve)
-        return fit, fit.coef
-
-    return with_trends(split, request, lam, solve_rest)
+    if not isinstance(kernel, Kernel) or not isinstance(X, Rows):
+        return None
+    if X.values.size == 0 or lam == 0:
+        return None
+    sizes = [(term, exact_size(term, X.width)) for term in terms(kernel)]
+    trends = [term for term, size in sizes if size]
+    count = sum(size for _, size in sizes if size)
+    most = _MOST_FEATURES if len(trends) == len(sizes) else _MOST_EXTRA_TARGETS
+    if not 0 < count <= most or _BYTES_AN_ENTRY * count * X.count > budget:
+        return None
+    sample = _telling_rows(X)
+    with np.errstate(over="ignore"):
+        trace = sum(_mean_diagonal(term, sample) for term in trends) * weights.sum()
+    if not _LEAST_TRACE * lam < trace < math.inf:
+        return None
+    return Trends(
+        [fit_exact_features(X, term) for term in trends], terms_without_features(kernel, X.width)
+    )

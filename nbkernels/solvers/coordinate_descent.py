@@ -1,163 +1,164 @@
-"""Linear models by coordinate descent on the primal.
+"""Linear models by cyclic coordinate descent on the primal, with Anderson extrapolation.
 
-Minimise sum_i w_i loss(y_i, x_i . v + b) + lam |v|^2 / 2, for a smooth loss.
+Minimise  sum_i C_i loss(y_i, x_i . w + b) + |w|^2 / 2,  where C = weight / lam, for a smooth loss.
 
-Each step moves one weight against its gradient, and keeps the predictions up to date. An epoch
-takes the intercept, and then the columns in one random order. The step divides by the curvature
-that the column's last step met. One that may have overshot is taken again, shorter, so the
-objective never rises. For the squared loss every step is exact. Every few epochs, Anderson
-extrapolation proposes a longer move, which is kept if it is better (Bertrand and Massias, 2021).
+Step: move one weight against its gradient, and keep the predictions f = X w up to date:
+
+    gradient = w_j + sum_i C_i loss'(y_i, f_i + b) X_ij,     w_j = w_j - gradient / curvature.
+
+The curvature is the one that the column's last step met, measured by the change in the gradient. A
+step that may have raised the objective is taken again, shorter, so the objective never rises. For
+the squared loss every step is exact.
+
+An epoch sets the intercept to its best value, and then takes the columns in a random order, which
+is the same in every epoch. Every few epochs, Anderson extrapolation proposes a longer move, which
+is kept if it is better (Bertrand and Massias, 2021).
+
+Stop: when the duality gap, freshly computed, is at most tol times the primal objective.
 
 Cost: two passes over a column's non-zeros for each step; memory for a transposed copy of X.
-
-Stopping: the duality gap, freshly computed, is at most tol times the primal objective.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.arithmetic import add_in_any_order
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.options import by_type, jit, jit_sums, jitable, shared
-from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.records import is_a
-from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import DenseRows, Rows, SparseRows, add_row, as_rows, column_at, row_dot
-from nbkernels._inputs.targets import as_targets
-from nbkernels.features.base import FeatureMap
-from nbkernels.linalg.anderson import anderson_mixture
-from nbkernels.linalg.random import Stream, new_stream, shuffle
-from nbkernels.linalg.report import RUNNING, Monitor, Progress, warn_unless_converged
+from nbkernels import linalg, models, solvers
+from nbkernels._compile import (
+    REORDER_SUMS,
+    Queue,
+    add_in_any_order,
+    borrowed,
+    by_type,
+    entry_point,
+    is_a,
+    jitable,
+    njit,
+    parallel_for,
+    worker,
+)
+from nbkernels._inputs import (
+    DenseRows,
+    Doubles,
+    Integers,
+    Rows,
+    SparseRows,
+    add_row,
+    as_rows,
+    as_start,
+    as_targets,
+    column_at,
+    fits_table,
+    require_memory,
+    row_dot,
+)
+from nbkernels._iteration import (
+    RUNNING,
+    Control,
+    Progress,
+    Result,
+    checked_control,
+    new_stream,
+    shuffle,
+)
 from nbkernels.linalg.vectors import dots, put
-from nbkernels.losses.base import Loss
-from nbkernels.solvers._design import (
-    centred,
-    pieces,
+from nbkernels.solvers._centered_rows import centred, slices
+from nbkernels.solvers._convergence import (
+    check_smooth,
+    final_result,
+    new_convergence_state,
+    require_smooth,
+    running_targets,
+    worst_residual,
 )
 from nbkernels.solvers._dual import tolerance
-from nbkernels.solvers._feeding import fed_rows
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
-    Solved,
     as_fit,
     best_constants,
     best_intercept,
     checked_problem,
     failed_linear_fit,
+    failed_linear_model,
     loss_slopes,
 )
-from nbkernels.solvers._task import as_task
-from nbkernels.solvers._verdicts import (
-    after_epoch,
-    conclusion,
-    judge_smooth,
-    new_verdicts,
-    require_smooth,
-    running,
-)
 from nbkernels.solvers.duality import fenchel_young
-from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor, linear_model
 
-_CAUTION = 1.2  # On the last curvature met, so that few steps are taken twice.
-_HISTORY = 6  # Epochs between extrapolations, and between checks.
+if TYPE_CHECKING:
+    from nbkernels.features.base import FeatureMap
+    from nbkernels.losses.base import Loss
+    from nbkernels.models.linear import LinearClassifier, LinearRegressor
+
+# How a column's curvature follows the one that its steps meet.
+_CAUTION = 1.2  # It is kept this much higher, so that few steps are taken twice.
+_MOST_FALL = 4  # It falls by no larger factor at a time, since a flat stretch may end soon.
+_LEAST_RISE = 1.5  # It rises by at least this factor for a retry, so that retries are few.
+_PENALTY_CURVATURE = 1.0  # It is never below that of the penalty alone.
+
+_SAFE_STEP = 1.9  # Any step shorter than 2 gradient / ceiling descends. This leaves some room.
+_HISTORY = 6  # Epochs between extrapolations, and between checks. More would make both staler.
+_BAND = 64  # Dense rows to transpose at a time, so that they stay in the cache.
 
 
 class _State(NamedTuple):
-    """Arrays have a row, or an entry, for each target, except `ceiling`."""
+    """What the steps work on. Arrays have a row, or an entry, for each target, except `ceiling`."""
 
     w: Doubles
     b: Doubles
-    f: Doubles  # Without the intercept.
-    slopes: Doubles  # Of the losses at f + b.
-    curvature: Doubles
+    f: Doubles  # The predictions, without the intercept.
+    slopes: Doubles  # Of each row's term, at f + b.
+    curvature: Doubles  # What each column's next step divides by.
     ceiling: Doubles  # The most that each column's curvature can be.
 
 
-@jit
-def _transposed_dense(X: DenseRows, centre: Doubles) -> DenseRows:
-    """Centred, since that fills no zeros; and in float64, which that would otherwise round."""
-    out = np.empty((X.width, X.count))
-    for top in range(0, X.count, 64):
-        for k in range(X.width):
-            for i in range(top, min(top + 64, X.count)):
-                out[k, i] = X.values[i, k] - centre[k]
-    return DenseRows(out, X.width, X.count)
-
-
-@jit
-def _transposed_sparse(X: SparseRows, centre: Doubles) -> SparseRows:
-    ends = np.zeros(X.width + 2, np.int64)
-    for column in X.columns:
-        ends[column + 2] += 1
-    ends = np.cumsum(ends)
-    values, rows = np.empty_like(X.values), np.empty_like(X.columns)
-    for i in range(X.count):
-        for entry in range(X.ends[i], X.ends[i + 1]):
-            place = ends[X.columns[entry] + 1]
-            values[place], rows[place], ends[X.columns[entry] + 1] = X.values[entry], i, place + 1
-    return SparseRows(values, rows, ends[:-1], X.width, X.count)
-
-
-@by_type
-def _columns(X: Any, centre: Doubles) -> Callable[..., tuple[Rows, bool]]:
-    """X's columns as rows, and whether they are centred."""
-    return _dense_columns if is_a(X, DenseRows) else _sparse_columns
-
-
-def _dense_columns(X: DenseRows, centre: Doubles) -> tuple[Rows, bool]:
-    return _transposed_dense(X, centre), True
-
-
-def _sparse_columns(X: SparseRows, centre: Doubles) -> tuple[Rows, bool]:
-    return _transposed_sparse(X, centre), False
-
-
-@jit_sums
-def _ceilings(columns: Rows, C: Doubles, smoothness: float) -> Doubles:
-    out = np.empty(columns.count)
-    for j in range(len(out)):
-        (rows, values), total = columns.entries(j), 0.0
-        for k in range(len(values)):
-            total += C[column_at(rows, k)] * np.float64(values[k]) ** 2
-        out[j] = 1 + smoothness * total
-    return out
-
-
 @jitable
-def _steps(
+def _coordinate_steps(
     columns: Rows, loss: Loss, problem: Problem, state: _State, t: int, order: Integers
 ) -> None:
-    y, C, b = problem.y[t], problem.C, state.b[t]
-    w, f, slopes = state.w[t], state.f[t], state.slopes[t]
+    """Step at each of these columns for target t, and update the state in place."""
+    y = problem.y[t]
+    C = problem.C
+    w = state.w[t]
+    b = state.b[t]
+    f = state.f[t]
+    slopes = state.slopes[t]
+
     for j in order:
-        (rows, values), ceiling = columns.entries(j), state.ceiling[j]
-        gradient, curvature, taken = row_dot(columns, j, slopes) + w[j], state.curvature[t, j], 0.0
+        rows, values = columns.entries(j)
+        ceiling = state.ceiling[j]
+        curvature = state.curvature[t, j]
+        gradient = row_dot(columns, j, slopes) + w[j]
+        rejected_step = 0.0  # f still includes it.
         while gradient != 0:
+            # Try a step. One loop updates f and the slopes, and finds the gradient after it.
             step = -gradient / curvature
-            after = w[j] + step
+            new_gradient = w[j] + step
             for k in range(len(values)):
                 i = column_at(rows, k)
-                f[i] += (step - taken) * values[k]
-                slopes[i] = slope = C[i] * loss.derivative(y[i], f[i] + b)
-                after = add_in_any_order(after, slope * values[k])
-            met = _CAUTION * curvature * (1 - after / gradient)
-            # A step that stops short of the minimum descends, as does any of under 2 / ceiling.
-            if not (after * gradient < 0 and 1.9 * curvature < ceiling):
+                f[i] += (step - rejected_step) * values[k]
+                slope = C[i] * loss.derivative(y[i], f[i] + b)
+                slopes[i] = slope
+                new_gradient = add_in_any_order(new_gradient, slope * values[k])
+            estimate = _CAUTION * curvature * (1 - new_gradient / gradient)  # From the secant.
+
+            # A step descends if it stops short of the minimum, or if it is short enough anyway.
+            has_overshot = new_gradient * gradient < 0
+            may_ascend = has_overshot and _SAFE_STEP * curvature < ceiling
+            if not may_ascend:
                 w[j] += step
-                state.curvature[t, j] = min(max(met, curvature / 4, 1.0), ceiling)
+                estimate = max(estimate, curvature / _MOST_FALL, _PENALTY_CURVATURE)
+                state.curvature[t, j] = min(estimate, ceiling)
                 break
-            taken, curvature = step, min(max(met, 1.5 * curvature), ceiling)
+            rejected_step = step
+            curvature = min(max(estimate, _LEAST_RISE * curvature), ceiling)
 
 
 @worker
-def _tasks(
+def _step_tasks(
     queue: Queue,
     columns: Rows,
     loss: Loss,
@@ -167,12 +168,12 @@ def _tasks(
     order: Integers,
 ) -> int:
     for task in queue:
-        _steps(borrowed(columns), borrowed(loss), problem, state, targets[task], order)
+        _coordinate_steps(borrowed(columns), borrowed(loss), problem, state, targets[task], order)
     return 0
 
 
-@jit
-def _slice(
+@njit
+def _step_on_slice(
     columns: Rows,
     loss: Loss,
     problem: Problem,
@@ -181,11 +182,17 @@ def _slice(
     order: Integers,
     threaded: bool,
 ) -> None:
-    spread(_tasks, 0, len(targets), (columns, loss, problem, state, targets, order), threaded)
+    """Step at these columns for each of these targets, which the threads share out."""
+    job = (columns, loss, problem, state, targets, order)
+    parallel_for(_step_tasks, 0, len(targets), job, threaded)
 
 
-@jit
-def _times(columns: Rows, w: Doubles) -> Doubles:
+# Extrapolation.
+
+
+@njit
+def _predict(columns: Rows, w: Doubles) -> Doubles:
+    """Return X w."""
     f = np.zeros(columns.width)
     for j in range(len(w)):
         add_row(columns, j, w[j], f)
@@ -194,70 +201,156 @@ def _times(columns: Rows, w: Doubles) -> Doubles:
 
 @jitable
 def _objective(loss: Loss, y: Doubles, C: Doubles, w: Doubles, f: Doubles, b: float) -> float:
-    return fenchel_young(loss, y, C, np.zeros(len(y)), f, b)[1] + float((w * w).sum()) / 2
+    """Return the primal objective of the model (w, b), given f = X w."""
+    _, losses = fenchel_young(loss, y, C, np.zeros(len(y)), f, b)
+    return losses + float((w * w).sum()) / 2
 
 
 @jitable
 def _extrapolate(
     columns: Rows, loss: Loss, problem: Problem, state: _State, t: int, history: Doubles
 ) -> None:
-    """Move to the mixture of these iterates whose steps most nearly cancel, if that is better."""
-    y, C, b = problem.y[t], problem.C, state.b[t]
-    w = anderson_mixture(history)
-    f = _times(columns, w)
-    moved = best_intercept(loss, y, C, f, b) if problem.fit_intercept else 0.0
-    if _objective(loss, y, C, w, f, moved) < _objective(loss, y, C, state.w[t], state.f[t], b):
+    """Move target t to the limit that its last weights point to, if that lowers the objective."""
+    y = problem.y[t]
+    C = problem.C
+    w = linalg.anderson_extrapolation(history)
+    f = _predict(columns, w)
+    b = best_intercept(loss, y, C, f, state.b[t]) if problem.fit_intercept else 0.0
+    proposed = _objective(loss, y, C, w, f, b)
+    current = _objective(loss, y, C, state.w[t], state.f[t], state.b[t])
+    if proposed < current:
         put(state.w[t], np.arange(len(w)), w)
         put(state.f[t], np.arange(len(f)), f)
-        state.b[t] = moved
+        state.b[t] = b
 
 
-@shared
-def _solve(
-    rows: Rows,
-    loss: Loss,
-    problem: Problem,
-    tol: float,
-    max_iter: int,
-    stream: Stream,
-    parallel: bool,
-    monitor: Monitor | None,
-) -> Solved:
-    y, C, count = problem.y, problem.C, len(problem.y)
+# The columns of X, held as the rows of its transpose.
+
+
+@njit
+def _transpose_dense(X: DenseRows, centre: Doubles) -> DenseRows:
+    """Return the transpose of X - centre. It is float64, since centring would round float32."""
+    out = np.empty((X.width, X.count))
+    for top in range(0, X.count, _BAND):
+        for k in range(X.width):
+            for i in range(top, min(top + _BAND, X.count)):
+                out[k, i] = X.values[i, k] - centre[k]
+    return DenseRows(out, X.width, X.count)
+
+
+@njit
+def _transpose_sparse(X: SparseRows) -> SparseRows:
+    """Return the transpose of X, by a counting sort of its entries."""
+    # Counts are stored two places on, so that after the sums, ends[j + 1] is where column j starts.
+    # Filling the column then moves that on to where it ends, as the result needs.
+    ends = np.zeros(X.width + 2, np.int64)
+    for column in X.columns:
+        ends[column + 2] += 1
+    ends = np.cumsum(ends)
+
+    values = np.empty_like(X.values)
+    rows = np.empty_like(X.columns)
+    for i in range(X.count):
+        for entry in range(X.ends[i], X.ends[i + 1]):
+            j = X.columns[entry]
+            place = ends[j + 1]
+            values[place] = X.values[entry]
+            rows[place] = i
+            ends[j + 1] = place + 1
+    return SparseRows(values, rows, ends[:-1], X.width, X.count)
+
+
+@by_type
+def _columns(X: Any, centre: Doubles) -> Callable[..., tuple[Rows, bool]]:
+    """Return the columns of X, and whether they are centred. Centring would fill sparse ones."""
+    return _dense_columns if is_a(X, DenseRows) else _sparse_columns
+
+
+def _dense_columns(X: DenseRows, centre: Doubles) -> tuple[Rows, bool]:
+    return _transpose_dense(X, centre), True
+
+
+def _sparse_columns(X: SparseRows, centre: Doubles) -> tuple[Rows, bool]:
+    return _transpose_sparse(X), False
+
+
+@njit(fastmath=REORDER_SUMS)
+def _ceilings(columns: Rows, C: Doubles, smoothness: float) -> Doubles:
+    """Return the most that the objective's curvature can be along each weight."""
+    ceilings = np.empty(columns.count)
+    for j in range(len(ceilings)):
+        rows, values = columns.entries(j)
+        squares = 0.0
+        for k in range(len(values)):
+            value = np.float64(values[k])
+            squares += C[column_at(rows, k)] * (value * value)
+        ceilings[j] = _PENALTY_CURVATURE + smoothness * squares
+    return ceilings
+
+
+@jitable(cache=True)
+def coordinate_descent(
+    rows: Rows, loss: Loss, problem: Problem, control: Control, start: Doubles
+) -> Result:
+    """Solve for each target, from w = 0. The result's `x` has the weights of each as a row."""
+    require_smooth(loss, "coordinate descent")
+    y = problem.y
+    C = problem.C
+    n_targets = len(y)
+    parallel = control.parallel
+    # The checks read the rows, and the steps read the columns.
     X = centred(rows, C, problem.fit_intercept, parallel)
     require_memory(8.0 * rows.values.size, "The columns of X", "Linear SDCA and SAG copy nothing.")
     columns, is_centred = _columns(rows, X.centre)
+
+    w = np.zeros((n_targets, rows.width))
+    b = best_constants(loss, problem)
+    f = np.zeros(y.shape)
+    for t in range(len(start)):  # It has no rows, unless this is a warm start.
+        put(w[t], np.arange(rows.width), start[t])
+        put(f[t], np.arange(rows.count), _predict(columns, w[t]))
     ceiling = _ceilings(columns, C, loss.smoothness)
-    w, b, f = np.zeros((count, rows.width)), best_constants(loss, problem), np.zeros(y.shape)
-    state = _State(w, b, f, np.empty(y.shape), np.ones((count, 1)) * ceiling, ceiling)
-    verdicts, targets, order = new_verdicts(X, count, tol), np.arange(count), np.arange(rows.width)
-    shuffle(stream, order)
-    history, stop, epochs = np.zeros((count, _HISTORY, rows.width)), RUNNING, 0
+    curvature = np.ones((n_targets, 1)) * ceiling  # Every target starts with the safest steps.
+    state = _State(w, b, f, slopes=np.empty(y.shape), curvature=curvature, ceiling=ceiling)
+    history = np.zeros((n_targets, _HISTORY, rows.width))
+    convergence = new_convergence_state(X, n_targets, control.tol)
+
+    # Extrapolation needs every epoch to apply the same map, so the order is drawn only once.
+    order = np.arange(rows.width)
+    shuffle(new_stream(control.seed), order)
+
+    targets: Integers = np.arange(n_targets)
+    epochs = 0
+    stop = RUNNING
     while len(targets) and stop == RUNNING:
         for t in targets:
             if problem.fit_intercept:
                 b[t] = best_intercept(loss, y[t], C, f[t], b[t])
             loss_slopes(loss, y[t], C, f[t], b[t], state.slopes[t])
         threaded = X.is_threaded(len(targets) * rows.count, parallel)
-        for chosen in pieces(columns, order, len(targets)):
-            _slice(columns, loss, problem, state, targets, chosen, threaded)
+        for chosen in slices(columns, order, n_targets=len(targets)):
+            _step_on_slice(columns, loss, problem, state, targets, chosen, threaded)
+
         for t in targets:
             put(history[t, epochs % _HISTORY], np.arange(rows.width), w[t])
         epochs += 1
-        for t in targets[: 0 if epochs % _HISTORY else count]:
-            _extrapolate(columns, loss, problem, state, t, history[t])
-        stop = after_epoch(verdicts, epochs, max_iter, monitor)
+        if epochs % _HISTORY == 0:
+            for t in targets:
+                _extrapolate(columns, loss, problem, state, t, history[t])
+        stop = control.after_iteration(epochs, worst_residual(convergence))
+
+        # Check after the first epoch, and after the one that follows each extrapolation.
         if epochs % _HISTORY == 1 or stop != RUNNING:
-            shift = dots(w[targets], X.centre.reshape(1, rows.width)) * (not is_centred)
-            judge_smooth(
-                verdicts, X, loss, problem, targets, w[targets], b[targets] + shift, parallel
-            )
-            targets = running(verdicts)
-    return conclusion(verdicts, X, stop, epochs)
+            weights = w[targets]
+            intercepts = b[targets]
+            if not is_centred:  # The check takes the intercepts on the centred rows.
+                intercepts = intercepts + dots(weights, X.centre.reshape(1, rows.width))
+            check_smooth(convergence, X, loss, problem, targets, weights, intercepts, parallel)
+            targets = running_targets(convergence)
+    return final_result(convergence, X, stop, epochs)
 
 
-@jitable
-@on_failure(failed_linear_fit)
+@entry_point(failed_linear_fit, is_compilable=True)
 def solve_coordinate_descent(
     X: Any,
     y: Any,
@@ -269,19 +362,37 @@ def solve_coordinate_descent(
     max_iter: int = 1000,
     seed: int = 0,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
+    start: Any = None,
 ) -> Fit:
-    """The core of `fit_coordinate_descent`, for Python and compiled code. It does not warn."""
+    """Solve a linear model by coordinate descent, from Python or compiled code. It does not warn.
+
+    Args:
+        X: The rows: an array, or `sparse_rows`.
+        y: A target for each row; -1 or +1 for a loss that classifies. Each column is a problem of
+            its own.
+        loss: A `Loss` without a kink.
+        lam: The penalty. LIBLINEAR's C is 1 / lam.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The duality gap to reach, relative to the primal objective. By default 1e-5.
+        max_iter: The most epochs, each of which is a pass over the columns.
+        seed: For the order of the columns.
+        parallel: Whether to use Numba's threads, which share out the columns of y.
+        start: Coefficients to start from, as in the `coef` of an earlier result.
+
+    Returns:
+        A named tuple of `coef`, with a row for each column of X, `intercept`, `converged`, the
+        duality `gap`, and a `report`.
+    """
     rows = as_rows(X, "X")
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
-    require_smooth(loss, "coordinate descent")
-    goal, limit = tolerance(tol, loss, targets), whole(max_iter, "max_iter", 1)
-    stream = new_stream(whole(seed, "seed", 0))
-    solved = _solve(rows, loss, problem, goal, limit, stream, bool(parallel), _monitor)
-    return as_fit(solved.coef, solved, targets, problem.lam, "coordinate descent")
+    control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
+    result = coordinate_descent(rows, loss, problem, control, as_start(start, rows.width, targets))
+    return as_fit(result.x, result, targets, problem.lam, "coordinate descent")
 
 
+@entry_point(failed_linear_model)
 @fits_table
 def fit_coordinate_descent(
     X: Any,
@@ -296,6 +407,7 @@ def fit_coordinate_descent(
     tol: float | None = None,
     max_iter: int = 1000,
     seed: int = 0,
+    start: LinearClassifier | LinearRegressor | None = None,
     memory_budget: float | None = None,
     parallel: bool = True,
     progress: bool | None = None,
@@ -304,18 +416,59 @@ def fit_coordinate_descent(
 ) -> LinearClassifier | LinearRegressor:
     """Fit a linear model by coordinate descent, for a smooth loss. It warns if it stops short.
 
-    `max_iter` counts epochs. Several classes are one against the rest, and threads share out the
-    classes or targets. With `features`, the model is linear in that map's features,
-    which are stored within `memory_budget`.
-    The other arguments are those of `fit_sdca`.
+    Several classes are each fitted against the rest.
+
+    Args:
+        X: The rows: dense, sparse or a frame.
+        y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
+        loss: A `Loss` without a kink, or "logistic", "squared_hinge" or "squared".
+        lam: The penalty. LIBLINEAR's C is 1 / lam.
+        features: A fitted feature map. The model is then linear in its features of X.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        class_weight: A mapping from labels to weights, or "balanced".
+        tol: The duality gap to reach, relative to the primal objective. By default 1e-5.
+        max_iter: The most epochs, each of which is a pass over the columns.
+        seed: For the order of the columns.
+        start: A linear model to start from, with the same columns or features, and classes.
+        memory_budget: Bytes for the features, which must be stored. By default, half of the memory.
+        parallel: Whether to use Numba's threads. They share out the classes or targets, and compute
+            the features.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+        callback: Receives a `Progress` after each epoch, and stops the fit by returning True.
+        time_limit: Seconds after which the fit stops, at the end of the epoch under way.
+
+    Returns:
+        A `LinearClassifier` or a `LinearRegressor`, as the loss decides.
     """
-    rows = as_rows(X, "X")
-    task = as_task(y, rows.count, loss, sample_weight, class_weight)
-    with Monitor(progress, callback, time_limit) as monitor:
-        Z = fed_rows(rows, features, True, memory_budget, 0.0, parallel)
-        settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = task.solved(
-            Z.width, lambda: solve_coordinate_descent(Z, task.targets(), task.loss, lam, *settings)
-        )
-    warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
-    return linear_model(task.loss, task.classes, features, lam, fit)
+    if start is not None and not isinstance(
+        start, models.LinearClassifier | models.LinearRegressor
+    ):
+        raise TypeError(f"start must be a linear model, not {type(start).__name__}")
+
+    def solver(rows: Rows, loss: Loss, problem: Problem, control: Control) -> Result:
+        coef = as_start(None if start is None else start.coef, rows.width, problem.y.T)
+        return coordinate_descent(rows, loss, problem, control, coef)
+
+    return solvers.fit_linear_model(
+        solver,
+        X,
+        y,
+        method="coordinate descent",
+        loss=loss,
+        lam=lam,
+        features=features,
+        fit_intercept=fit_intercept,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        tol=tol,
+        max_iter=max_iter,
+        seed=seed,
+        store=True,  # Only stored features can be read by column.
+        memory_budget=memory_budget,
+        parallel=parallel,
+        progress=progress,
+        callback=callback,
+        time_limit=time_limit,
+    )

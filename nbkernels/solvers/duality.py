@@ -11,53 +11,71 @@ to zero, on that with one. So the gap bounds how far a model is from the best.
 Cost: one product with K, in float64.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jitable
-from nbkernels._inputs.arrays import Doubles
-from nbkernels._inputs.parameters import positive, real
-from nbkernels._inputs.targets import as_column, sample_weights
-from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels import pairwise
+from nbkernels._compile import InputError, jitable, njit
+from nbkernels._inputs import (
+    Doubles,
+    as_column,
+    as_rows,
+    check_positive,
+    check_real,
+    sample_weights,
+)
 from nbkernels.losses.base import Loss, check_targets
-from nbkernels.operators.operator import gram_operator
+
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
 
 INSIDE = 1 - 1e-15  # Keeps a coefficient at its bound from being rounded past it.
-_BLUR = 1e-12  # Of the intercept. It gives a perfect fit a primal, for its gap to be relative to.
+# Each loss is raised by the square of this share of the intercept, which is about its rounding
+# error. A perfect fit by a constant then has a primal above 0, for its gap to be relative to.
+_INTERCEPT_ERROR = 1e-12
 
 
 class Objectives(NamedTuple):
-    """`gap` is `primal - dual`. The dual is minus infinity where a coefficient is out of bounds."""
+    """What `objectives` returns.
+
+    Attributes:
+        primal: The weighted losses plus the penalty.
+        dual: A lower bound on the least primal; with an intercept, only if the coefficients sum to
+            zero. It is minus infinity if a coefficient is out of the loss's bounds.
+        gap: `primal - dual`.
+    """
 
     primal: float
     dual: float
     gap: float
 
 
-@jit
+@njit
 def fenchel_young(
     loss: Loss, y: Doubles, C: Doubles, c: Doubles, f: Doubles, b: float
 ) -> tuple[float, float]:
-    """For C = w / lam: the slack in the Fenchel-Young inequalities, and the losses, over lam.
+    """Return the total slack in the rows' Fenchel-Young inequalities, and the sum of their losses.
 
-    If f = K c, the slack is the duality gap. It is a sum of terms that are not negative, so an
-    error in f changes it only to second order.
+    Both are divided by lam, since C = w / lam. If f = K c, the slack is the duality gap. It is a
+    sum of terms that are not negative, so an error in f changes it only to second order.
     """
-    slack = losses = 0.0
+    slack = 0.0
+    losses = 0.0
     for i in range(len(y)):
         if C[i] > 0:
-            value = loss.value(y[i], f[i] + b)
-            slack += C[i] * (value + loss.conjugate(y[i], -INSIDE * c[i] / C[i])) + c[i] * (
-                f[i] + b
-            )
-            losses += C[i] * (value + (_BLUR * b) ** 2)
+            prediction = f[i] + b
+            value = loss.value(y[i], prediction)
+            conjugate = loss.conjugate(y[i], -INSIDE * c[i] / C[i])
+            slack += C[i] * (value + conjugate) + c[i] * prediction
+            losses += C[i] * (value + (_INTERCEPT_ERROR * b) ** 2)
     return slack, losses
 
 
-@jit
+@njit
 def two_point_gap(
     loss: Loss,
     y: Doubles,
@@ -68,10 +86,11 @@ def two_point_gap(
     norm: float,
     distance: float,
 ) -> tuple[float, float]:
-    """The gap and the primal objective, over lam, of a model f that is not built from the dual a.
+    """Return the gap and the primal, over lam, between a model and an unrelated dual point a.
 
-    `norm` is |f|^2, and `distance` the squared distance from f to the function that a gives. The
-    dual point 0 is used instead if it is better.
+    f holds the model's values on the rows, without the intercept b. `norm` is the model's squared
+    norm, and `distance` its squared distance from the function whose coefficients are a. The dual
+    point 0 is used instead of a if it gives a smaller gap.
     """
     slack, losses = fenchel_young(loss, y, C, a, f, b)
     gap_at_zero = fenchel_young(loss, y, C, np.zeros(len(a)), f, b)[0] + norm / 2
@@ -80,13 +99,15 @@ def two_point_gap(
 
 @jitable
 def relative(gap: float, primal: float) -> float:
-    """The gap over the size of the primal objective; infinite if either is not a number."""
+    """The gap over the size of the primal objective. It is infinite if either is not finite."""
     if gap <= 0:
         return 0.0
-    return gap / abs(primal) if 0 < abs(primal) < math.inf and gap < math.inf else math.inf
+    if gap < math.inf and 0 < abs(primal) < math.inf:
+        return gap / abs(primal)
+    return math.inf
 
 
-@jit
+@njit
 def _from_predictions(
     loss: Loss,
     y: Doubles,
@@ -97,15 +118,19 @@ def _from_predictions(
     lam: float,
 ) -> Objectives:
     """The objectives, given f = K coef."""
-    losses, conjugates, penalty = 0.0, 0.0, 0.0
+    losses = 0.0
+    conjugates = 0.0
+    penalty = 0.0
     for i in range(len(y)):
         penalty += lam * coef[i] * f[i] / 2
         if weights[i] > 0:
             losses += weights[i] * loss.value(y[i], f[i] + intercept)
             conjugates += weights[i] * loss.conjugate(y[i], -INSIDE * lam * coef[i] / weights[i])
-        elif coef[i] != 0:
+        elif coef[i] != 0:  # A row with no weight allows no coefficient.
             conjugates = math.inf
-    return Objectives(losses + penalty, -conjugates - penalty, losses + conjugates + 2 * penalty)
+    return Objectives(
+        primal=losses + penalty, dual=-conjugates - penalty, gap=losses + conjugates + 2 * penalty
+    )
 
 
 @jitable
@@ -121,19 +146,31 @@ def objectives(
     sample_weight: Any = None,
     parallel: bool = True,
 ) -> Objectives:
-    """The primal objective, the dual objective and the gap, for a coefficient for each row of X.
+    """Compute a kernel machine's primal and dual objectives, and the gap between them.
 
-    With a loss that classifies, y is -1 or +1.
+    Args:
+        X: The training rows, dense or sparse. With `Precomputed()`, their Gram matrix.
+        y: A target for each row; -1 or +1 for a loss that classifies.
+        kernel: Any kernel, or `Precomputed()`.
+        loss: A `Loss`.
+        coef: A coefficient for every row of X, including those that are zero.
+        lam: The penalty.
+        intercept: The constant that the model adds to each prediction.
+        sample_weight: A weight, not negative, for each row.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A named tuple of `primal`, `dual` and `gap`.
     """
-    gram = gram_operator(kernel, X, parallel=parallel)
-    if gram.size == 0:
+    K = pairwise.as_gram(kernel, as_rows(X, "X"), parallel)
+    n = K.size
+    if n == 0:
         raise InputError("X has no rows")
-    targets, weights = as_column(y, "y", gram.size), sample_weights(sample_weight, gram.size)
+    targets = as_column(y, "y", n)
+    weights = sample_weights(sample_weight, n)
     check_targets(loss, targets)
-    c, offset, penalty = (
-        as_column(coef, "coef", gram.size),
-        real(intercept, "intercept"),
-        positive(lam, "lam"),
-    )
-    f = gram.op_multiply(c.reshape(1, gram.size), True, parallel)[0]
-    return _from_predictions(loss, targets, weights, c, f, offset, penalty)
+    c = as_column(coef, "coef", n)
+    b = check_real(intercept, "intercept")
+    penalty = check_positive(lam, "lam")
+    f = K.multiply(c.reshape(1, n), exact=True)[0]
+    return _from_predictions(loss, targets, weights, c, f, b, penalty)

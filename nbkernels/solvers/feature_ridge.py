@@ -1,84 +1,67 @@
 """Ridge regression on the features of any map, stored or recomputed.
 
-Minimise sum_i w_i (y_i - z(x_i) . v - b)^2 / 2 + lam |v|^2 / 2. `_tall_ridge` gives the method.
+Minimise  sum_i w_i (y_i - z(x_i) . v - b)^2 / 2 + lam |v|^2 / 2.
 
-Cost: about ten passes over the n x m features, and 4 m^3 operations or more. Memory is about
-50 m^2 bytes and a few numbers for each row, so X may be a memory map, or on a Dask cluster.
+Let Z be the n x m matrix of the features z(x_i). Without weights or an intercept b, v solves the
+normal equations (Z' Z + lam I) v = Z' y.
 
-Stopping: the residual of the normal equations, freshly computed in float64, is at most tol times
-their right-hand side.
+Method: conjugate gradients, preconditioned by a sketch of Z (`_sketched_ridge`). An iteration
+computes a strip of Z, multiplies by it both ways, and drops it. So Z is stored only where computing
+a feature takes longer than reading it, and the budget has room.
+
+Stop: when the residual of the normal equations, computed afresh in float64, is at most tol |Z' y|.
+
+Cost: about ten passes over Z, and 4 m^3 operations or more. Memory is about 50 m^2 bytes and a few
+numbers for each row, so X may be a memory map, or on a Dask cluster.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.memory import budget_bytes
-from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.rows import as_rows, unchecked_shape
-from nbkernels.features.base import FeatureMap, as_feature_map
-from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
-from nbkernels.losses.squared import Squared
-from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
-from nbkernels.solvers._feeding import fed_rows
-from nbkernels.solvers._tall_ridge import Options, solve_tall
-from nbkernels.solvers.linear_models import LinearRegressor, linear_model
-from nbkernels.solvers.ridge_model import RidgeFit, failed_ridge_fit, ridge_fit
+from nbkernels import features, losses, models, solvers
+from nbkernels._compile import entry_point, jitable
+from nbkernels._inputs import (
+    Floats,
+    as_rows,
+    backend_for,
+    budget_bytes,
+    check_nonnegative,
+    fits_table,
+)
+from nbkernels._iteration import Control, Monitor, Progress, warn_unless_converged
+from nbkernels.solvers._sketched_ridge import (
+    failed_feature_fit,
+    feature_control,
+    feature_fit,
+    sketched_ridge,
+)
+from nbkernels.solvers.ridge_model import RidgeFit
+
+if TYPE_CHECKING:
+    from nbkernels._inputs import Doubles
+    from nbkernels.features.base import FeatureMap
+    from nbkernels.features.shard import Examples, Shard
+    from nbkernels.models.linear import LinearRegressor
 
 _WORTH_STORING = 60.0  # A feature that costs less is computed as fast as it is read.
-# For each row. Below it, the rounding of stored float32 features would act as a larger lam.
-_LEAST_SINGLE_LAM = 1e-7
+# Of the total weight. Below it, the rounding of stored float32 features would act as a larger lam.
+_FLOAT32_LAM = 1e-7
 
 
 @jitable
-def tall_options(
-    lam: float,
-    fit_intercept: bool,
-    tol: float,
-    max_iter: int,
-    memory_budget: float | None,
-    parallel: bool,
-) -> Options:
-    """The settings, checked."""
-    limits = nonnegative(tol, "tol"), whole(max_iter, "max_iter", 0), budget_bytes(memory_budget)
-    return Options(
-        nonnegative(lam, "lam"),
-        bool(fit_intercept),
-        limits[0],
-        limits[1],
-        limits[2],
-        bool(parallel),
-    )
+def _feature_ridge(
+    shard: Shard, like: Doubles, lam: float, fit_intercept: bool, control: Control
+) -> RidgeFit:
+    identity = np.empty((0, 0))  # The penalty's matrix.
+    result = sketched_ridge(shard, identity, lam, bool(fit_intercept), control)
+    return feature_fit(result, like, "sketched cg")
 
 
-@jitable
-def _solve(shard: Shard, like: Doubles, options: Options, monitor: Monitor | None) -> RidgeFit:
-    v, b, report = solve_tall(shard, np.empty((0, 0)), options, "sketched cg", monitor)
-    return ridge_fit(v, b, like, report)
-
-
-@at_each_chunk
-def _mapped(data: Examples, features: FeatureMap, store: bool | None, options: Options) -> Shard:
-    settings = store, options.budget, _WORTH_STORING, options.parallel
-    rows = data.rows
-    may_store = store or (store is None and features._encoder.cost > _WORTH_STORING)
-    if may_store and options.lam < _LEAST_SINGLE_LAM * data.weights.sum():
-        rows = as_rows(rows.matrix().astype(np.float64, copy=False), "X")
-    return shard_of(data, fed_rows(rows, features, *settings))
-
-
-def failed_feature_fit(reason: str, X: Any, y: Floats) -> RidgeFit:
-    """What a core on features gives for an error inside `prange`."""
-    return failed_ridge_fit(reason, unchecked_shape(X)[1], y)
-
-
-@jitable
-@on_failure(failed_feature_fit)
+@entry_point(failed_feature_fit, is_compilable=True)
 def solve_feature_ridge(
     X: Any,
     y: Any,
@@ -89,14 +72,52 @@ def solve_feature_ridge(
     max_iter: int = 200,
     memory_budget: float | None = None,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
 ) -> RidgeFit:
-    """The core of `fit_feature_ridge`. X is a matrix of features, or a map's `rows(X)`."""
-    data = as_examples(X, y, sample_weight)
-    options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
-    return _solve(shard_of(data, data.rows), data.like, options, _monitor)
+    """Solve ridge regression on features, from Python or from compiled code. It does not warn.
+
+    Args:
+        X: The features: a matrix with a row for each example, or a map's `rows(X)`.
+        y: A target for each row, or several as columns.
+        lam: The penalty, as in `(Z' Z + lam I) coef = Z' y`.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The relative residual to reach.
+        max_iter: The most iterations of conjugate gradients.
+        memory_budget: Bytes for the preconditioner. By default, half of the memory.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A named tuple of `coef`, with a row for each feature, `intercept`, `converged`, and a
+        `report`.
+    """
+    examples = features.as_examples(X, y, sample_weight)
+    control = feature_control(tol, max_iter, budget_bytes(memory_budget), parallel, None)
+    penalty = check_nonnegative(lam, "lam")
+    shard = examples.local_shard(examples.rows, control.parallel)
+    return _feature_ridge(shard, examples.like, penalty, fit_intercept, control)
 
 
+def _make_shard(
+    examples: Examples, feature_map: FeatureMap, store: bool | None, lam: float, control: Control
+) -> Shard:
+    """Store the features if `store` is true; or if it is None, and they are costly and fit."""
+    is_costly = features.as_feature_map(feature_map)._encoder.cost > _WORTH_STORING
+    if not (store or (store is None and is_costly)):
+        return examples.map_shard(feature_map, whiten=True, parallel=control.parallel)
+    rows = examples.rows
+    if lam < _FLOAT32_LAM * examples.weights.sum():  # Stored features have the rows' float type.
+        rows = as_rows(rows.matrix().astype(np.float64, copy=False), "X")
+    Z = solvers.rows_or_features(
+        rows, feature_map, store, control.budget, _WORTH_STORING, control.parallel
+    )
+    return examples.local_shard(Z, control.parallel)
+
+
+def _failed_model(reason: str, X: Any, y: Floats, features: Any) -> Any:
+    return models.failed_linear_model(reason, X, y, features, losses.Squared(), labels=None)
+
+
+@entry_point(_failed_model)
 @fits_table
 def fit_feature_ridge(
     X: Any,
@@ -117,13 +138,36 @@ def fit_feature_ridge(
 ) -> LinearRegressor:
     """Fit ridge regression on a fitted map's features. It warns if the solver stops short.
 
-    `store` says whether to keep the features in memory: by default, where they fit and that is
-    faster. The other arguments are those of `fit_ridge`.
+    Args:
+        X: The rows: dense, sparse, a frame, a memory map or Dask's.
+        y: A target for each row, or several as columns.
+        features: A fitted map, as from `fit_kitchen_sinks` or `fit_nystrom`.
+        lam: The penalty, as in `(Z' Z + lam I) coef = Z' y`. It is scikit-learn's `alpha`.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The relative residual to reach.
+        max_iter: The most iterations of conjugate gradients.
+        store: Whether to keep the features in memory. By default, where they fit and that is
+            faster. On a cluster, they are always recomputed.
+        memory_budget: Bytes for the preconditioner, and for stored features. By default, half of
+            the memory.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+        callback: Receives a `Progress` after each step, and stops the fit by returning True.
+        time_limit: Seconds after which the fit stops, at the end of the step under way.
+
+    Returns:
+        A `LinearRegressor`, which applies the map to the rows that it is given.
     """
+    backend = backend_for(X)
+    backend.check_options(store_features=store)
+    store = backend.resolve_store(store)
+    lam = check_nonnegative(lam, "lam")
     with Monitor(progress, callback, time_limit) as monitor:
-        options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
-        data = as_examples(X, y, sample_weight)
-        shard = _mapped(data, as_feature_map(features), data.may_store(store), options)
-        fit = _solve(shard, data.like, options, monitor)
+        control = feature_control(tol, max_iter, backend.budget(memory_budget), parallel, monitor)
+        examples = backend.examples(X, y, sample_weight)
+        shard = _make_shard(examples, features, store, lam, control)
+        fit = _feature_ridge(shard, examples.like, lam, fit_intercept, control)
     warn_unless_converged(fit.report, tol)
-    return cast(LinearRegressor, linear_model(Squared(), None, features, lam, fit))
+    return cast("LinearRegressor", models.linear_model(losses.Squared(), None, features, lam, fit))

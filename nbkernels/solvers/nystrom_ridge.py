@@ -1,79 +1,103 @@
 """Nystrom ridge regression, or subset of regressors: kernel ridge within the span of m centres.
 
-Minimise sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2, where f = sum_j coef_j k(., centre_j).
+Minimise  sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2,  where f = sum_j coef_j k(., c_j).
 
-Symbols: K_nm holds the kernel between rows and centres, and K_mm = L L' that between the centres.
-Without weights or an intercept, (K_nm' K_nm + lam K_mm) coef = K_nm' y. `_tall_ridge` solves that
-by preconditioned CG. Each iteration computes a strip of K_nm, multiplies by it both ways, and drops
-it. Where the kernel's values span so many orders that rounding stalls this, each strip is
-multiplied by inv(L) first, at m^2 operations a row.
+K_nm holds the kernel between the rows and the centres c_j, and K_mm = L L' that between the
+centres. Without weights or an intercept b,
+
+    (K_nm' K_nm + lam K_mm) coef = K_nm' y.
+
+That is ridge regression on the features K_nm, with the penalty |L' coef|^2.
+
+Method: factor K_mm, and run conjugate gradients, preconditioned by a sketch of K_nm
+(`_sketched_ridge`). An iteration computes a strip of K_nm, multiplies by it both ways, and drops
+it. Only the vectors are multiplied by inv(L). Where the kernel's values span so many orders of
+magnitude that rounding stalls this, the solver starts again on the Nystrom features K_nm inv(L)',
+which cost m^2 more operations a row.
+
+Stop: when the residual, computed afresh in float64 and multiplied by inv(L), is at most
+tol |inv(L) K_nm' y|.
 
 Cost: about 15 n m kernel values, and 8 m^3 operations or more. Memory is about 50 m^2 bytes and a
 few numbers for each row, so X may be a memory map, or on a Dask cluster.
 
-Stopping: the residual, freshly computed in float64 and times inv(L), is at most
-tol |inv(L) K_nm' y|.
+From Python, a term such as `Linear` that is too large to add to the rest of the kernel is solved
+for separately (`_ridge_trends`).
 """
 
-import functools
+from __future__ import annotations
+
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jitable
-from nbkernels._inputs.arrays import Doubles, Floats
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.memory import require_budget
-from nbkernels._inputs.remote import cuda_part, on_gpu
-from nbkernels._inputs.rows import Rows, as_rows, unchecked_shape
-from nbkernels.features._centers import choose_centers
-from nbkernels.features._resolution import refuse_swamping
-from nbkernels.features.nystrom import centre_factor, whitened
-from nbkernels.kernels.base import Constant, Kernel
-from nbkernels.linalg import cholesky
-from nbkernels.linalg.report import Monitor, Progress, warn_unless_converged
-from nbkernels.operators.encoder import kernel_columns
-from nbkernels.operators.feature_matrix import feature_rows
-from nbkernels.operators.matvec import matvec
-from nbkernels.operators.shard import Examples, Shard, as_examples, at_each_chunk, shard_of
-from nbkernels.solvers._ridge_structure import Request
-from nbkernels.solvers._ridge_trends import large_trends, with_trends
-from nbkernels.solvers._tall_ridge import solve_tall
-from nbkernels.solvers.feature_ridge import tall_options
-from nbkernels.solvers.linear_models import LinearRegressor
-from nbkernels.solvers.ridge_model import (
-    RidgeFit,
-    RidgeModel,
-    failed_ridge_fit,
-    ridge_fit,
-    ridge_model,
+from nbkernels import features, kernels, models, solvers
+from nbkernels._compile import InputError, entry_point, jitable
+from nbkernels._inputs import (
+    Floats,
+    Rows,
+    as_rows,
+    backend_for,
+    budget_bytes,
+    check_nonnegative,
+    fits_table,
+    require_budget,
+    stacked,
+    unchecked_shape,
 )
+from nbkernels._iteration import STALLED, Control, Monitor, Progress, warn_unless_converged
+from nbkernels.linalg import cholesky
+from nbkernels.solvers._sketched_ridge import feature_control, feature_fit, sketched_ridge
+from nbkernels.solvers.ridge_model import RidgeFit, failed_ridge_fit, ridge_model
+
+if TYPE_CHECKING:
+    from nbkernels.features.shard import Examples
+    from nbkernels.kernels.base import Kernel
+    from nbkernels.models.linear import LinearRegressor
+    from nbkernels.models.ridge import RidgeModel
 
 _WORTH_WHITENING = 1e-6  # A stall below this residual is not worth the slower way.
 
 
-@at_each_chunk
-def _kernel_values(data: Examples, kernel: Kernel, points: Rows, parallel: bool) -> Shard:
-    return shard_of(data, feature_rows(kernel_columns(kernel, points, parallel), data.rows))
+@jitable
+def _nystrom_ridge(
+    examples: Examples,
+    kernel: Kernel,
+    centers: Rows,
+    lam: float,
+    fit_intercept: bool,
+    store: bool,
+    control: Control,
+) -> RidgeFit:
+    parallel = control.parallel
+    # Four m x m matrices are needed at the least, so a hopeless fit is refused before any is made.
+    require_budget(32.0 * centers.count**2, control.budget, "The preconditioner")
+    columns = features.kernel_columns(kernel, centers, parallel)
+    lower = features.factor_centers(columns, centers, parallel)
 
+    K_nm = examples.kernel_shard(kernel, centers, parallel)
+    if store:
+        result = sketched_ridge(K_nm.stored(control.budget), lower, lam, fit_intercept, control)
+    else:
+        result = sketched_ridge(K_nm, lower, lam, fit_intercept, control)
 
-@at_each_chunk
-def _features(
-    data: Examples, kernel: Kernel, points: Rows, lower: Doubles, parallel: bool
-) -> Shard:
-    encoder = whitened(kernel_columns(kernel, points, parallel), points, lower)
-    return shard_of(data, feature_rows(encoder, data.rows))
+    if result.stop == STALLED and result.residual > _WORTH_WHITENING:
+        whitened = examples.nystrom_shard(kernel, centers, lower, parallel)
+        identity = np.empty((0, 0))  # The penalty's matrix, for those features.
+        second = sketched_ridge(whitened, identity, lam, fit_intercept, control)
+        if second.residual < result.residual:
+            cholesky.substitute(lower, second.x, True)  # Their coefficients are L' coef.
+            result = second
+    return feature_fit(result, examples.like, "nystrom cg")
 
 
 def _failed(reason: str, centers: Any, y: Floats) -> RidgeFit:
     return failed_ridge_fit(reason, unchecked_shape(centers)[0], y)
 
 
-@jitable
-@on_failure(_failed)
+@entry_point(_failed, is_compilable=True)
 def solve_nystrom_ridge(
     X: Any,
     y: Any,
@@ -87,42 +111,69 @@ def solve_nystrom_ridge(
     store: bool = False,
     memory_budget: float | None = None,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
 ) -> RidgeFit:
-    """The core of `fit_nystrom_ridge`, given the centres. `coef` has a row for each of them."""
-    data, points = as_examples(X, y, sample_weight), as_rows(centers, "centers")
-    rows = data.rows
-    options = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel)
-    if points.count == 0 or points.width != rows.width:
-        raise InputError("centers must have one row or more, and the {} columns of X", rows.width)
-    require_budget(32.0 * points.count**2, options.budget, "The preconditioner")
-    lower = centre_factor(kernel_columns(kernel, points, parallel), points, parallel)
-    K_nm, given = _kernel_values(data, kernel, points, parallel), (options, "nystrom cg", _monitor)
-    if store:
-        v, b, report = solve_tall(K_nm.stored(options.budget, parallel), lower, *given)
-    else:
-        v, b, report = solve_tall(K_nm, lower, *given)
-    if report.reason == "stalled" and report.residual > _WORTH_WHITENING:
-        Z = _features(data, kernel, points, lower, parallel)
-        u, levels, outcome = solve_tall(Z, np.empty((0, 0)), *given)
-        if outcome.residual < report.residual:
-            cholesky.substitute(lower, u, True)
-            v, b, report = u, levels, outcome
-    return ridge_fit(v, b, data.like, report)
+    """Solve Nystrom ridge on given centres, from Python or from compiled code. It does not warn.
+
+    Args:
+        X: The rows: an array, or `sparse_rows`.
+        y: A target for each row, or several as columns.
+        kernel: Any positive semi-definite kernel.
+        centers: The centres, as rows with the columns of X.
+        lam: The penalty, which means what it does in `solve_ridge`.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The relative residual to reach.
+        max_iter: The most iterations of conjugate gradients.
+        store: Whether to keep the n x m kernel values, which pays only for a costly kernel.
+        memory_budget: Bytes for the preconditioner, and for stored values. By default, half of the
+            memory.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A named tuple of `coef`, with a row for each centre, `intercept`, `converged`, and a
+        `report`.
+    """
+    examples = features.as_examples(X, y, sample_weight)
+    points = as_rows(centers, "centers")
+    control = feature_control(tol, max_iter, budget_bytes(memory_budget), parallel, None)
+    penalty = check_nonnegative(lam, "lam")
+    width = examples.rows.width
+    if points.count == 0 or points.width != width:
+        raise InputError("centers must have one row or more, and the {} columns of X", width)
+    return _nystrom_ridge(examples, kernel, points, penalty, bool(fit_intercept), store, control)
 
 
-def _fit_and_duals(
-    kernel: Kernel, centers: Any, lam: float, limits: tuple[Any, ...], request: Request
-) -> tuple[RidgeFit, Doubles]:
-    """The fit, and each row's dual coefficients: its weighted residuals over lam."""
-    X, y, weights = request.X, request.y, request.weights
-    fit = solve_nystrom_ridge(
-        X, y, kernel, centers, lam, request.fit_intercept, weights, request.tol, *limits
-    )
-    scores = matvec(kernel, X, centers, fit.coef, parallel=request.parallel) + fit.intercept
-    return fit, weights[:, None] * (y - scores) / lam
+def _fit_with_trends(
+    trends: solvers.Trends,
+    examples: Examples,
+    centers: Rows,
+    lam: float,
+    fit_intercept: bool,
+    store: bool,
+    control: Control,
+) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
+    """Fit the rest of the kernel to y and to the trends' features, and then eliminate those."""
+    from nbkernels.pairwise.matvec import matvec  # Here, since few fits have trends.
+
+    basis = trends.basis(examples.rows, examples.weights, fit_intercept, control.parallel)
+    targets = basis.beside(examples.y.T)
+    extended = dataclasses.replace(examples, y=stacked(targets), like=targets[:0])
+    finer = control.until(basis.tolerance(control.tol), control.max_iter)
+    kernel = kernels.Constant(0.0) if trends.rest is None else trends.rest
+    rest = _nystrom_ridge(extended, kernel, centers, lam, fit_intercept, store, finer)
+
+    # A row's dual coefficient is its weighted residual over lam.
+    scores = matvec(kernel, examples.rows, centers, rest.coef, parallel=control.parallel)
+    residuals = targets - (scores + rest.intercept)
+    duals = examples.weights[:, None] * residuals / lam
+    return basis.eliminate(rest, duals, examples.like, lam)
 
 
+def _failed_model(reason: str, X: Any, y: Floats, kernel: Any) -> Any:
+    return models.failed_ridge_model(reason, X, y, kernel, has_variance=False)
+
+
+@entry_point(_failed_model)
 @fits_table
 def fit_nystrom_ridge(
     X: Any,
@@ -147,32 +198,56 @@ def fit_nystrom_ridge(
 ) -> RidgeModel:
     """Fit kernel ridge regression on a few centres, in time linear in the rows.
 
-    `n_centers`, `centers` and `seed` are as in `fit_nystrom`. `store` keeps the n x m kernel
-    values, which pays only for a costly kernel. The other arguments are those of `fit_ridge`.
+    It warns if the solver stops short of `tol`.
+
+    Args:
+        X: The rows: dense, sparse, a frame, a memory map or Dask's.
+        y: A target for each row, or several as columns.
+        kernel: Any positive semi-definite kernel.
+        lam: The penalty. With every row as a centre, the model is `fit_ridge`'s for the same lam.
+        n_centers: The most centres. There are fewer if X has fewer rows, or if a rule other than
+            "uniform" finds that fewer reproduce the kernel.
+        seed: For the choice of centres.
+        centers: The rule that chooses them among the rows: "uniform", "cholesky" (randomly
+            pivoted), "greedy" (completely pivoted) or "farthest". Or a matrix of your own.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The relative residual to reach.
+        max_iter: The most iterations of conjugate gradients.
+        store: Whether to keep the n x m kernel values, which pays only for a costly kernel.
+        memory_budget: Bytes for choosing the centres, for the preconditioner, and for stored
+            values. By default, half of the memory; on a GPU, most of what is free there.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+        callback: Receives a `Progress` after each step, and stops the fit by returning True.
+        time_limit: Seconds after which the fit stops, at the end of the step under way.
+        device: "cpu" or "cuda". An X that is on a GPU implies "cuda".
+
+    Returns:
+        A `RidgeModel` on the centres.
     """
+    backend = backend_for(X, device=device)
+    backend.check_options(store_features=store)
+    lam = check_nonnegative(lam, "lam")
+    fit_intercept = bool(fit_intercept)
+
     with Monitor(progress, callback, time_limit) as monitor:
-        if on_gpu(device, X):
-            data = cuda_part("shards").device_examples(X, y, sample_weight)
-            memory_budget = data.budget() if memory_budget is None else memory_budget
+        examples = backend.examples(X, y, sample_weight)
+        control = feature_control(tol, max_iter, backend.budget(memory_budget), parallel, monitor)
+        chosen = features.choose_centers(
+            examples.rows, kernel, n_centers, centers, seed, control.budget, control.parallel
+        )
+        points = as_rows(chosen, "centers")
+        trends = solvers.large_trends(kernel, examples.rows, lam, examples.weights, control.budget)
+        if trends is None:
+            kernels.check_linear_term(kernel, points)
+            fit = _nystrom_ridge(examples, kernel, points, lam, fit_intercept, store, control)
+            linear_parts: tuple[LinearRegressor, ...] = ()
         else:
-            data = as_examples(X, y, sample_weight)
-        budget = tall_options(lam, fit_intercept, tol, max_iter, memory_budget, parallel).budget
-        chosen = choose_centers(data.rows, kernel, n_centers, centers, seed, budget, parallel)
-        limits = max_iter, store, memory_budget, parallel, monitor
-        split = None
-        if type(data) is Examples:  # The rows are in this process.
-            split = large_trends(kernel, data.rows, lam, data.weights, memory_budget)
-        trends: tuple[LinearRegressor, ...] = ()
-        if split is None:
-            refuse_swamping(kernel, as_rows(chosen, "centers"))
-            fit = solve_nystrom_ridge(
-                data, None, kernel, chosen, lam, fit_intercept, None, tol, *limits
+            fit, linear_parts = _fit_with_trends(
+                trends, examples, points, lam, fit_intercept, store, control
             )
-        else:
-            settings = data.weights, fit_intercept, tol, memory_budget, parallel
-            request = Request(data.rows, y, kernel, *settings)
-            rest = split.rest or Constant(0.0)
-            solve_rest = functools.partial(_fit_and_duals, rest, chosen, lam, limits)
-            fit, trends = with_trends(split, request, lam, solve_rest)
+
     warn_unless_converged(fit.report, tol)
-    return ridge_model(kernel, chosen, lam, fit, None, trends)
+    return ridge_model(kernel, chosen, lam, fit, trends=linear_parts)

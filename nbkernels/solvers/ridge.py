@@ -1,225 +1,483 @@
 """Exact kernel ridge regression.
 
-Minimise sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2, where f = sum_i coef_i k(., x_i).
+Minimise  sum_i w_i (y_i - f(x_i) - b)^2 / 2 + lam |f|^2 / 2,  where f = sum_i coef_i k(., x_i).
 
-Symbols: K is the Gram matrix and S = diag(sqrt(w)). With an intercept the coefficients sum to
-zero, and P projects out the direction of sqrt(w); without one, P = I. Then coef = S u, where
+With the Gram matrix K, no weights and no intercept b, that is (K + lam I) coef = y. In general, let
+S = diag(sqrt(w)). An intercept makes the coefficients sum to zero, so let P project out the
+direction of sqrt(w); without one, P = I. Then coef = S u, where
 
     (P S K S P + lam I) u = P S y,
 
-and b is the weighted mean of y - K coef. Conjugate gradients solve this, preconditioned by a full
-Cholesky factor (then the first guess is usually the answer) or by a randomly pivoted partial one.
-A `Structured` K has its own solver, and `fit_ridge` looks for one.
+and b is the weighted mean of y - K coef. Call that matrix A + lam I.
 
-Cost: n^3 / 3 operations and 8 n^2 bytes by Cholesky. Otherwise n^2 / 2 kernel values an iteration,
-n k^2 operations and 4 n k or 8 n k bytes, for a rank k of at most 30 sqrt(n).
+Method: conjugate gradients (`linalg.cg`), with one of two preconditioners.
 
-Stopping: the residual of that system, freshly computed in float64, is at most tol |P S y|.
+- `_cholesky_inverse`, for few rows, many targets or a tiny lam: the exact inverse, so that CG's
+  first guess is usually the answer. It takes n^3 / 3 operations and 8 n^2 bytes.
+- `_low_rank_inverse`, otherwise: the inverse of a low-rank approximation of A. For the rank k, it
+  takes n k^2 operations and 4 n k or 8 n k bytes. Each iteration then takes n^2 / 2 kernel values.
+
+Stop: when the residual of that system, computed afresh in float64, is at most tol |P S y|.
+
+Below a thousand rows, `small_ridge.py` solves the same problem directly, with no set-up.
+
+Otherwise `fit_ridge` first looks for two special cases.
+
+- A K with a *structure*, such as Toeplitz on evenly spaced rows, goes to that structure's faster
+  solver (`_ridge_structure`). Rows that are even but for float32's rounding are first made so.
+- A *trend* is a term of the kernel, such as `Linear` on Unix times, so large that its rounding
+  error would hide the other terms. It is kept out of K, and its weights are found by block
+  elimination (`_ridge_trends`).
+
+Vectors are the rows of an array, one for each target. `combine(a, u, b, v)` sets u = a u + b v.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._compile.formula.routines import Program
-from nbkernels._compile.options import by_type, jitable, shared
-from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles, Floats, stacked
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.memory import budget_bytes
-from nbkernels._inputs.parameters import nonnegative, whole
-from nbkernels._inputs.remote import cuda_part, dask_part, fetched, is_dask, on_gpu
-from nbkernels._inputs.rows import (
+from nbkernels import kernels, linalg, models, pairwise, solvers, structured
+from nbkernels._compile import IndefiniteError, InputError, by_type, entry_point, is_a, jitable
+from nbkernels._inputs import (
+    Backend,
+    Doubles,
+    Floats,
     Rows,
     as_rows,
-    dense_values,
+    as_start,
+    as_targets,
+    backend_for,
+    budget_bytes,
+    check_integer,
+    check_nonnegative,
+    fetch,
+    fits_table,
+    require_budget,
+    sample_weights,
+    stacked,
     unchecked_shape,
 )
-from nbkernels._inputs.targets import as_targets, sample_weights
-from nbkernels.features._resolution import refuse_swamping
-from nbkernels.kernels.base import Kernel, Precomputed, as_kernel
-from nbkernels.linalg import cg
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import (
+from nbkernels._iteration import (
     RUNNING,
+    STALLED,
+    Control,
     Monitor,
     Progress,
     Report,
+    new_control,
+    new_report,
+    new_result,
     warn_unless_converged,
 )
-from nbkernels.linalg.structured import Limits, Outcome, Structured, refine
-from nbkernels.linalg.weighted import WeightedGram
-from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
-from nbkernels.operators._blocks import program_for
-from nbkernels.operators.operator import Supplied, exact_operator
-from nbkernels.operators.streamed import within_budget
-from nbkernels.solvers import _ridge_plan as plan
-from nbkernels.solvers._ridge_structure import FEWEST_ROWS, Request, solve_best
-from nbkernels.solvers._ridge_system import (
-    direct_inverse,
-    low_rank_inverse,
-    ridge_solution,
-    ridge_system,
+from nbkernels.linalg import cholesky, stored
+from nbkernels.linalg.cg import conjugate_gradients
+from nbkernels.linalg.matrix import KERNEL_MATRIX
+from nbkernels.linalg.operator import GramOperator, Operator, with_entries
+from nbkernels.linalg.refinement import Structured, refine
+from nbkernels.linalg.vectors import combine, dots, project_out, scale_columns, update_symmetric
+from nbkernels.linalg.weighted import WeightedGram, multiply_scaled
+from nbkernels.solvers import small_ridge
+from nbkernels.solvers.ridge_model import RidgeFit, failed_ridge_fit, ridge_fit, ridge_model
+
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
+    from nbkernels.models.linear import LinearRegressor
+    from nbkernels.models.ridge import RidgeModel
+
+_AUTO, _CHOLESKY, _CG = range(3)  # Codes for `method`, since compiled code is slow with strings.
+_GENERAL_METHODS = "auto", "cholesky", "cg"
+
+_ROWS_PER_TARGET = 200  # With more targets than this allows, one factorisation beats iterating.
+_TINY_LAM = 1e-9  # Where lam / trace is below this, CG may need thousands of iterations.
+_FLOAT32_LAM = 1e-7  # Where lam / trace is below this, a float32 preconditioner is too coarse.
+_FLOAT32_RANGE = 1e15  # With a trace and a lam within this factor of 1, their squares fit float32.
+_FLOAT32_ERROR = 0.05  # The norm of the error that float32 adds to K may be this share of lam.
+# The jitter is a share of a typical eigenvalue. It starts at float64's rounding error and grows by
+# a factor, up to the distance from definite that a matrix made in float32 may have.
+_FIRST_JITTER = 1e-15
+_JITTER_GROWTH = 100
+_MOST_JITTER = 1e-3
+_INDEFINITE = (
+    1e-4  # Curvature below minus this share of the largest diagonal entry is not rounding.
 )
-from nbkernels.solvers._ridge_trends import large_trends, solve_in_parts
-from nbkernels.solvers.linear_models import LinearRegressor
-from nbkernels.solvers.ridge_model import (
-    RidgeFit,
-    RidgeModel,
-    failed_ridge_fit,
-    ridge_fit,
-    ridge_model,
-)
-from nbkernels.solvers.variance import fit_variance, variance_rank
-from nbkernels.structure._grids import on_even_grid
+_VECTORS_PER_TARGET = 10  # Of n numbers each, which CG and this file hold at once,
+_SHARED_VECTORS = 4  # and those that all targets share.
+_FACTOR_COST = 0.4  # Of building F, for each row, byte of an entry, and square of the rank.
+_MOST_RANK = 30  # Times sqrt(n). The preconditioner then costs as much as 900 n^2 operations.
+_RANK_GROWTH = 1.2  # The rank grows by this factor between two estimates of the total cost,
+_LEAST_SAVING = 0.97  # and stops unless that cost has fallen to this share.
 
 
-@shared
-def _solve(
-    gram: Operator,
-    spent: float,
-    direct: bool,
-    single: bool,
-    y: Doubles,
-    scales: Doubles,
-    options: plan.Options,
-    monitor: Monitor | None,
-) -> tuple[Doubles, Doubles, Report]:
-    """The coefficients, the intercepts and the report. Targets are rows; y is overwritten."""
-    n, lam, parallel = gram.size, options.lam, options.parallel
-    A, b = ridge_system(gram, y, scales, options.fit_intercept)
-    limits = Limits(options.tol, options.max_iter, monitor, parallel)
-    if direct:
-        inverse, stop = direct_inverse(A, lam, monitor, parallel)
-        if stop == RUNNING:
-            outcome = cg.iterate(
-                A.placed(), inverse, lam, b, inverse.op_multiply(b, True, parallel), True, limits
-            )
-        else:
-            outcome = Outcome(np.zeros(b.shape), stop, 0, 1.0, 0.0)
-    else:
-        most = plan.most_rank(n, len(y), 4 if single else 8, spent, options)
-        if single:
-            low_rank = low_rank_inverse(A, lam, most, np.float32, monitor, parallel)
-        else:
-            low_rank = low_rank_inverse(A, lam, most, np.float64, monitor, parallel)
-        outcome = cg.iterate(A.placed(), low_rank, lam, b, np.zeros(b.shape), False, limits)
-    if outcome.curvature < 0 and outcome.curvature < -1e-4 * A.weighted.op_diagonal().max():
-        raise IndefiniteError(KERNEL_MATRIX)
-    return ridge_solution(A, y, outcome, "cholesky" if direct else gram.op_method(), parallel)
+class RidgeProblem(NamedTuple):
+    """What is to be fitted, checked."""
+
+    targets: Floats  # y, as one vector or as columns.
+    weights: Doubles
+    lam: float
+    fit_intercept: bool
+    start: Doubles  # A first guess of coef, with a row for each target; or no rows.
 
 
-@shared
-def _solve_structured(
-    gram: Structured, y: Doubles, scales: Doubles, options: plan.Options, monitor: Monitor | None
-) -> tuple[Doubles, Doubles, Report]:
-    if options.method != plan.AUTO or options.store >= 0:
-        raise InputError("X is a structured operator, with its own solver: drop method and store")
-    A, b = ridge_system(gram, y, scales, options.fit_intercept)
-    limits = Limits(options.tol, options.max_iter, monitor, options.parallel)
-    outcome = refine(gram, scales, A.direction, options.lam, b, np.zeros(b.shape), limits)
-    return ridge_solution(A, y, outcome, gram.op_method(), options.parallel)
+# The linear system
 
 
-@shared
-def _solve_programs(
-    single: Program,
-    double: Program,
-    X: Rows,
-    y: Doubles,
-    scales: Doubles,
-    options: plan.Options,
-    monitor: Monitor | None,
-) -> tuple[Doubles, Doubles, Report]:
-    gram = exact_operator(double, X, options.parallel)
-    trace = WeightedGram(X.count, gram, scales).trace()
-    direct = plan.is_direct(X.count, len(y), trace, options)
-    if not direct:
-        noise = plan.allowed_noise(trace, scales, options)
-        if noise:
-            gram = plan.with_single(gram, single, X, noise, options.parallel)
-        gram = gram.op_stored(options.store, options.budget, options.parallel)
-    spent = float(len(gram.matrix.data))
-    return _solve(gram, spent, direct, gram.op_has_fast_product(), y, scales, options, monitor)
+@dataclass(frozen=True, eq=False)
+class RidgeMatrix(Operator):
+    """A = P S K S P, where S = diag(scales), and P removes the part along `direction`."""
 
+    size: int
+    K: Operator
+    scales: Doubles
+    direction: Doubles
 
-def _from_kernel(
-    kernel: Kernel, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
-) -> Any:
-    programs = program_for(kernel, X, np.float32), program_for(kernel, X, np.float64)
-    return _solve_programs(programs[0], programs[1], X, y, scales, options, monitor)
+    def has_fast_product(self) -> bool:
+        return self.K.has_fast_product()
 
-
-def _from_matrix(
-    kernel: Precomputed, X: Rows, y: Doubles, scales: Doubles, options: plan.Options, monitor: Any
-) -> Any:
-    return _from_operator(
-        kernel, matrix_operator(dense_values(X), "X"), y, scales, options, monitor
-    )
+    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
+        projected = vectors.copy()
+        project_out(projected, self.direction)
+        product = multiply_scaled(self.K, self.scales, projected, exact)
+        project_out(product, self.direction)
+        return product
 
 
 @jitable
-def _from_operator(
-    kernel: Precomputed,
-    X: Operator,
-    y: Doubles,
-    scales: Doubles,
-    options: plan.Options,
-    monitor: Any,
-) -> Any:
-    trace = WeightedGram(X.size, X, scales).trace()
-    direct = plan.is_direct(X.size, len(y), trace, options)
-    gram = X.op_within(plan.allowed_noise(trace, scales, options))
-    single = plan.allows_single(trace, options) and gram.op_has_single_entries()
-    return _solve(gram, 0.0, direct, single, y, scales, options, monitor)
+def _right_hand_side(y: Doubles, scales: Doubles, fit_intercept: bool) -> tuple[Doubles, Doubles]:
+    """Return P S y, and the unit vector that P projects out, or zeros. Overwrites y with S y."""
+    as_row = scales.reshape(1, len(scales))
+    direction = scales * (1 / math.sqrt(dots(as_row, as_row)[0]) if fit_intercept else 0.0)
+    scale_columns(y, scales)
+    b = y.copy()
+    project_out(b, direction)
+    project_out(b, direction)  # Again, since the mean of y may dwarf the rest.
+    return b, direction
 
 
-def _from_structure(
-    kernel: Precomputed,
-    X: Structured,
+@jitable
+def _first_guess(start: Doubles, scales: Doubles, direction: Doubles, n_targets: int) -> Doubles:
+    """Return the u that stands for the coefficients `start`; or zeros, if that has no rows."""
+    if len(start) == 0:
+        return np.zeros((n_targets, len(scales)))
+    u = start / np.where(scales > 0, scales, math.inf)
+    project_out(u, direction)
+    return u
+
+
+@jitable
+def _coefficients(
+    K: Operator, scales: Doubles, direction: Doubles, scaled_y: Doubles, u: Doubles
+) -> tuple[Doubles, Doubles]:
+    """Turn the system's solution u into coef and the intercepts. Overwrites u and S y."""
+    unit = direction.reshape(1, K.size)
+    norm_of_scales = dots(scales.reshape(1, K.size), unit)[0]
+    intercept = np.zeros(len(u))
+    if norm_of_scales > 0:  # There is an intercept: the weighted mean of y - K coef.
+        project_out(u, direction)
+        combine(1.0, scaled_y, -1.0, multiply_scaled(K, scales, u, True))
+        intercept = dots(scaled_y, unit) / norm_of_scales
+    scale_columns(u, scales)
+    return u, intercept
+
+
+# The two preconditioners
+
+
+@jitable
+def _cholesky_inverse(
+    SKS: WeightedGram, direction: Doubles, lam: float, control: Control
+) -> tuple[cholesky.CholeskyInverse, int]:
+    """Return inv(A + lam I); and `RUNNING`, or the code with which the user interrupted it.
+
+    If rounding makes the matrix indefinite, its diagonal is raised by a *jitter*, and CG makes up
+    the difference.
+    """
+    n = SKS.size
+    unit = direction.reshape(1, n)
+    typical = dots(np.abs(SKS.diagonal()).reshape(1, n), np.ones((1, n)))[0] / n
+    if typical == 0:
+        typical = 1.0
+    jitter = 0.0
+    while jitter < _MOST_JITTER:
+        # With d = direction and v = S K S d, P S K S P = S K S - d v' - v d' + (d . v) d d'. That
+        # sends d to 0, so `typical` d d' is added, which lets lam be 0. Both terms in d d' are
+        # folded into v, and `update_symmetric` then subtracts d v' + v d' and shifts the diagonal.
+        matrix = SKS.dense()
+        v = dots(matrix, unit).reshape(1, n)
+        combine(1.0, v, -(dots(v, unit)[0] + typical) / 2, unit)
+        update_symmetric(matrix, direction, v[0], lam + jitter * typical)
+        stop = cholesky.factor(matrix, control)
+        if stop != STALLED:
+            return cholesky.CholeskyInverse(n, matrix), stop
+        matrix = matrix[:0].copy()  # Frees it, so that there are never two.
+        jitter = max(_JITTER_GROWTH * jitter, _FIRST_JITTER * math.sqrt(n))
+    raise IndefiniteError(KERNEL_MATRIX)
+
+
+@jitable
+def _low_rank_inverse(
+    SKS: WeightedGram, direction: Doubles, lam: float, most: int, dtype: Any, control: Control
+) -> Operator:
+    """Return inv(P F' F P + lam I), where F' F is a randomly pivoted Cholesky factor of S K S.
+
+    The rank of F grows, to `most` at the most, for as long as the iterations that it saves cost
+    more than it does. Costs are counted and not timed, so that the result is repeatable. They are
+    for each row, in the units of `GramOperator.cost`.
+    """
+    n = SKS.size
+    product_cost = SKS.cost() * n
+    work = linalg.begin_factor(SKS, most, 0, dtype)
+    itemsize = work.rows.itemsize
+    rank = 0
+    trace = 0.0  # Of F' F.
+    last_rank = 0  # These three are as they were at the last estimate.
+    last_trace = 0.0
+    last_cost = math.inf
+    while True:
+        grown, removed = linalg.extend_factor(SKS, work, rank)
+        if grown == rank:
+            break
+        rank = grown
+        trace += removed
+        if control.show_stage("factoring", rank, rank / most) != RUNNING:
+            break
+        if rank < _RANK_GROWTH * last_rank:
+            continue
+        # The newest rows of F measure the eigenvalues that are left, and so the condition number.
+        # CG takes a few times its root in iterations; the two factors of 4 are rules of thumb.
+        eigenvalue = (trace - last_trace) / (rank - last_rank)
+        iterations = 4.0 * math.sqrt(1.0 + 4.0 * eigenvalue / max(lam, 1e-300))
+        iteration_cost = product_cost + 2 * stored.COST_PER_BYTE * itemsize * rank
+        cost = _FACTOR_COST * itemsize * rank**2 + iterations * iteration_cost
+        # A spectrum may be flat at first and fall later. So go on in any case while F has cost no
+        # more than a few products.
+        is_cheap = rank**2 < min(16 * n, 8 * product_cost)
+        if cost > _LEAST_SAVING * last_cost and not is_cheap:
+            break
+        last_rank = rank
+        last_trace = trace
+        last_cost = cost
+    if linalg.shows_indefinite(work):
+        raise IndefiniteError(KERNEL_MATRIX)
+    project_out(work.rows[:rank], direction)
+    return linalg.woodbury_inverse(work.rows[:rank], lam, control.parallel)
+
+
+@jitable
+def _most_rank(n: int, targets: int, itemsize: int, stored_bytes: float, budget: float) -> int:
+    """The largest rank that the budget has room for, beside a stored matrix and CG's vectors."""
+    vector_bytes = 8.0 * n * (_VECTORS_PER_TARGET * targets + _SHARED_VECTORS)
+    require_budget(stored_bytes + vector_bytes, budget, "Conjugate gradients")
+    room = budget - stored_bytes - vector_bytes
+    # Solve linear k + square k^2 = room: the bytes of the factor, and those of Woodbury's core.
+    linear = float(itemsize) * n
+    square = 8.0 + itemsize
+    rank = (math.sqrt(linear**2 + 4 * square * room) - linear) / (2 * square)
+    return int(min(rank, n, _MOST_RANK * math.sqrt(n)))
+
+
+# The solver
+
+
+@jitable(cache=True)
+def _solve(
+    K: GramOperator,
     y: Doubles,
+    start: Doubles,
     scales: Doubles,
-    options: plan.Options,
-    monitor: Any,
-) -> Any:
-    return _solve_structured(X, y, scales, options, monitor)
+    lam: float,
+    fit_intercept: bool,
+    is_direct: bool,
+    in_float32: bool,
+    stored_bytes: float,
+    control: Control,
+) -> tuple[Doubles, Doubles, Report]:
+    """Return coef, the intercepts and the report, with a row for each row of y. Overwrites y.
+
+    `is_direct` chooses Cholesky. Otherwise the low-rank factor is built, `in_float32` if so asked.
+    """
+    n = K.size
+    SKS = WeightedGram(n, K, scales)
+    rhs, direction = _right_hand_side(y, scales, fit_intercept)
+    A = RidgeMatrix(n, K, K.resident(scales), K.resident(direction))
+    b = K.resident(rhs)
+
+    if is_direct:
+        inverse, stop = _cholesky_inverse(SKS, direction, lam, control)
+        if stop == RUNNING:
+            result = conjugate_gradients(A, inverse, lam, b, inverse.multiply(b, True), control)
+        else:
+            result = new_result(np.zeros(b.shape), stop, 0, 1.0)
+    else:
+        most = _most_rank(n, len(y), 4 if in_float32 else 8, stored_bytes, control.budget)
+        if in_float32:
+            M = _low_rank_inverse(SKS, direction, lam, most, np.float32, control)
+        else:
+            M = _low_rank_inverse(SKS, direction, lam, most, np.float64, control)
+        u = K.resident(_first_guess(start, scales, direction, len(y)))
+        result = conjugate_gradients(A, M, lam, b, u, control)
+
+    if result.curvature < 0 and result.curvature < -_INDEFINITE * SKS.diagonal().max():
+        raise IndefiniteError(KERNEL_MATRIX)
+    coef, intercept = _coefficients(K, scales, direction, y, fetch(result.x))
+    method = "cholesky" if is_direct else K.method_name()
+    return coef, intercept, new_report(result.stop, result.iterations, result.residual, method)
+
+
+@jitable(cache=True)
+def _choose(
+    K: GramOperator, scales: Doubles, targets: int, lam: float, method: int, budget: float
+) -> tuple[bool, float]:
+    """Return whether to use Cholesky; and the error that a float32 entry of K may have, or 0."""
+    n = K.size
+    trace = WeightedGram(n, K, scales).trace()
+    if not trace < 1e300:
+        raise InputError("The weighted kernel matrix overflows: scale down X or sample_weight.")
+    dense_bytes = 8.0 * n * n
+    if method == _CHOLESKY:
+        require_budget(dense_bytes, budget, 'method="cholesky"')
+    is_faster = (
+        n <= cholesky.FAST_UP_TO or n <= _ROWS_PER_TARGET * targets or lam < _TINY_LAM * trace
+    )
+    if method == _CHOLESKY or (method == _AUTO and is_faster and dense_bytes <= budget):
+        return True, 0.0
+
+    is_in_range = 1 / _FLOAT32_RANGE < trace < _FLOAT32_RANGE and lam < _FLOAT32_RANGE
+    if not (is_in_range and lam >= _FLOAT32_LAM * trace):
+        return False, 0.0
+    # The norm of a matrix of random errors is about twice that of one of its rows.
+    return False, _FLOAT32_ERROR * lam / (2 * scales.max() ** 2 * math.sqrt(n))
+
+
+def _general_ridge(
+    K: GramOperator,
+    kernel: Kernel | Precomputed,
+    X: Any,
+    problem: RidgeProblem,
+    method: int,
+    store: bool | None,
+    control: Control,
+) -> RidgeFit:
+    """Settle the method, the precision and the storage of K, and solve."""
+    y = stacked(problem.targets)
+    scales = np.sqrt(problem.weights)
+    if store is not None and method == _AUTO:  # `store` is an option of CG.
+        method = _CG
+    K = with_entries(K)
+    is_direct, most_error = _choose(K, scales, len(y), problem.lam, method, control.budget)
+    K = pairwise.with_float32(K, kernel, X, most_error)
+    must_store = not is_direct and bool(store)
+    may_store = not is_direct and store is None
+    K, stored_bytes = pairwise.with_storage(K, kernel, must_store, may_store, control.budget)
+    in_float32 = most_error > 0 and K.has_float32_entries()
+    coef, intercept, report = _solve(
+        K,
+        y,
+        problem.start,
+        scales,
+        problem.lam,
+        problem.fit_intercept,
+        is_direct,
+        in_float32,
+        stored_bytes,
+        control,
+    )
+    return ridge_fit(coef, intercept, problem.targets, report)
+
+
+@jitable(cache=True)
+def _solve_structured(
+    K: Structured,
+    y: Doubles,
+    start: Doubles,
+    scales: Doubles,
+    lam: float,
+    fit_intercept: bool,
+    control: Control,
+) -> tuple[Doubles, Doubles, Report]:
+    """As `_solve`, by the matrix's own solver in place of CG."""
+    b, direction = _right_hand_side(y, scales, fit_intercept)
+    u = _first_guess(start, scales, direction, len(y))
+    result = refine(K, scales, direction, lam, b, u, control)
+    coef, intercept = _coefficients(K, scales, direction, y, result.x)
+    report = new_report(result.stop, result.iterations, result.residual, K.method_name())
+    return coef, intercept, report
+
+
+def _structured_ridge(
+    K: Structured,
+    kernel: Precomputed,
+    X: Any,
+    problem: RidgeProblem,
+    method: int,
+    store: bool | None,
+    control: Control,
+) -> RidgeFit:
+    if method != _AUTO or store is not None:
+        raise InputError("X is a structured operator, with its own solver: drop method and store")
+    y = stacked(problem.targets)
+    scales = np.sqrt(problem.weights)
+    coef, intercept, report = _solve_structured(
+        K, y, problem.start, scales, problem.lam, problem.fit_intercept, control
+    )
+    return ridge_fit(coef, intercept, problem.targets, report)
 
 
 @by_type
-def _solve_for(kernel: Any, X: Any, *_: Any) -> Callable[..., Any]:
-    if not is_a(kernel, Precomputed):
-        if is_a(X, Operator):
-            raise InputError("X is an operator, so kernel must be Precomputed()")
-        return _from_kernel
-    if is_a(X, Operator):
-        return _from_structure if is_a(X, Structured) else _from_operator
-    return _from_matrix
+def ridge(K: Any, *_: Any) -> Callable[..., RidgeFit]:
+    """Fit ridge regression on the Gram operator K. The arguments are those of `_general_ridge`."""
+    return _structured_ridge if is_a(K, Structured) else _general_ridge
 
 
-@by_type
-def _counted(X: Any) -> Callable[..., tuple[Any, int]]:
-    """X as an operator or as rows, and their number."""
-    return _operator_and_size if is_a(X, Operator) else _rows_and_count
+# What users call
 
 
-def _operator_and_size(X: Operator) -> tuple[Operator, int]:
-    return X, X.size
+@jitable(cache=True)
+def _method_code(method: str) -> int:
+    if method == "auto":
+        return _AUTO
+    if method == "cholesky":
+        return _CHOLESKY
+    if method == "cg":
+        return _CG
+    template = 'method must be "auto", "cholesky" or "cg", not {!r}'
+    raise InputError(template, method)
 
 
-def _rows_and_count(X: Any) -> tuple[Rows, int]:
+def _checked_rows(X: Any) -> tuple[Rows, int]:
     rows = as_rows(X, "X")
     return rows, rows.count
+
+
+@by_type
+def _rows_or_operator(X: Any) -> Callable[..., tuple[Any, int]]:
+    """Return X as checked rows, unless it is an operator; and its number of rows."""
+    return (lambda X: (X, X.size)) if is_a(X, Operator) else _checked_rows
+
+
+@jitable
+def _checked_problem(
+    count: int, y: Any, sample_weight: Any, lam: float, fit_intercept: bool, start: Any
+) -> RidgeProblem:
+    targets = as_targets(y, count)
+    return RidgeProblem(
+        targets=targets,
+        weights=sample_weights(sample_weight, count),
+        lam=check_nonnegative(lam, "lam"),
+        fit_intercept=bool(fit_intercept),
+        start=as_start(start, count, targets),
+    )
 
 
 def _failed(reason: str, X: Any, y: Floats) -> RidgeFit:
     return failed_ridge_fit(reason, unchecked_shape(X)[0], y)
 
 
-@jitable
-@on_failure(_failed)
+@entry_point(_failed, small_ridge.core, is_compilable=True)
 def solve_ridge(
     X: Any,
     y: Any,
@@ -233,34 +491,124 @@ def solve_ridge(
     store: bool | None = None,
     memory_budget: float | None = None,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
+    start: Any = None,
 ) -> RidgeFit:
-    """The core of `fit_ridge`, for Python and compiled code. It does not warn: read `converged`."""
-    rows, count = _counted(X)
-    targets = as_targets(y, count)
-    options = plan.Options(
-        nonnegative(lam, "lam"),
-        bool(fit_intercept),
-        nonnegative(tol, "tol"),
-        whole(max_iter, "max_iter", 0),
-        plan.method_code(method),
-        -1 if store is None else int(store),
-        budget_bytes(memory_budget),
-        bool(parallel),
+    """Solve kernel ridge regression, from Python or from compiled code. It does not warn.
+
+    Args:
+        X: The rows: an array, or `sparse_rows`. With `Precomputed()`, their Gram matrix or an
+            operator.
+        y: A target for each row, or several as columns.
+        kernel: Any kernel, or `Precomputed()`.
+        lam: The penalty, as in `(K + lam I) coef = y`.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The relative residual to reach.
+        max_iter: The most iterations of conjugate gradients.
+        method: "cholesky", "cg", or "auto" to choose by size, lam and memory.
+        store: Whether "cg" keeps the Gram matrix in memory. By default, where that is faster.
+        memory_budget: Bytes for the solver's matrices. By default, half of the memory.
+        parallel: Whether to use Numba's threads.
+        start: Coefficients for conjugate gradients to start from, in the shape of y.
+
+    Returns:
+        A named tuple of `coef` and `intercept`, which have the columns of y, `converged`, and a
+        `report`.
+    """
+    rows, count = _rows_or_operator(X)
+    problem = _checked_problem(count, y, sample_weight, lam, fit_intercept, start)
+    control = new_control(
+        tol=check_nonnegative(tol, "tol"),
+        max_iter=check_integer(max_iter, "max_iter", 0),
+        budget=budget_bytes(memory_budget),
+        parallel=parallel,
     )
-    scales = np.sqrt(sample_weights(sample_weight, count))
-    coef, intercept, report = _solve_for(kernel, rows, stacked(targets), scales, options, _monitor)
-    return ridge_fit(coef, intercept, targets, report)
+    code = _method_code(method)
+    K = pairwise.as_gram(kernel, rows, control.parallel)
+    return ridge(K, kernel, rows, problem, code, store, control)
 
 
-def _likeliest_scale(y: Floats, fit: RidgeFit, weights: Doubles, fit_intercept: bool) -> Any:
-    """y' inv(K + lam / w) y over the degrees of freedom, for each target."""
-    energy = ((y.astype(np.float64) - fit.intercept) * fit.coef).sum(axis=0)
-    freedom = np.count_nonzero(weights) - bool(fit_intercept)
+def fit_without_trends(
+    backend: Backend,
+    kernel: Kernel | Precomputed,
+    X: Any,
+    problem: RidgeProblem,
+    method: str,
+    store: bool | None,
+    control: Control,
+) -> RidgeFit:
+    """Fit checked rows through a structure, if one is named or is faster; otherwise by `ridge`."""
+    attempt = None
+    if store is None and method not in ("general", "cholesky", "cg"):
+        attempt = solvers.find_structure(kernel, X, problem.weights, method, control)
+    fits = []
+    if attempt is not None:
+        # A matrix that is fast only to multiply, as by the Gauss transform, must not be factored.
+        code = _AUTO if isinstance(attempt.operator, Structured) else _CG
+        fit = ridge(attempt.operator, kernels.Precomputed(), None, problem, code, None, control)
+        fit = attempt.checked(fit, problem, control.tol)
+        if method != "auto" or not attempt.should_redo(fit):
+            return fit
+        fits.append(fit)
+        del attempt  # The general solver may need its memory.
+
+    K, budget = backend.gram_operator(
+        kernel, X, control.budget, parallel=control.parallel, whole=True, store=store
+    )
+    code = _method_code(method) if method in _GENERAL_METHODS else _AUTO
+    fits.append(ridge(K, kernel, X, problem, code, store, control.within(budget)))
+    return min(fits, key=lambda fit: fit.report.residual)
+
+
+def fit_with_trends(
+    trends: solvers.Trends, X: Rows, problem: RidgeProblem, control: Control
+) -> tuple[RidgeFit, tuple[LinearRegressor, ...]]:
+    """Fit a kernel that has trends. Returns the fit, and each trend as a linear model.
+
+    The rest of the kernel is fitted to y and to an orthonormal basis of the trends' features, as
+    extra targets. A small system in the trends' weights then says how to combine those fits.
+    """
+    basis = trends.basis(X, problem.weights, problem.fit_intercept, control.parallel)
+    extended = problem._replace(targets=basis.beside(problem.targets), start=problem.start[:0])
+    finer = control.until(basis.tolerance(control.tol), control.max_iter)
+    if trends.rest is None:
+        zeros = structured.Diagonal(np.zeros(X.count))
+        rest = ridge(zeros, kernels.Precomputed(), None, extended, _AUTO, None, finer)
+    else:
+        rest = fit_without_trends(backend_for(X), trends.rest, X, extended, "auto", None, finer)
+    return basis.eliminate(rest, rest.coef, problem.targets, problem.lam)
+
+
+def _padded(model: Any, count: int) -> Doubles | None:
+    """An earlier model's coefficients, with zeros for the rows that it did not have."""
+    if model is None:
+        return None
+    if not isinstance(model, models.RidgeModel):
+        raise TypeError(f"start must be a model from fit_ridge, not {type(model).__name__}")
+    if len(model.coef) > count:
+        raise InputError(f"start was fitted on {len(model.coef)} rows, and X has only {count}")
+    coef = np.zeros((count, *model.coef.shape[1:]))
+    coef[: len(model.coef)] = model.coef
+    return coef
+
+
+def _likeliest_scale(problem: RidgeProblem, fit: RidgeFit) -> Any:
+    """For each target, the variance of the Gaussian process that makes y most likely.
+
+    That is y' inv(K + lam / w) y over the degrees of freedom.
+    """
+    y = problem.targets.astype(np.float64)
+    energy = ((y - fit.intercept) * fit.coef).sum(axis=0)
+    freedom = np.count_nonzero(problem.weights) - (1 if problem.fit_intercept else 0)
     scale = np.maximum(energy, 0) / freedom if freedom else np.full_like(energy, np.inf)
     return scale if y.ndim > 1 else float(scale)
 
 
+def _failed_model(reason: str, X: Any, y: Floats, kernel: Any, variance: bool | int) -> RidgeModel:
+    return models.failed_ridge_model(reason, X, y, kernel, has_variance=bool(variance))
+
+
+@entry_point(_failed_model, small_ridge.fit)
 @fits_table
 def fit_ridge(
     X: Any,
@@ -274,6 +622,7 @@ def fit_ridge(
     tol: float = 1e-6,
     max_iter: int = 1000,
     method: str = "auto",
+    start: RidgeModel | None = None,
     store: bool | None = None,
     memory_budget: float | None = None,
     parallel: bool = True,
@@ -285,74 +634,76 @@ def fit_ridge(
     """Fit exact kernel ridge regression. It warns if the solver stops short of `tol`.
 
     Args:
-        X: Rows: dense, sparse or Dask's. With `Precomputed()`, their Gram matrix or an operator.
+        X: The rows: dense, sparse, a frame or Dask's. With `Precomputed()`, their Gram matrix or an
+            operator.
         y: A target for each row, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
         lam: The penalty, as in `(K + lam I) coef = y`. It is scikit-learn's `alpha`.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
-        variance: Whether to prepare for error bars: exact ones if they fit the budget, and else
-            upper bounds. A number asks for bounds of that rank.
+        variance: Whether to prepare for error bars. They are exact if that fits the budget, and
+            otherwise upper bounds. A number asks for bounds of that rank.
         tol: The relative residual to reach.
         max_iter: The most iterations of conjugate gradients.
         method: "cholesky", "cg", a structure as in `structured_operator`, or "auto" to choose by
             structure, size, lam and memory.
+        start: A model for conjugate gradients to start from, fitted on the same rows or on the
+            first of them.
         store: Whether "cg" keeps the Gram matrix in memory. By default, where that is faster.
         memory_budget: Bytes for the solver's matrices. By default, half of the machine's memory
             or of its container's limit.
         parallel: Whether to use Numba's threads.
-        progress: Whether to draw a bar. By default, at a terminal once two seconds have passed.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
         callback: Receives a `Progress` after each step, and stops the fit by returning True.
         time_limit: Seconds after which the fit stops, at the end of the step under way.
-        device: "cpu", or "cuda", which an X on a GPU implies.
+        device: "cpu" or "cuda". An X that is on a GPU implies "cuda".
+
+    Returns:
+        A `RidgeModel`. Its `report` says which method ran, and whether that converged.
     """
-    elsewhere = None
-    if on_gpu(device, X):
-        elsewhere = cuda_part("operator").device_gram(kernel, X, True)
-        X, y, sample_weight = fetched(X, y, sample_weight)
-        if variance or store or method not in ("auto", "cholesky", "cg"):
-            raise InputError("variance, store and the structured methods are for the CPU only")
-        memory_budget = elsewhere.budget() if memory_budget is None else memory_budget
-    elif is_dask(X):
-        if store or method not in ("auto", "cholesky", "cg"):
-            raise InputError("store and the structured methods are not for Dask: compute X first")
-        X, y, sample_weight = dask_part("rows").remote_data(X, y, sample_weight).gathered()
-        elsewhere = dask_part("gram").spread_gram(as_kernel(kernel, "kernel"), X, parallel)
-    (rows, count), rank = _counted(X), 0
-    if variance and count:
-        as_kernel(kernel, "kernel, with variance,")
-        rank = variance_rank(count, variance, budget_bytes(memory_budget))
+    backend = backend_for(X, device=device)
+    is_named_structure = not (isinstance(method, str) and method in _GENERAL_METHODS)
+    backend.check_options(store=store, structure=is_named_structure, variance=variance)
+    X, y, sample_weight = backend.training_data(X, y, sample_weight)
+    X, count = _rows_or_operator(X)
+    problem = _checked_problem(count, y, sample_weight, lam, fit_intercept, _padded(start, count))
+    if is_named_structure:
+        solvers.check_structure_name(method, kernel, X, store)
+    rank = 0
+    if variance:
+        kernels.as_kernel(kernel, "kernel, with variance,")
+        rank = models.variance_rank(count, variance, budget_bytes(memory_budget))
+
     with Monitor(progress, callback, time_limit) as monitor:
-        weights = sample_weights(sample_weight, count) if count else None
-
-        def solve(request: Request, way: str) -> RidgeFit:
-            data, of, budget = request.X, request.kernel, memory_budget
-            if not store:
-                of, budget = within_budget(of, data, budget, parallel)
-            if isinstance(of, Supplied):
-                data, of = of.operator, Precomputed()
-            problem = data, request.y, of, lam, fit_intercept, weights, request.tol
-            return solve_ridge(*problem, max_iter, way, store, budget, parallel, monitor)
-
-        if elsewhere is None and method in ("auto", "toeplitz") and store is None:
-            rows = on_even_grid(kernel, rows, FEWEST_ROWS if method == "auto" else 0)
-        request = Request(rows, y, kernel, weights, fit_intercept, tol, memory_budget, parallel)
-        trends: tuple[LinearRegressor, ...] = ()
-        if elsewhere is not None:
-            fit = solve(request._replace(X=elsewhere, kernel=Precomputed()), method)
-        elif method == "auto" and store is None and not variance:
-            split = large_trends(kernel, rows, nonnegative(lam, "lam"), weights, memory_budget)
-            fit, trends = solve_in_parts(request, split, lam, solve)
+        control = new_control(
+            tol=check_nonnegative(tol, "tol"),
+            max_iter=check_integer(max_iter, "max_iter", 0),
+            budget=backend.budget(memory_budget),
+            parallel=parallel,
+            monitor=monitor,
+        )
+        method = backend.resolve_method(method)
+        if store is None and method in ("auto", "toeplitz"):
+            X = solvers.snapped_to_grid(kernel, X, method)
+        trends = None
+        if store is None and method == "auto" and not variance:
+            trends = solvers.large_trends(kernel, X, problem.lam, problem.weights, control.budget)
+        if trends is None:
+            fit = fit_without_trends(backend, kernel, X, problem, method, store, control)
+            linear_parts: tuple[LinearRegressor, ...] = ()
         else:
-            fit = solve_best(request, method, store, solve)
-    if not fit.converged and not trends and not isinstance(rows, Operator):
-        refuse_swamping(kernel, rows)
+            fit, linear_parts = fit_with_trends(trends, X, problem, control)
+
+    if not fit.converged and trends is None and not isinstance(X, Operator):
+        kernels.check_linear_term(kernel, X)  # If that is the cause, it has the better message.
     warn_unless_converged(fit.report, tol)
-    if isinstance(kernel, Precomputed):
+    if isinstance(kernel, kernels.Precomputed):
         return ridge_model(kernel, None, lam, fit)
-    prepared = None
-    if rank:
-        assert weights is not None
-        scale = _likeliest_scale(as_targets(y, rows.count), fit, weights, fit_intercept)
-        prepared = fit_variance(rows, kernel, lam, weights, fit_intercept, rank, scale, parallel)
-    return ridge_model(kernel, rows.matrix().copy(), lam, fit, prepared, trends)
+    error_bars = None
+    if rank > 0:
+        scale = _likeliest_scale(problem, fit)
+        error_bars = models.fit_variance(
+            X, kernel, lam, problem.weights, problem.fit_intercept, rank, scale, parallel
+        )
+    return ridge_model(kernel, X.matrix().copy(), lam, fit, error_bars, linear_parts)

@@ -1,116 +1,163 @@
 """Linear models by the stochastic average gradient (Schmidt, Le Roux and Bach, 2017).
 
-Minimise sum_i w_i loss(y_i, x_i . v + b) + lam |v|^2 / 2, for a smooth loss.
+Minimise  sum_i C_i loss(y_i, x_i . w + b) + |w|^2 / 2,  where C = weight / lam, for a smooth loss.
 
-Each step renews the loss's slope at one random row, and moves against G, the gradient made of every
-row's latest slope. Rows are drawn in proportion to their curvature, so that a few long ones do not
-shorten every step. The weights are held as v = scale (z - lag G): the dense part of a step then
-changes two numbers, and the rest touches only the row's non-zeros.
+SAG remembers the slope g_i that each row's term had when the row was last visited. The sum
+G = sum_i g_i x_i then stands in for the gradient of the losses.
+
+Step: draw a row i, renew g_i and with it G, and move against G:
+
+    w = (w - step G) / (1 + step),     b = b - intercept_step sum(g).
+
+The division is the penalty's step. It is implicit, so it never overshoots. Rows are drawn in
+proportion to their curvature, so that a few long ones do not shorten every step.
+
+G is dense even if the rows are sparse. So the weights are held as w = scale (z - lag G): the move
+then changes only the two numbers scale and lag, and renewing G touches only the row's non-zeros.
+
+Stop: when the duality gap, freshly computed, is at most tol times the primal objective.
 
 Cost: four passes over a row's non-zeros for each step; memory for n + 2 d numbers for each target.
-
-Stopping: the duality gap, freshly computed, is at most tol times the primal objective.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.options import jit, jitable, shared
-from nbkernels._compile.record_layout import borrowed
-from nbkernels._compile.threads import Queue, spread, worker
-from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import as_rows
-from nbkernels._inputs.targets import as_targets
-from nbkernels.features.base import FeatureMap
-from nbkernels.linalg.random import Stream, draws, new_stream
-from nbkernels.linalg.report import RUNNING, Monitor, Progress, warn_unless_converged
-from nbkernels.losses.base import Loss
-from nbkernels.operators.feature_matrix import as_source
-from nbkernels.solvers._design import (
+from nbkernels import solvers
+from nbkernels._compile import Queue, borrowed, entry_point, jitable, njit, parallel_for, worker
+from nbkernels._inputs import Doubles, Integers, as_targets, fits_table
+from nbkernels._iteration import (
+    RUNNING,
+    Control,
+    Progress,
+    Result,
+    checked_control,
+    draws,
+    new_stream,
+)
+from nbkernels.features.feature_matrix import as_source
+from nbkernels.solvers._centered_rows import (
     LOOKAHEAD,
-    Design,
+    CenteredRows,
     Source,
     centred,
-    pieces,
+    slices,
+    weights_of,
 )
-from nbkernels.solvers._dual import intercept_stiffness, tolerance
-from nbkernels.solvers._feeding import fed_rows
+from nbkernels.solvers._convergence import (
+    check_smooth,
+    final_result,
+    new_convergence_state,
+    require_smooth,
+    running_targets,
+    worst_residual,
+)
+from nbkernels.solvers._dual import choose_intercept_penalty, tolerance
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
-    Solved,
     as_fit,
     best_constants,
     checked_problem,
     failed_linear_fit,
+    failed_linear_model,
 )
-from nbkernels.solvers._tallies import weights_of
-from nbkernels.solvers._task import as_task
-from nbkernels.solvers._verdicts import (
-    after_epoch,
-    conclusion,
-    judge_smooth,
-    new_verdicts,
-    require_smooth,
-    running,
-)
-from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor, linear_model
+
+if TYPE_CHECKING:
+    from nbkernels.features.base import FeatureMap
+    from nbkernels.losses.base import Loss
+    from nbkernels.models.linear import LinearClassifier, LinearRegressor
 
 _LEAST_SCALE = 1e-6  # Below this, z - lag G would cancel.
+_LEAST_DRAWS = 256  # In an epoch, so that one on very few rows is still worth its calls.
+
+# A row is drawn more often only if its curvature exceeds the mean by more than this share. Without
+# the slack, about half of a set of similar rows would be drawn twice as often as the others.
+_CURVATURE_SLACK = 0.25
+_PENALTY_CURVATURE = 8  # Counted for the penalty, so that the step stays short if losses are flat.
+
+# A check costs about an epoch. The epochs between two are these few, and a share of those so far.
+_LEAST_CHECK_INTERVAL = 3
+_CHECK_INTERVAL_DIVISOR = 6
 
 
 class _State(NamedTuple):
-    """Arrays have a row, or an entry, for each target."""
+    """What the steps work on. Arrays have a row, or an entry, for each target."""
 
-    slopes: Doubles
-    z: Doubles
-    G: Doubles
-    b: Doubles
+    slopes: Doubles  # g.
+    z: Doubles  # Lazy weights, as `CenteredRows` works on them,
+    G: Doubles  # and so are these, which therefore hold sum(g) too.
     scale: Doubles
     lag: Doubles
+    b: Doubles
     step: float
     intercept_step: float
 
 
-@jit
-def _settle(state: _State, t: Any) -> None:
-    """Make z the weights."""
-    z, G, scale, lag = state.z[t], state.G[t], state.scale[t], state.lag[t]
+@njit
+def _flush(state: _State, t: int) -> None:
+    """Apply target t's scale and lag to z, which then holds the weights themselves."""
+    z = state.z[t]
+    G = state.G[t]
+    scale = state.scale[t]
+    lag = state.lag[t]
     for k in range(len(z)):
         z[k] = scale * (z[k] - lag * G[k])
-    state.scale[t], state.lag[t] = 1.0, 0.0
+    state.scale[t] = 1.0
+    state.lag[t] = 0.0
 
 
 @jitable
-def _steps(X: Design, loss: Loss, problem: Problem, state: _State, t: int, order: Integers) -> None:
-    y, C, slopes, z, G = problem.y[t], problem.C, state.slopes[t], state.z[t], state.G[t]
-    b, scale, lag = state.b[t], state.scale[t], state.lag[t]
+def _gradient_steps(
+    X: CenteredRows, loss: Loss, problem: Problem, state: _State, t: int, order: Integers
+) -> None:
+    """Step at each of these rows for target t, and update the state in place."""
+    y = problem.y[t]
+    C = problem.C
+    slopes = state.slopes[t]
+    z = state.z[t]
+    G = state.G[t]
+    scale = state.scale[t]
+    lag = state.lag[t]
+    b = state.b[t]
+
     for k, i in enumerate(order):
-        row = X.place(order, k)
+        place = X.place(order, k)
         X.prefetch(X.place(order, min(k + LOOKAHEAD, len(order) - 1)))
-        slope = C[i] * loss.derivative(y[i], scale * (X.dot(row, z) - lag * X.dot(row, G)) + b)
-        change, slopes[i] = slope - slopes[i], slope
-        X.add(row, change, G)
-        X.add(row, lag * change, z)
+
+        # Renew the row's part of G. z changes with it, so that w stays as it is.
+        f = scale * (X.dot(place, z) - lag * X.dot(place, G)) + b
+        slope = C[i] * loss.derivative(y[i], f)
+        change = slope - slopes[i]
+        slopes[i] = slope
+        X.add(place, change, G)
+        X.add(place, lag * change, z)
+
+        # Move against G.
         lag += state.step / scale
-        scale /= 1 + state.step  # The penalty's step is implicit, so it never overshoots.
-        b -= state.intercept_step * X.total(G)
+        scale /= 1 + state.step
+        b -= state.intercept_step * X.factor_sum(G)
+
         if scale < _LEAST_SCALE:
-            state.scale[t], state.lag[t] = scale, lag
-            _settle(state, t)
-            scale, lag = 1.0, 0.0
-    state.b[t], state.scale[t], state.lag[t] = b, scale, lag
+            state.scale[t] = scale
+            state.lag[t] = lag
+            _flush(state, t)
+            scale = 1.0
+            lag = 0.0
+
+    state.scale[t] = scale
+    state.lag[t] = lag
+    state.b[t] = b
 
 
 @worker
-def _tasks(
+def _step_tasks(
     queue: Queue,
-    X: Design,
+    X: CenteredRows,
     loss: Loss,
     problem: Problem,
     state: _State,
@@ -118,13 +165,13 @@ def _tasks(
     order: Integers,
 ) -> int:
     for task in queue:
-        _steps(borrowed(X), borrowed(loss), problem, state, targets[task], order)
+        _gradient_steps(borrowed(X), borrowed(loss), problem, state, targets[task], order)
     return 0
 
 
-@jit
-def _slice(
-    X: Design,
+@njit
+def _step_on_slice(
+    X: CenteredRows,
     loss: Loss,
     problem: Problem,
     state: _State,
@@ -132,54 +179,79 @@ def _slice(
     order: Integers,
     parallel: bool,
 ) -> None:
+    """Step at the window's rows for each of these targets, which the threads share out."""
     threaded = X.is_threaded(len(targets) * len(order), parallel)
-    spread(_tasks, 0, len(targets), (X, loss, problem, state, targets, order), threaded)
-
-
-@shared
-def _solve(
-    rows: Source,
-    loss: Loss,
-    problem: Problem,
-    tol: float,
-    max_iter: int,
-    stream: Stream,
-    parallel: bool,
-    monitor: Monitor | None,
-) -> Solved:
-    C, count = problem.C, len(problem.y)
-    X = centred(rows, C, problem.fit_intercept, parallel)
-    stiffness = intercept_stiffness(X.norms, C) if problem.fit_intercept else 0.0
-    curvatures = loss.smoothness * C * (X.norms + stiffness)
-    typical = float(curvatures.sum()) / np.count_nonzero(C) or 1.0
-    # A row stands in the pool once for each share of the typical curvature that it has.
-    copies = np.maximum(np.ceil(curvatures / typical - 0.25), C > 0).astype(np.int64)
-    pool = np.repeat(np.arange(len(C)), copies)
-    step = 1 / (len(pool) * (1.25 * typical) + 8)
-    z, G, b = X.zeros(count), X.zeros(count), best_constants(loss, problem)
-    state = _State(
-        np.zeros(problem.y.shape), z, G, b, np.ones(count), np.zeros(count), step, step * stiffness
-    )
-    verdicts, targets = new_verdicts(X, count, tol), np.arange(count)
-    stop, epochs, due = RUNNING, 0, 1
-    while len(targets) and stop == RUNNING:
-        order = draws(stream, pool, max(len(pool), 256))
-        for chosen in pieces(rows, order, len(targets)):
-            _slice(X.window(chosen, parallel), loss, problem, state, targets, chosen, parallel)
-        for t in targets:
-            _settle(state, t)
-        epochs += 1
-        stop = after_epoch(verdicts, epochs, max_iter, monitor)
-        if epochs >= due or stop != RUNNING:
-            judge_smooth(
-                verdicts, X, loss, problem, targets, weights_of(X, z[targets]), b[targets], parallel
-            )
-            targets, due = running(verdicts), epochs + 3 + epochs // 6
-    return conclusion(verdicts, X, stop, epochs)
+    parallel_for(_step_tasks, 0, len(targets), (X, loss, problem, state, targets, order), threaded)
 
 
 @jitable
-@on_failure(failed_linear_fit)
+def _pool_and_step(curvatures: Doubles, C: Doubles) -> tuple[Integers, float]:
+    """Return the pool from which to draw rows uniformly, and the step size that this allows.
+
+    A row is in the pool once for each multiple of the mean curvature that it has, and at least once
+    if it has a weight. That is as if a long row were split into several typical ones.
+    """
+    mean_curvature = float(curvatures.sum() / np.count_nonzero(C))
+    if mean_curvature == 0:
+        mean_curvature = 1.0
+    multiples = np.ceil(curvatures / mean_curvature - _CURVATURE_SLACK)
+    copies = np.maximum(multiples, C > 0).astype(np.int64)
+    pool = np.repeat(np.arange(len(C)), copies)
+
+    # This is SAG's usual step, 1 / (n L), for n terms whose curvatures are each at most L.
+    most_curvature = (1 + _CURVATURE_SLACK) * mean_curvature
+    return pool, 1 / (len(pool) * most_curvature + _PENALTY_CURVATURE)
+
+
+@jitable(cache=True)
+def sag(rows: Source, loss: Loss, problem: Problem, control: Control) -> Result:
+    """Solve for each target, from w = 0. The result's `x` has the weights of each as a row."""
+    require_smooth(loss, "SAG")
+    C = problem.C
+    n_targets = len(problem.y)
+    parallel = control.parallel
+    X = centred(rows, C, problem.fit_intercept, parallel)
+
+    # The intercept moves as the weight of a constant column would, whose entries have this square.
+    intercept_scale = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
+    curvatures = loss.smoothness * C * (X.norms + intercept_scale)
+    pool, step = _pool_and_step(curvatures, C)
+    state = _State(
+        slopes=np.zeros(problem.y.shape),
+        z=X.new_lazy_weights(n_targets),
+        G=X.new_lazy_weights(n_targets),
+        scale=np.ones(n_targets),
+        lag=np.zeros(n_targets),
+        b=best_constants(loss, problem),
+        step=step,
+        intercept_step=step * intercept_scale,
+    )
+    convergence = new_convergence_state(X, n_targets, control.tol)
+    stream = new_stream(control.seed)
+
+    targets: Integers = np.arange(n_targets)
+    epochs = 0
+    next_check = 1
+    stop = RUNNING
+    while len(targets) and stop == RUNNING:
+        order = draws(stream, pool, max(len(pool), _LEAST_DRAWS))
+        for chosen in slices(rows, order, n_targets=len(targets)):
+            window = X.window(chosen, parallel)
+            _step_on_slice(window, loss, problem, state, targets, chosen, parallel)
+        for t in targets:
+            _flush(state, t)
+        epochs += 1
+        stop = control.after_iteration(epochs, worst_residual(convergence))
+
+        if epochs >= next_check or stop != RUNNING:
+            w = weights_of(X, state.z[targets])
+            check_smooth(convergence, X, loss, problem, targets, w, state.b[targets], parallel)
+            targets = running_targets(convergence)
+            next_check = epochs + _LEAST_CHECK_INTERVAL + epochs // _CHECK_INTERVAL_DIVISOR
+    return final_result(convergence, X, stop, epochs)
+
+
+@entry_point(failed_linear_fit, is_compilable=True)
 def solve_sag(
     X: Any,
     y: Any,
@@ -191,19 +263,35 @@ def solve_sag(
     max_iter: int = 1000,
     seed: int = 0,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
 ) -> Fit:
-    """The core of `fit_sag`, for Python and compiled code. It does not warn."""
+    """Solve a linear model by SAG, from Python or from compiled code. It does not warn.
+
+    Args:
+        X: The rows: an array, `sparse_rows`, or a feature map's `rows(X)`.
+        y: A target for each row; -1 or +1 for a loss that classifies. Each column is a problem of
+            its own.
+        loss: A `Loss` without a kink.
+        lam: The penalty. LIBLINEAR's C is 1 / lam.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: The duality gap to reach, relative to the primal objective. By default 1e-5.
+        max_iter: The most epochs.
+        seed: For the choice of rows.
+        parallel: Whether to use Numba's threads, which share out the columns of y.
+
+    Returns:
+        A named tuple of `coef`, with a row for each column of X, `intercept`, `converged`, the
+        duality `gap`, and a `report`.
+    """
     rows = as_source(X)
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
-    require_smooth(loss, "SAG")
-    goal, limit = tolerance(tol, loss, targets), whole(max_iter, "max_iter", 1)
-    stream = new_stream(whole(seed, "seed", 0))
-    solved = _solve(rows, loss, problem, goal, limit, stream, bool(parallel), _monitor)
-    return as_fit(solved.coef, solved, targets, problem.lam, "sag")
+    control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
+    result = sag(rows, loss, problem, control)
+    return as_fit(result.x, result, targets, problem.lam, "sag")
 
 
+@entry_point(failed_linear_model)
 @fits_table
 def fit_sag(
     X: Any,
@@ -225,18 +313,53 @@ def fit_sag(
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
 ) -> LinearClassifier | LinearRegressor:
-    """Fit a linear model by SAG, for a smooth loss. It warns if the solver stops short.
+    """Fit a linear model by SAG, for a smooth loss. It warns if it stops short.
 
-    `max_iter` counts epochs. Several classes are one against the rest, and threads share out the
-    classes or targets. With `features`, the model is linear in that map's features; `store` says
-    whether to keep them in memory, by default if they fit `memory_budget`.
-    The other arguments are those of `fit_sdca`.
+    Several classes are each fitted against the rest.
+
+    Args:
+        X: The rows: dense, sparse or a frame.
+        y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
+        loss: A `Loss` without a kink, or "logistic", "squared_hinge" or "squared".
+        lam: The penalty. LIBLINEAR's C is 1 / lam.
+        features: A fitted feature map. The model is then linear in its features of X.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        class_weight: A mapping from labels to weights, or "balanced".
+        tol: The duality gap to reach, relative to the primal objective. By default 1e-5.
+        max_iter: The most epochs.
+        seed: For the choice of rows.
+        store: Whether to keep the features in memory, or compute them again in each epoch. By
+            default they are kept if they fit the budget.
+        memory_budget: Bytes for stored features. By default, half of the memory.
+        parallel: Whether to use Numba's threads. They share out the classes or targets, and compute
+            the features.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+        callback: Receives a `Progress` after each epoch, and stops the fit by returning True.
+        time_limit: Seconds after which the fit stops, at the end of the epoch under way.
+
+    Returns:
+        A `LinearClassifier` or a `LinearRegressor`, as the loss decides.
     """
-    rows = as_rows(X, "X")
-    task = as_task(y, rows.count, loss, sample_weight, class_weight)
-    with Monitor(progress, callback, time_limit) as monitor:
-        Z = fed_rows(rows, features, store, memory_budget, 0.0, parallel)
-        settings = fit_intercept, task.weights, tol, max_iter, seed, parallel, monitor
-        fit = task.solved(Z.width, lambda: solve_sag(Z, task.targets(), task.loss, lam, *settings))
-    warn_unless_converged(fit.report, tolerance(tol, task.loss, task.y))
-    return linear_model(task.loss, task.classes, features, lam, fit)
+    return solvers.fit_linear_model(
+        sag,
+        X,
+        y,
+        method="sag",
+        loss=loss,
+        lam=lam,
+        features=features,
+        fit_intercept=fit_intercept,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        tol=tol,
+        max_iter=max_iter,
+        seed=seed,
+        store=store,
+        memory_budget=memory_budget,
+        parallel=parallel,
+        progress=progress,
+        callback=callback,
+        time_limit=time_limit,
+    )

@@ -1,51 +1,76 @@
-"""Kernel machines by dual coordinate ascent: the SVM, logistic regression, SVR, and any `Loss`.
+"""Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang, 2013), for the SVM and any `Loss`.
 
-Minimise sum_i w_i loss(y_i, f(x_i) + b) + lam |f|^2 / 2, where f = sum_i c_i k(., x_i).
+Minimise  sum_i C_i loss(y_i, f_i + b) + c' K c / 2,  where f = K c and C = weight / lam.
 
-Symbols: K is the Gram matrix and C = w / lam. The dual variable of row i is c_i / C_i. With an
-intercept b, the coefficients c sum to zero. `duality` states the dual.
+K is the Gram matrix, c holds a coefficient for each row, and b is the intercept. The dual of this
+problem has the variable c_i / C_i for row i; `duality` states it. An intercept adds the constraint
+sum(c) = 0, which is met by an augmented Lagrangian: b is its multiplier, and its penalty acts as a
+constant added to every entry of K.
 
-The hinge and epsilon-insensitive losses leave most c at a bound. Each iteration takes the 1,024
-worst violators, steps greedily within their block of K, and updates K c by one fused product over
-the coefficients that changed: up to 1,024 n kernel values, and memory linear in n.
+Step: pick a random row i, and maximise the dual in c_i alone. `Loss.dual_step` solves that problem
+in one variable. Rows are drawn in batches: the steps need only the batch's own block of K, and one
+product then brings all of f up to date. Each step still sees all earlier ones. b moves once a
+batch.
 
-Any other loss moves every c. Each iteration steps on a low-rank model of K, and corrects that by
-one product: n^2 / 2 kernel values, and 8 n k bytes for a rank k of at most max(1024, 4 sqrt(n)).
+Stop: when the duality gap, on a freshly computed f, is at most tol times the primal objective.
 
-Stopping, on a freshly computed K c: for the first kind, no KKT condition is off by more than tol,
-as in LIBSVM. Otherwise the duality gap is at most tol times the primal objective.
+That is `sdca`, and `uniform=True` runs it. By default one of two faster relatives runs instead, on
+the same problem:
+
+- `smo.py`, for the hinge and epsilon-insensitive losses, which leave most of c at a bound. It picks
+  the rows that most violate optimality, and stops as LIBSVM does. With several classes,
+  `one_vs_one.py` runs it on each pair.
+  Below a thousand rows, `small_svm.py` takes its steps on the whole matrix, with no set-up.
+- `accelerated_sdca.py`, for any other loss. It takes its steps on a low-rank model of K.
+
+Cost: n kernel values a step, and memory linear in n.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbkernels._compile.fallbacks import on_failure
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import by_type, jitable
-from nbkernels._inputs.arrays import Doubles, Integers
-from nbkernels._inputs.fitted import fits_table
-from nbkernels._inputs.memory import budget_bytes
-from nbkernels._inputs.parameters import positive, whole
-from nbkernels._inputs.remote import fetched
-from nbkernels._inputs.rows import Rows, as_rows
-from nbkernels._inputs.targets import as_targets
-from nbkernels.features._resolution import refuse_swamping
-from nbkernels.kernels.base import Kernel, Precomputed
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.report import CONVERGED, Monitor, Progress, warn_unless_converged
-from nbkernels.linalg.vectors import gathered, put, scattered
-from nbkernels.losses.base import Loss
-from nbkernels.operators.operator import kernel_on, mixed_operator, refuse_indefinite_kernel
-from nbkernels.operators.streamed import within_budget
-from nbkernels.solvers._ascent.accelerated import ascend_accelerated
-from nbkernels.solvers._ascent.box_loop import ascend_box
-from nbkernels.solvers._ascent.pairs import ascend_pairs
-from nbkernels.solvers._ascent.settings import Settings
-from nbkernels.solvers._ascent.uniform import ascend_uniform
+from nbkernels import kernels, pairwise, solvers
+from nbkernels._compile import InputError, by_type, entry_point, jitable, njit
+from nbkernels._inputs import (
+    Doubles,
+    Floats,
+    Integers,
+    as_rows,
+    as_targets,
+    backend_for,
+    budget_bytes,
+    check_integer,
+    fetch,
+    fits_table,
+)
+from nbkernels._iteration import (
+    CONVERGED,
+    ITERATION_LIMIT,
+    RUNNING,
+    STALLED,
+    Control,
+    Monitor,
+    Progress,
+    Result,
+    count_stalls,
+    draws,
+    new_control,
+    new_result,
+    new_stall_counter,
+    new_stream,
+    warn_unless_converged,
+)
+from nbkernels.linalg.vectors import gathered, scattered
+from nbkernels.solvers import small_svm
 from nbkernels.solvers._dual import (
+    balance,
     box_of,
+    choose_intercept_penalty,
+    dual_gram,
     is_piecewise_linear,
     make_feasible,
     starting_point,
@@ -55,73 +80,168 @@ from nbkernels.solvers._dual import (
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
-    Solved,
     as_fit,
+    best_constants,
     checked_problem,
     costs,
     failed_kernel_fit,
-    weighed_rows,
+    failed_kernel_model,
+    weighted_rows,
 )
-from nbkernels.solvers._task import Task, as_task
-from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, kernel_model
+from nbkernels.solvers._task import Task, as_task, kernel_model, warm_start
+
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
+    from nbkernels.linalg.operator import GramOperator
+    from nbkernels.losses.base import Loss
+    from nbkernels.models.kernel import KernelClassifier, KernelRegressor
+
+_BATCH = 512  # Rows drawn at a time: enough for a fast product, and their block stays in cache.
+_STALL_GAIN = 0.9  # A check improves on the best if its gap is below this share of that one.
+_MOST_STALLS = 6  # After more checks in a row without improvement, the solver has stalled.
+_LEAST_GAP = 1e-15  # No relative gap below this can be measured.
 
 
-def _ascend_boxes(
-    K: Operator,
+@njit
+def _coordinate_steps(
+    loss: Loss,
+    y: Doubles,
+    C: Doubles,
+    c: Doubles,
+    rows: Integers,
+    block: Doubles,
+    scores: Doubles,
+    intercept_penalty: float,
+) -> Doubles:
+    """Update c at each of the rows, in turn. Returns the changes.
+
+    `block` is K on those rows, and `scores` holds their predictions, which it overwrites.
+    """
+    changes = np.empty(len(rows))
+    for k, i in enumerate(rows):
+        curvature = block[k, k] + intercept_penalty
+        best = C[i] * loss.dual_step(y[i], scores[k], c[i] / C[i], C[i] * curvature)
+        changes[k] = best - c[i]
+        c[i] = best
+        for later in range(k + 1, len(rows)):  # Later steps must see this one.
+            scores[later] += changes[k] * (block[k, later] + intercept_penalty)
+    return changes
+
+
+@jitable
+def _step_on_batch(
+    K: GramOperator,
     loss: Loss,
     problem: Problem,
+    rows: Integers,
     c: Doubles,
-    settings: Settings,
-    monitor: Monitor | None,
-) -> Solved:
-    f, b = np.empty(c.shape), np.empty(len(c))
-    stop, iterations, violation = CONVERGED, 0, 0.0
+    f: Doubles,
+    b: Doubles,
+    intercept_penalty: float,
+) -> None:
+    """Step at these rows for each target, and update c, f = K c and the intercepts b in place."""
+    block = np.empty((len(rows), len(rows)))
+    K.fill_square(rows, block)
     for t in range(len(c)):
-        end = ascend_box(K, box_of(loss, problem.y[t], problem.C), c[t], settings, monitor)
-        put(f[t], np.arange(K.size), end.f)
-        b[t], stop = end.intercept, stop if end.stop == CONVERGED else end.stop
-        iterations, violation = max(iterations, end.iterations), max(violation, end.violation)
-    gap = worst_gap(loss, problem.y, problem.C, c, f, b)[1]
-    return Solved(c, b, stop, iterations, violation, gap)
+        scores = f[t][rows] + (b[t] + intercept_penalty * c[t].sum())
+        y = problem.y[t]
+        changes = _coordinate_steps(
+            loss, y, problem.C, c[t], rows, block, scores, intercept_penalty
+        )
+        np.add(f[t], K.multiply_columns(rows, changes, exact=True), f[t])
+        b[t] += intercept_penalty * c[t].sum()  # The multiplier's step towards sum(c) = 0.
+
+
+@jitable(cache=True)
+def sdca(K: GramOperator, loss: Loss, problem: Problem, c: Doubles, control: Control) -> Result:
+    """Solve from the feasible coefficients c, in place. c has a row for each target."""
+    y = problem.y
+    C = problem.C
+    all_rows = np.arange(K.size)
+    stream = new_stream(control.seed)
+    b = best_constants(loss, problem)
+    intercept_penalty = choose_intercept_penalty(K.diagonal(), C) if problem.fit_intercept else 0.0
+    stalls = new_stall_counter(1, _STALL_GAIN)
+    batches = 0
+    stop = RUNNING
+    while True:
+        # Check. The gap is a true bound only if c sums to zero, so `balance` makes it do so within
+        # the loss's bounds on c, its *box*. And f is recomputed, since its updates add up rounding.
+        if problem.fit_intercept:
+            for t in range(len(c)):
+                balance(box_of(loss, y[t], C), c[t])
+        f = K.multiply(c, exact=True)
+        relative_gap, gap = worst_gap(loss, y, C, c, f, b)
+        failures = count_stalls(stalls, 0, relative_gap, has_gained=False)
+        if relative_gap <= control.tol:
+            stop = CONVERGED
+        elif stop == RUNNING and failures > _MOST_STALLS:
+            stop = STALLED
+        if stop != RUNNING:
+            return new_result(c, stop, batches, relative_gap, intercept=b, gap=gap)
+
+        # Step until the gap seems to be well within tol; and further, the more checks have failed.
+        goal = max(min(control.tol, stalls.best[0]) / 2 ** (1 + failures), _LEAST_GAP)
+        while relative_gap > goal and stop == RUNNING:
+            if batches == control.max_iter:
+                stop = ITERATION_LIMIT
+                break
+            rows = draws(stream, all_rows, _BATCH)
+            _step_on_batch(K, loss, problem, rows, c, f, b, intercept_penalty)
+            relative_gap = worst_gap(loss, y, C, c, f, b)[0]
+            batches += 1
+            stop = control.show_iteration(batches, relative_gap)
+
+
+def _by_smo(
+    K: GramOperator, loss: Loss, problem: Problem, c: Doubles, shrinking: bool, control: Control
+) -> Result:
+    return solvers.smo_each_target(K, loss, problem, c, shrinking, control)
+
+
+def _by_acceleration(
+    K: GramOperator, loss: Loss, problem: Problem, c: Doubles, shrinking: bool, control: Control
+) -> Result:
+    return solvers.accelerated_ascent(K, loss, problem, c, control)
 
 
 @by_type
-def _ascend(K: Operator, loss: Any, *_: Any) -> Callable[..., Solved]:
-    return _ascend_boxes if is_piecewise_linear(loss) else _ascend_any
-
-
-def _ascend_any(
-    K: Operator, loss: Loss, problem: Problem, c: Doubles, settings: Settings, monitor: Any
-) -> Solved:
-    return ascend_accelerated(K, loss, problem, c, settings, monitor)
+def _faster_relative(K: GramOperator, loss: Any, *_: Any) -> Callable[..., Result]:
+    return _by_smo if is_piecewise_linear(loss) else _by_acceleration
 
 
 @jitable
-def _operator_and_settings(
-    X: Rows,
-    kernel: Kernel | Precomputed,
-    counted: Integers,
-    fit_intercept: bool,
-    tol: float,
-    max_iter: int | None,
-    seed: int,
-    memory_budget: float | None,
-    parallel: bool,
+def _fit_targets(
+    K: GramOperator,
+    targets: Floats,
+    loss: Loss,
+    whole_problem: Problem,
+    start: Any,
+    uniform: bool,
     shrinking: bool,
-) -> tuple[Operator, Settings]:
-    limit = 10_000 + 2 * X.count if max_iter is None else whole(max_iter, "max_iter", 0)
-    seed, budget = whole(seed, "seed", 0), budget_bytes(memory_budget)
-    whole_matrix, noise = mixed_operator(kernel, X, parallel)
-    K = whole_matrix.op_restricted(counted)
-    refuse_indefinite_kernel(kernel, K, parallel)
-    settings = Settings(
-        bool(fit_intercept), tol, limit, seed, noise, budget, bool(parallel), bool(shrinking)
-    )
-    return K, settings
+    control: Control,
+) -> Fit:
+    """Solve for each column of the targets. K has only the rows that have a weight."""
+    weighted, problem = weighted_rows(whole_problem)
+    c = gathered(starting_point(start, whole_problem.y), weighted)
+    for t in range(len(c)):
+        box = box_of(loss, problem.y[t], problem.C)
+        make_feasible(loss, box, problem.C, c[t], problem.fit_intercept)
+    if uniform:
+        result = sdca(K, loss, problem, c, control)
+    else:
+        result = _faster_relative(K, loss, problem, c, bool(shrinking), control)
+    coef = scattered(result.x, weighted, len(targets))
+    return as_fit(coef, result, targets, problem.lam, "sdca")
 
 
 @jitable
-@on_failure(failed_kernel_fit)
+def _iteration_limit(max_iter: int | None, n: int) -> int:
+    """The user's limit; or one so generous that only a problem that makes no progress meets it."""
+    return 10_000 + 2 * n if max_iter is None else check_integer(max_iter, "max_iter", 0)
+
+
+@entry_point(failed_kernel_fit, small_svm.core, is_compilable=True)
 def solve_sdca(
     X: Any,
     y: Any,
@@ -138,63 +258,69 @@ def solve_sdca(
     memory_budget: float | None = None,
     parallel: bool = True,
     shrinking: bool = True,
-    _monitor: Monitor | None = None,
 ) -> Fit:
-    """The core of `fit_sdca`, for Python and compiled code. It does not warn: read `converged`.
+    """Solve a kernel machine's dual, from Python or from compiled code. It does not warn.
 
-    With a loss that classifies, y is -1 or +1. Each column of y is a problem of its own. `start`
-    holds coefficients to start from, in the shape of y.
+    Args:
+        X: The rows: an array, or `sparse_rows`. With `Precomputed()`, their Gram matrix.
+        y: A target for each row; -1 or +1 for a loss that classifies. Each column is a problem of
+            its own.
+        kernel: Any kernel, or `Precomputed()`.
+        loss: A `Loss`.
+        lam: The penalty. LIBSVM's C is 1 / lam.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
+        tol: For the hinge and epsilon-insensitive losses, the largest violation of the optimality
+            conditions: by default 1e-3, times the range of y if that is below 1. Otherwise the
+            relative duality gap, by default 1e-5.
+        max_iter: The most iterations, each of which is a batch of steps. By default 10,000 + 2 n.
+        uniform: Whether to step at uniformly random rows, and stop on the relative gap.
+        seed: For whatever the solver draws at random.
+        start: Coefficients to start from, in the shape of y.
+        memory_budget: Bytes for cached rows of the Gram matrix, or for the low-rank model of it.
+        parallel: Whether to use Numba's threads.
+        shrinking: Whether to set aside rows that are far from violating, until the last check.
+
+    Returns:
+        A named tuple of `coef`, with an entry for every row, `intercept`, `converged`, the duality
+        `gap`, and a `report`.
     """
     rows = as_rows(X, "X")
     targets = as_targets(y, rows.count)
-    whole_problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
-    counted, problem = weighed_rows(whole_problem)
-    c = gathered(starting_point(start, whole_problem.y), counted)
-    for t in range(len(c)):
-        make_feasible(
-            loss, box_of(loss, problem.y[t], problem.C), problem.C, c[t], problem.fit_intercept
-        )
-    K, settings = _operator_and_settings(
-        rows,
-        kernel,
-        counted,
-        fit_intercept,
-        tolerance(tol, loss, targets),
-        max_iter,
-        seed,
-        memory_budget,
-        parallel,
-        shrinking,
+    problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
+    control = new_control(
+        tol=tolerance(tol, loss, targets),
+        max_iter=_iteration_limit(max_iter, rows.count),
+        seed=check_integer(seed, "seed", 0),
+        budget=budget_bytes(memory_budget),
+        parallel=parallel,
     )
-    if uniform:
-        solved = ascend_uniform(K, loss, problem, c, settings, _monitor)
-    else:
-        solved = _ascend(K, loss, problem, c, settings, _monitor)
-    return as_fit(scattered(solved.coef, counted, rows.count), solved, targets, problem.lam, "sdca")
+    exact = pairwise.as_gram(kernel, rows, control.parallel)
+    K = dual_gram(exact, kernel, rows, problem.C)  # Without rows of weight 0, and with float32.
+    return _fit_targets(K, targets, loss, problem, start, uniform, shrinking, control)
 
 
-def _start_from(model: Any, task: Task, pairwise: bool, lam: float) -> Doubles | None:
-    """An earlier model's coefficients, on every row, and scaled for the new lam."""
-    if model is None:
-        return None
-    if not isinstance(model, KernelClassifier | KernelRegressor):
-        raise TypeError(f"start must be a model from fit_sdca, not {type(model).__name__}")
-    shape = (len(task.y), len(task.classes) - 1) if pairwise else task.targets(True).shape
-    classes = getattr(model, "classes", None)
-    if model.coef.shape[1:] != shape[1:] or not np.array_equal(classes, task.classes):  # type: ignore[arg-type]
-        raise InputError(
-            "start was fitted for other classes or targets, or with another kind of loss"
-        )
-    if model.n_rows > shape[0]:
-        raise InputError(f"start was fitted on {model.n_rows} rows, and X has only {shape[0]}")
-    coef, ratio = np.zeros(shape), model.lam / positive(lam, "lam")
-    # Scaling keeps a coefficient at its bound there. Where there are no bounds, it only scales f.
-    coef[model.support] = model.coef * (ratio if is_piecewise_linear(task.loss) else min(ratio, 1))
-    if task.classes is not None and coef.ndim == 2 and not pairwise:
-        return coef[:, task.present()]
-    return coef
+def _fit_pairs(
+    K: GramOperator,
+    task: Task,
+    lam: float,
+    fit_intercept: bool,
+    start: Doubles | None,
+    shrinking: bool,
+    control: Control,
+) -> Fit:
+    """Fit an SVM for each pair of classes. K has only the rows that have a weight."""
+    C = costs(task.weights, lam)
+    weighted = np.flatnonzero(C)  # As in `dual_gram`. A tiny weight over lam may be zero.
+    c = np.zeros((len(task.classes) - 1, len(weighted))) if start is None else start[weighted].T
+    labels = task.y[weighted]
+    result = solvers.smo_each_pair(
+        K, labels, C[weighted], c, bool(fit_intercept), bool(shrinking), control
+    )
+    return as_fit(scattered(result.x, weighted, len(task.y)), result, c, lam, "sdca")
 
 
+@entry_point(failed_kernel_model, small_svm.fit)
 @fits_table
 def fit_sdca(
     X: Any,
@@ -219,47 +345,78 @@ def fit_sdca(
     time_limit: float | None = None,
     device: str = "cpu",
 ) -> KernelClassifier | KernelRegressor:
-    """Fit a classifier or a regressor, as the loss decides. It warns if the solver stops short.
+    """Fit an SVM, or a kernel machine with another loss. It warns if the solver stops short.
 
-    Several classes are one against one for the hinge loss, and otherwise one against the rest.
+    Several classes are fitted one against one for the hinge loss, and otherwise one against the
+    rest.
 
     Args:
+        X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
+        y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
+        kernel: Any kernel, or `Precomputed()`.
         loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
         lam: The penalty. LIBSVM's C is 1 / lam.
+        fit_intercept: Whether to fit an unpenalised constant.
+        sample_weight: A weight, not negative, for each row.
         class_weight: A mapping from labels to weights, or "balanced".
-        tol: By default 1e-3 for the hinge and epsilon-insensitive losses, and otherwise 1e-5.
-        max_iter: The most iterations for one problem. By default 10,000 + 2 n.
-        uniform: Whether to step at uniformly random rows, and stop on the relative gap.
+        tol: For the hinge and epsilon-insensitive losses, the largest violation of the optimality
+            conditions: by default 1e-3, times the range of y if that is below 1. Otherwise the
+            relative duality gap, by default 1e-5.
+        max_iter: The most iterations for one problem, each of which is a batch of steps. By default
+            10,000 + 2 n.
+        uniform: Whether to step at uniformly random rows, and stop on the relative gap. That is the
+            textbook method, and is slower.
         shrinking: Whether to set aside rows that are far from violating, until the last check.
         seed: For whatever the solver draws at random.
         start: A model to start from, fitted on the same rows or on the first of them.
-        memory_budget: Bytes for cached rows, or for the low-rank model.
+        memory_budget: Bytes for cached rows of the Gram matrix, or for the low-rank model of it.
+            By default, half of the memory.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+        callback: Receives a `Progress` after each step, and stops the fit by returning True.
+        time_limit: Seconds after which the fit stops, at the end of the step under way.
+        device: "cpu" or "cuda". An X that is on a GPU implies "cuda".
 
-    The other arguments are those of `fit_ridge`.
+    Returns:
+        A `KernelClassifier` or a `KernelRegressor`, as the loss decides. It keeps only the rows
+        whose coefficients are not zero.
     """
-    placed = kernel_on(device, kernel, X)
-    X, y, sample_weight = fetched(X, y, sample_weight)
-    rows = as_rows(X, "X")
-    task = as_task(y, rows.count, loss, sample_weight, class_weight)
-    refuse_swamping(kernel, rows)
-    placed, memory_budget = within_budget(placed, rows, memory_budget, parallel)
-    several = task.classes is not None and len(task.classes) > 2
-    pairwise, goal = several and is_piecewise_linear(task.loss), tolerance(tol, task.loss, task.y)
-    coef = _start_from(start, task, pairwise, lam)
+    backend = backend_for(X, device=device)
+    rows = as_rows(fetch(X), "X")
+    task = as_task(fetch(y), rows.count, loss, fetch(sample_weight), class_weight)
+    kernels.check_linear_term(kernel, rows)
+    has_many_classes = task.classes is not None and len(task.classes) > 2
+    by_pairs = has_many_classes and is_piecewise_linear(task.loss)
+    if by_pairs and uniform:
+        raise InputError("uniform=True with the hinge loss takes two classes only")
+    coef = warm_start(start, task, by_pairs, lam)
+
     with Monitor(progress, callback, time_limit) as monitor:
-        if pairwise:
-            if uniform:
-                raise InputError("uniform=True with the hinge loss takes two classes only")
-            counted, C = np.flatnonzero(task.weights), costs(task.weights, lam)
-            limits = goal, max_iter, seed, memory_budget, parallel, shrinking
-            K, settings = _operator_and_settings(rows, placed, counted, fit_intercept, *limits)
-            c = np.zeros((len(task.classes) - 1, len(counted))) if coef is None else coef[counted].T
-            solved = ascend_pairs(K, task.y[counted], C[counted], c, settings, monitor)
-            fit = as_fit(scattered(solved.coef, counted, rows.count), solved, c, lam, "sdca")
+        control = new_control(
+            tol=tolerance(tol, task.loss, task.y),
+            max_iter=_iteration_limit(max_iter, rows.count),
+            seed=check_integer(seed, "seed", 0),
+            budget=budget_bytes(memory_budget),
+            parallel=parallel,
+            monitor=monitor,
+        )
+        K, budget = backend.gram_operator(
+            kernel, rows, control.budget, parallel=parallel, whole=False, store=None
+        )
+        K = dual_gram(K, kernel, rows, costs(task.weights, lam))
+        control = control.within(budget)
+
+        def fit_targets() -> Fit:
+            targets = task.targets()
+            problem = checked_problem(targets, task.loss, lam, fit_intercept, task.weights)
+            return _fit_targets(K, targets, task.loss, problem, coef, uniform, shrinking, control)
+
+        if by_pairs:
+            fit = _fit_pairs(K, task, lam, fit_intercept, coef, shrinking, control)
         else:
-            given = rows, task.targets(), placed, task.loss, lam, fit_intercept, task.weights
-            options = tol, max_iter, uniform, seed, coef, memory_budget, parallel, shrinking
-            arguments = *given, *options, monitor
-            fit = task.solved(rows.count, lambda: solve_sdca(*arguments))
-    warn_unless_converged(fit.report, goal)
-    return kernel_model(rows, kernel, task, lam, fit, pairwise)
+            fit = task.fit_present_classes(rows.count, fit_targets)
+        K = None  # Frees its copies of the rows, before the model makes its own.
+
+    warn_unless_converged(fit.report, control.tol)
+    return kernel_model(rows, kernel, task, lam, fit, by_pairs=by_pairs)

@@ -1,87 +1,116 @@
-"""The two-sample test by maximum mean discrepancy (Gretton and others, 2012).
+"""The two-sample test by maximum mean discrepancy, MMD (Gretton and others, 2012).
 
 The statistic is the unbiased estimate of MMD^2: the mean of k over pairs of different rows within
-each sample, summed, less twice its mean between them. With W the pooled Gram matrix without its
-diagonal, and a the indicator of the first sample, it follows from a' W a, a' W 1 and 1' W 1.
+the first sample, plus that within the second, less twice its mean between the two. A permutation
+splits the pooled rows at random into two samples of the same sizes.
 
-Cost: n^2 / 2 kernel values, and n^2 operations for each permutation, as matrix products; memory
-for a byte for each row and permutation. With low-rank features, 2 n rank operations for each.
+Let K be the Gram matrix of the pooled rows, centred in feature space. That changes no statistic,
+and makes each row of K sum to 0. Let W be K without its diagonal d, so that W 1 = -d. If a is the
+indicator of the first sample, the three sums of k are
+
+    within the first sample     a' W a
+    between the two             a' W (1 - a)        = -a' d - a' W a
+    within the second           (1 - a)' W (1 - a)  = a' d - 1' d - a' W (1 - a)
+
+So a split needs only its quadratic form a' W a. One pass over K serves all splits, as a product of
+each block with the matrix of their indicators. With low-rank features, K ~ F F', the form is
+|F' a|^2 - a' d.
+
+Cost: n^2 / 2 kernel values in all, and n^2 operations for each permutation; or, with features,
+2 n rank operations for each. Memory: a byte for each row and permutation.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from nbkernels._compile import lapack
-from nbkernels._compile.faults import InputError
-from nbkernels._compile.options import jit, jit_sums, jitable, shared
-from nbkernels._compile.slices import slices
-from nbkernels._inputs.arrays import Doubles
-from nbkernels._inputs.frames import matched_to
-from nbkernels._inputs.memory import require_memory
-from nbkernels._inputs.parameters import whole
-from nbkernels._inputs.rows import as_rows, is_sparse
-from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels import pairwise
+from nbkernels._compile import (
+    REORDER_SUMS,
+    InputError,
+    jitable,
+    lapack,
+    njit,
+    slices,
+    with_threads,
+)
+from nbkernels._inputs import (
+    Doubles,
+    Rows,
+    as_rows,
+    check_integer,
+    is_sparse,
+    matched_to,
+    require_memory,
+)
+from nbkernels._iteration import Control, Monitor, Stream, new_control, new_stream, uniforms
 from nbkernels.linalg.centering import centering_offsets
-from nbkernels.linalg.interface import Operator
-from nbkernels.linalg.random import Stream, new_stream, uniforms
-from nbkernels.linalg.report import Monitor, observe
-from nbkernels.operators import gram
-from nbkernels.operators._blocks import check_widths, program_for
-from nbkernels.operators.metric import about_mean
-from nbkernels.operators.operator import gram_operator
+from nbkernels.linalg.operator import GramOperator
 from nbkernels.stats.permutation import (
+    ROUNDING,
     PermutationTest,
     as_sample,
     centered_features,
-    kernel_for,
-    verdict,
-    warn_if_blurred,
+    compare_with_null,
+    kernel_or_default,
+    warn_if_powerless,
 )
 
-_BLOCK = 768
-_ROUNDING = 1e-14  # Of the largest k(x, x).
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
+
+_BLOCK = 768  # The side of a block of K. A larger one suits BLAS better, and takes more memory.
+_FIRST_SLICE_ROWS = 256  # Rows dealt before Python first checks for Ctrl-C.
+
+# A row for each pooled row, and a column for each split: its indicator a.
 Splits = NDArray[np.uint8]
 
 
-@jit
-def _deal(splits: Splits, first: int, last: int, wanted: Doubles, stream: Stream) -> None:
-    """Give each row to a first sample with the chance that the places left in that sample imply."""
+@njit
+def _deal_rows(splits: Splits, first: int, last: int, vacancies: Doubles, stream: Stream) -> None:
+    """Fill in these rows of every split, by selection sampling (Knuth's Algorithm S).
+
+    `vacancies` has the rows that each split's first sample still lacks, and is updated in place. A
+    row joins that sample with the chance of its vacancies over the rows that are left.
+    """
     for i in range(first, last):
-        draws = uniforms(stream, len(wanted))
+        n_left = len(splits) - i
+        draws = uniforms(stream, len(vacancies))
         draws[0] = 0.0  # The observed split takes the first rows.
         for p, draw in enumerate(draws):
-            splits[i, p] = draw * (len(splits) - i) < wanted[p]
-            wanted[p] -= splits[i, p]
+            splits[i, p] = draw * n_left < vacancies[p]
+            vacancies[p] -= splits[i, p]
 
 
 @jitable
-def _splits(n: int, m: int, permutations: int, seed: int) -> Splits:
-    """A column for each indicator of m rows. The observed one is first."""
-    count = whole(permutations, "permutations", 1) + 1
-    size = (n + 24.0 * min(n, _BLOCK)) * count
-    require_memory(size, "The table of permutations", "Lower permutations.")
-    splits, wanted, stream = (
-        np.empty((n, count), np.uint8),
-        np.full(count, float(m)),
-        new_stream(seed),
-    )
-    for first, last in slices(n, 256):
-        _deal(splits, first, last, wanted, stream)
+def _draw_splits(n: int, m: int, permutations: int, seed: int) -> Splits:
+    """Return the observed split and then random ones, with m of n rows in each first sample."""
+    count = check_integer(permutations, "permutations", 1) + 1
+    bytes_per_split = n + 24.0 * min(n, _BLOCK)  # Its indicator, and its part of three blocks.
+    require_memory(bytes_per_split * count, "The table of permutations", "Lower permutations.")
+    splits = np.empty((n, count), np.uint8)
+    vacancies = np.full(count, float(m))
+    stream = new_stream(seed)
+    for first, last in slices(n, _FIRST_SLICE_ROWS):
+        _deal_rows(splits, first, last, vacancies, stream)
     return splits
 
 
-@jit_sums
-def _add_chosen(splits: Splits, values: Doubles, totals: Doubles) -> None:
-    for i, row in enumerate(values):
+@njit(fastmath=REORDER_SUMS)
+def _add_column_dots(splits: Splits, products: Doubles, totals: Doubles) -> None:
+    """Add to `totals[p]` the inner product of column p of `products` with the start of split p."""
+    for i, row in enumerate(products):
         for p in range(len(totals)):
             totals[p] += splits[i, p] * row[p]
 
 
-@jit_sums
-def _chosen_sums(splits: Splits, values: Doubles) -> Doubles:
+@njit(fastmath=REORDER_SUMS)
+def _first_sample_sums(splits: Splits, values: Doubles) -> Doubles:
+    """Return a' values, for each split a."""
     totals = np.zeros(splits.shape[1])
     for i, value in enumerate(values):
         for p in range(len(totals)):
@@ -89,55 +118,83 @@ def _chosen_sums(splits: Splits, values: Doubles) -> Doubles:
     return totals
 
 
-@jit
-def _center_above(block: Doubles, top: int, left: int, offsets: Doubles) -> None:
+@njit
+def _center_upper_triangle(block: Doubles, top: int, left: int, offsets: Doubles) -> None:
+    """Centre the block of K that starts at [top, left], and zero it on and below K's diagonal."""
     for r, row in enumerate(block):
-        own, others = offsets[top + r], offsets[left:]
+        row_offset = offsets[top + r]
+        column_offsets = offsets[left:]
         for c in range(len(row)):
-            row[c] = row[c] - own - others[c] if left + c > top + r else 0.0
+            is_above = left + c > top + r
+            row[c] = row[c] - row_offset - column_offsets[c] if is_above else 0.0
 
 
 @jitable
-def _verdict(
+def _outcome(
     forms: Doubles, splits: Splits, m: int, diagonal: Doubles, scale: float
 ) -> PermutationTest:
-    """From a' W a, for a centred kernel: its rows sum to 0, so that W 1 = -diagonal."""
-    rest, own = len(splits) - m, _chosen_sums(splits, diagonal)
-    between = -own - forms
-    second = own - diagonal.sum() - between
-    statistics = forms / (m * (m - 1)) + second / (rest * (rest - 1)) - 2 * between / (m * rest)
-    return verdict(statistics, _ROUNDING * scale)
+    """Finish the test, from a' W a for each split and the centred diagonal d.
+
+    m is the size of the first sample, and `scale` is the largest k(x, x) before centring.
+    """
+    rest = len(splits) - m
+    first_pairs = m * (m - 1)
+    second_pairs = rest * (rest - 1)
+    first_diagonal = _first_sample_sums(splits, diagonal)
+    between = -first_diagonal - forms
+    within_second = first_diagonal - diagonal.sum() - between
+    statistics = forms / first_pairs + within_second / second_pairs - 2 * between / (m * rest)
+    return compare_with_null(statistics, ROUNDING * scale)
 
 
-@shared
-def _exact(
-    K: Operator, splits: Splits, m: int, parallel: bool, monitor: Monitor | None
-) -> PermutationTest:
+@jitable(cache=True)
+def _exact_test(K: GramOperator, splits: Splits, m: int, control: Control) -> PermutationTest:
+    """Test with the exact kernel, by one pass over the blocks of K's upper triangle."""
     n, count = splits.shape
-    offsets, forms = centering_offsets(K, parallel), np.zeros(count)
+    offsets = centering_offsets(K)
+    # BLAS has the threads before and after each block is filled, and our own would compete.
+    unthreaded = with_threads(K, False)
+    half_forms = np.zeros(count)
     for top in range(0, n, _BLOCK):
         rows = np.arange(top, min(top + _BLOCK, n))
-        sums = np.zeros((len(rows), count))
+        products = np.zeros((len(rows), count))  # These rows of W's triangle, times each split.
         for left in range(top, n, _BLOCK):
             columns = np.arange(left, min(left + _BLOCK, n))
             block = np.empty((len(rows), len(columns)))
-            K.op_cross(rows, columns, block, False)  # BLAS has the threads.
-            _center_above(block, top, left, offsets)
-            lapack.add_product(sums, block, splits[left : left + _BLOCK].astype(np.float64))
-        _add_chosen(splits[top:], sums, forms)
-        observe(monitor, "permuting", top, np.nan, 1 - (1 - top / n) ** 2)
-    diagonal = K.op_diagonal()
-    return _verdict(2 * forms, splits, m, diagonal - 2 * offsets, np.abs(diagonal).max())
+            unthreaded.fill_block(rows, columns, block)
+            _center_upper_triangle(block, top, left, offsets)
+            lapack.add_product(products, block, splits[left : left + _BLOCK].astype(np.float64))
+        _add_column_dots(splits[top:], products, half_forms)
+        share_left = (1 - top / n) ** 2  # Of the triangle.
+        control.show_stage("permuting", top, 1 - share_left)
+    diagonal = K.diagonal()
+    return _outcome(2 * half_forms, splits, m, diagonal - 2 * offsets, np.abs(diagonal).max())
 
 
-@shared
-def _on_features(F: Doubles, splits: Splits, m: int, scale: float) -> PermutationTest:
-    sums, diagonal = np.zeros((F.shape[1], splits.shape[1])), (F**2).sum(axis=1)
+@jitable(cache=True)
+def _low_rank_test(F: Doubles, splits: Splits, m: int, scale: float) -> PermutationTest:
+    """Test with centred features. `scale` is the largest k(x, x) of the exact kernel."""
+    sums = np.zeros((F.shape[1], splits.shape[1]))  # It becomes -F' a, whose sign does not matter.
     for top in range(0, len(F), _BLOCK):
-        chosen = splits[top : top + _BLOCK].astype(np.float64)
-        lapack.subtract_product(sums, F[top : top + _BLOCK], chosen, True, False)
-    forms = (sums**2).sum(axis=0) - _chosen_sums(splits, diagonal)
-    return _verdict(forms, splits, m, diagonal, scale)
+        features = F[top : top + _BLOCK]
+        indicators = splits[top : top + _BLOCK].astype(np.float64)
+        lapack.subtract_product(sums, features, indicators, a_transposed=True, b_transposed=False)
+    diagonal = (F**2).sum(axis=1)
+    forms = (sums**2).sum(axis=0) - _first_sample_sums(splits, diagonal)
+    return _outcome(forms, splits, m, diagonal, scale)
+
+
+@jitable
+def _test(
+    K: GramOperator, m: int, permutations: int, rank: int | None, control: Control
+) -> PermutationTest:
+    """Test whether the first m of K's rows come from the same distribution as the rest."""
+    # The pivots take the seed itself, and must be independent of the splits.
+    splits = _draw_splits(K.size, m, permutations, control.seed + 1)
+    if rank is None:
+        return _exact_test(K, splits, m, control)
+    features = centered_features(K, rank, control.seed, control.parallel)
+    return _low_rank_test(features, splits, m, np.abs(K.diagonal()).max())
 
 
 @jitable
@@ -149,18 +206,41 @@ def solve_mmd(
     rank: int | None = None,
     seed: int = 0,
     parallel: bool = True,
-    _monitor: Monitor | None = None,
 ) -> PermutationTest:
-    """The core. X holds both samples: `n_first` rows of the first, and then the second."""
-    K, m = gram_operator(kernel, X, parallel=parallel), whole(n_first, "n_first", 2)
-    if m > K.size - 2:
+    """Run the MMD two-sample test, from Python or from compiled code. It does not warn.
+
+    Args:
+        X: The rows of the first sample, followed by those of the second: an array with 2
+            dimensions, or `sparse_rows`. With `Precomputed()`, their Gram matrix.
+        n_first: The number of rows in the first sample. Each sample needs at least 2.
+        kernel: Any kernel, or `Precomputed()`.
+        permutations: How many random permutations to compare with. The least possible p-value is
+            1 / (1 + permutations).
+        rank: If given, replace the kernel by an approximation of this rank.
+        seed: For the permutations and the approximation.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A `PermutationTest`. A small `p_value` is evidence that the distributions differ.
+    """
+    rows = as_rows(X, "X")
+    m = check_integer(n_first, "n_first", 2)
+    if m > rows.count - 2:
         raise InputError("n_first is {}, which leaves X fewer than 2 other rows", m)
-    start = whole(seed, "seed", 0)
-    splits = _splits(K.size, m, permutations, start + 1)
-    if rank is None:
-        return _exact(K, splits, m, parallel, _monitor)
-    features = centered_features(K, rank, start, parallel)
-    return _on_features(features, splits, m, np.abs(K.op_diagonal()).max())
+    control = new_control(seed=check_integer(seed, "seed", 0), parallel=parallel)
+    K = pairwise.as_gram(kernel, rows, control.parallel)
+    return _test(K, m, permutations, rank, control)
+
+
+def _pooled(X: Rows, Y: Rows) -> Rows:
+    """Return the rows of X followed by those of Y, in float64. They are sparse if either is."""
+    parts = [X.matrix(), Y.matrix()]
+    stacked: Any
+    if any(map(is_sparse, parts)):
+        stacked = scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts])
+    else:
+        stacked = np.vstack(parts)
+    return as_rows(stacked.astype(np.float64), "X")
 
 
 def mmd_test(
@@ -174,27 +254,42 @@ def mmd_test(
     parallel: bool = True,
     progress: bool | None = None,
 ) -> PermutationTest:
-    """Test whether the rows of X and of Y come from one distribution.
+    """Test whether the rows of X and of Y come from one distribution, by maximum mean discrepancy.
 
-    The default kernel is RBF with the median rule. `rank` takes a low-rank approximation of it.
+    The rows must be independent draws, so the test is not valid for a time series. It warns if
+    rounding error outweighs the statistic.
+
+    Args:
+        X: The first sample, of at least 2 rows: dense, sparse or a frame. A vector is one column.
+        Y: The second sample, of at least 2 rows, with the same columns.
+        kernel: Any kernel. By default, RBF with the median rule on both samples together.
+        permutations: How many random permutations to compare with. The least possible p-value is
+            1 / (1 + permutations).
+        rank: If given, replace the kernel by an approximation of this rank. Too low a rank costs
+            power, but adds no false positives.
+        seed: For the permutations, the approximation and the median rule.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+
+    Returns:
+        A `PermutationTest`, whose `statistic` is the unbiased estimate of the squared discrepancy,
+        and may be negative. A small `p_value` is evidence that the distributions differ.
     """
-    first, second = as_sample(X, "X"), as_sample(matched_to(X, Y), "Y")
-    check_widths(first, second)
-    for name, rows in ("X", first), ("Y", second):
+    x_rows = as_sample(X, "X")
+    y_rows = as_sample(matched_to(X, Y), "Y")
+    pairwise.check_widths(x_rows, y_rows)
+    for name, rows in ("X", x_rows), ("Y", y_rows):
         if rows.count < 2:
             raise InputError(f"{name} needs at least 2 rows, and has {rows.count}")
-    parts = [first.matrix(), second.matrix()]
-    sparse = any(map(is_sparse, parts))
-    stack = (
-        scipy.sparse.vstack(list(map(scipy.sparse.csr_array, parts)))
-        if sparse
-        else np.vstack(parts)
-    )
-    pooled = about_mean(kernel, as_rows(stack.astype(np.float64), "X"))[0]
-    formula = kernel_for(kernel, "kernel", pooled, seed)
-    gram.diagonal(program_for(formula, second, np.float64), second, "Y")  # To name Y.
-    with Monitor(progress, None, None) as monitor:
-        result = solve_mmd(
-            pooled, first.count, formula, permutations, rank, seed, parallel, monitor
-        )
-    return warn_if_blurred(result, pooled)
+    seed = check_integer(seed, "seed", 0)
+    pooled, _ = pairwise.rows_about_mean(kernel, _pooled(x_rows, y_rows))
+    kernel = kernel_or_default(kernel, "kernel", pooled, seed)
+    # If the kernel refuses a row of Y, let the error name Y. Later it would blame X.
+    pairwise.diagonal(pairwise.compile_kernel(kernel, y_rows, np.float64), y_rows, "Y")
+    with Monitor(progress) as monitor:
+        control = new_control(seed=seed, parallel=parallel, monitor=monitor)
+        K = pairwise.as_gram(kernel, pooled, control.parallel)
+        result = _test(K, x_rows.count, permutations, rank, control)
+    warn_if_powerless(result, pooled)
+    return result

@@ -2,16 +2,20 @@
 
 This is the format. A change to a name or a field here needs a new version, and a migration.
 Compiled code trusts shapes, so each that it relies on is checked, here or as a model is packed.
+
+`_checks` explains how sizes are named. Here n counts the fitted rows, m a model's centres or
+features, d the columns of X, and t the columns of `coef`. The schema continues in `_results`.
 """
 
 import dataclasses
+import math
 import numbers
 from typing import Any
 
 import numpy as np
 
-from nbkernels._compile.faults import InputError
-from nbkernels._inputs.fitted import Fitted, FittedToTargets
+from nbkernels._compile import InputError
+from nbkernels._iteration import Report
 from nbkernels.features._rotations import Rotations
 from nbkernels.features.base import FeatureMap
 from nbkernels.features.exact import ExactFeatures
@@ -33,230 +37,366 @@ from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.table import Table
 from nbkernels.kernels.tanimoto import Tanimoto
 from nbkernels.kernels.wendland import Wendland
-from nbkernels.linalg.report import Report
 from nbkernels.losses.base import Loss
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
 from nbkernels.losses.hinge import Hinge
 from nbkernels.losses.logistic import Logistic
 from nbkernels.losses.squared import Squared
 from nbkernels.losses.squared_hinge import SquaredHinge
-from nbkernels.solvers.kernel_models import KernelClassifier, KernelRegressor, PairwiseClassifier
-from nbkernels.solvers.linear_models import LinearClassifier, LinearRegressor
+from nbkernels.models.kernel import KernelClassifier, KernelRegressor, PairwiseClassifier
+from nbkernels.models.linear import LinearClassifier, LinearRegressor
+from nbkernels.models.ridge import RidgeModel
+from nbkernels.models.variance import Variance
 from nbkernels.solvers.linear_sgd import SgdState
-from nbkernels.solvers.planned_fit import PlannedClassifier, PlannedRegressor
-from nbkernels.solvers.planner import Option, Plan
-from nbkernels.solvers.ridge_model import RidgeModel
-from nbkernels.solvers.variance import Variance
+from nbkernels.solvers.online_ridge import OnlineRidge
 from nbkernels.storage._checks import (
-    FLAG,
+    BOOLEAN,
+    FITTED,
+    FITTED_TO_TARGETS,
     FLOATS,
+    INTEGER,
     REAL,
-    TEXT,
-    WHOLE,
+    STRING,
     Check,
+    Fields,
     Sizes,
-    agrees,
     any_kernel,
     array,
     centers,
     either,
     indices,
-    one_of,
+    instance_of,
+    is_finite,
     size,
 )
 from nbkernels.storage._results import RESULTS
+from nbkernels.tuning.planned_fit import PlannedClassifier, PlannedRegressor
+from nbkernels.tuning.planner import Option, Plan
 
 
 def _coef(value: Any, sizes: Sizes) -> bool:
-    if not either(array("m"), array("m t"))(value, sizes) or not np.isfinite(value).all():
+    """Accept a finite vector of m, or an m x t matrix. Record () or (t,) as "target_shape"."""
+    if not either(array("m"), array("m t"))(value, sizes) or not is_finite(value):
         return False
-    return bool(sizes.setdefault("targets", value.shape[1:]) == value.shape[1:] != (0,))
+    target_shape = value.shape[1:]
+    if target_shape == (0,):
+        return False
+    return bool(sizes.setdefault("target_shape", target_shape) == target_shape)
 
 
-def _for_each_target(value: Any, sizes: Sizes) -> bool:
-    return array("t")(value, sizes) if sizes["targets"] else isinstance(value, float)
+def _one_per_target(value: Any, sizes: Sizes) -> bool:
+    """Accept a float if `coef` is a vector, and otherwise a vector of t."""
+    if sizes["target_shape"] == ():
+        return isinstance(value, float)
+    return array("t")(value, sizes)
 
 
 def _intercept(value: Any, sizes: Sizes) -> bool:
-    return _for_each_target(value, sizes) and bool(np.isfinite(value).all())
+    """Accept a finite number for each target."""
+    return _one_per_target(value, sizes) and is_finite(value)
 
 
 def _lam(value: Any, sizes: Sizes) -> bool:
+    """Accept any number that is not negative."""
     return isinstance(value, numbers.Real) and not value < 0
 
 
 def _classes(value: Any, sizes: Sizes) -> bool:
-    count = sizes["t"] + sizes.get("pairwise", 0) if sizes["targets"] else 2
-    return isinstance(value, np.ndarray) and value.shape == (count,) and sizes.get("t", 2) > 1
+    """Accept a vector with a label for each class that `coef` tells apart."""
+    if not isinstance(value, np.ndarray):
+        return False
+    if sizes["target_shape"] == ():
+        return value.shape == (2,)
+    # One-against-the-rest has a column for each class, and one-against-one has one fewer.
+    n_classes = sizes["t"] + 1 if sizes.get("pairwise") else sizes["t"]
+    return bool(sizes["t"] > 1 and value.shape == (n_classes,))
 
 
 def _pair_intercepts(value: Any, sizes: Sizes) -> bool:
-    sizes["pairwise"] = 1
-    return "t" in sizes and array("pairs")(value, sizes) and bool(np.isfinite(value).all())
+    """Accept a finite intercept for each pair of classes, and record the model as "pairwise"."""
+    sizes["pairwise"] = True
+    return "t" in sizes and array("pairs")(value, sizes) and is_finite(value)
 
 
 def _features(value: Any, sizes: Sizes) -> bool:
+    """Accept None, or a map with a feature for each of the m coefficients."""
     return value is None or (isinstance(value, FeatureMap) and value.n_features == sizes["m"])
 
 
 def _variance(value: Any, sizes: Sizes) -> bool:
+    """Accept None, or a `Variance` for the m centres if the kernel has a formula."""
+    if value is None:
+        return True
     if not isinstance(value, Variance) or sizes["precomputed"]:
-        return value is None
+        return False
     value._check_rows(sizes["m"])
-    return _for_each_target(value.scale, sizes)
+    return _one_per_target(value.scale, sizes)
 
 
-def _planned(*kinds: type) -> Check:
+def _inner_model(*classes: type) -> Check:
+    """Accept the model inside a planned one, and take the sizes from its coefficients."""
+
     def check(value: Any, sizes: Sizes) -> bool:
-        sizes["pairwise"], coef = (
-            isinstance(value, PairwiseClassifier),
-            getattr(value, "coef", None),
-        )
-        return isinstance(value, kinds) and _coef(coef, sizes)
+        sizes["pairwise"] = isinstance(value, PairwiseClassifier)
+        coef = getattr(value, "coef", None)
+        return isinstance(value, classes) and _coef(coef, sizes)
 
     return check
 
 
 def _options(value: Any, sizes: Sizes) -> bool:
+    """Accept a tuple of the planner's options."""
     return isinstance(value, tuple) and all(isinstance(option, Option) for option in value)
 
 
-def _column_names(value: Any, sizes: Sizes) -> bool:
-    if not isinstance(value, tuple):
-        return value is None
-    return all(isinstance(name, str) for name in value) and agrees(sizes, "d", (len(value),))
+def _is_trend(value: Any, sizes: Sizes) -> bool:
+    """Whether this is a linear model on exact features of the d columns, for the same targets."""
+    if not isinstance(value, LinearRegressor) or not isinstance(value.features, ExactFeatures):
+        return False
+    return value.features.width == sizes.get("d") and value.coef.shape[1:] == sizes["target_shape"]
+
+
+def _capacity(value: Any, sizes: Sizes) -> bool:
+    """Accept a positive integer that is at least the number of centres."""
+    return size("capacity")(value, sizes) and value >= sizes["m"]
+
+
+def _all_finite(axes: str) -> Check:
+    """Accept a finite float64 array with these axes, if the rows have a column or more."""
+    return lambda value, sizes: array(axes)(value, sizes) and is_finite(value) and sizes["d"] > 0
 
 
 def _trends(value: Any, sizes: Sizes) -> bool:
-    def fits(trend: Any) -> bool:
-        if not isinstance(trend, LinearRegressor) or not isinstance(trend.features, ExactFeatures):
-            return False
-        return trend.features.width == sizes.get("d") and trend.coef.shape[1:] == sizes["targets"]
-
-    return isinstance(value, tuple) and all(map(fits, value))
+    """Accept a tuple of a ridge model's trends."""
+    return isinstance(value, tuple) and all(_is_trend(trend, sizes) for trend in value)
 
 
-_FIT = {"lam": _lam, "report": one_of(Report)}
-_LABELS = {"classes": _classes, "has_probabilities": FLAG}
-_EXPANSION = {"kernel": any_kernel, "centers": centers, "coef": _coef, "intercept": _intercept}
-_MACHINE = (
-    _EXPANSION
-    | _FIT
-    | {"loss": one_of(Loss), "gap": REAL, "n_rows": size("n"), "support": indices("m", 0, "n")}
-)
-_LINEAR = _FIT | {
-    "loss": one_of(Loss),
+# The groups of fields that several classes share.
+_FIT: Fields = {"lam": _lam, "report": instance_of(Report)}
+_CLASSIFIER: Fields = {"classes": _classes, "has_probabilities": BOOLEAN}
+_KERNEL_EXPANSION: Fields = {
+    "kernel": any_kernel,
+    "centers": centers,
+    "coef": _coef,
+    "intercept": _intercept,
+}
+_KERNEL_MACHINE: Fields = {
+    **_KERNEL_EXPANSION,
+    **_FIT,
+    "loss": instance_of(Loss),
+    "gap": REAL,
+    "n_rows": size("n"),
+    "support": indices("m", below="n"),
+}
+_LINEAR_MODEL: Fields = {
+    **_FIT,
+    "loss": instance_of(Loss),
     "coef": _coef,
     "intercept": _intercept,
     "features": _features,
     "gap": REAL,
-    "sgd_state": one_of(SgdState, type(None)),
+    "sgd_state": instance_of(SgdState, type(None)),
 }
-_PLANNED = _FIT | {
-    "plan": one_of(Plan),
-    "kernel": one_of(Kernel),
-    "choice": TEXT,
-    "exact": FLAG,
+_PLANNED_MODEL: Fields = {
+    **_FIT,
+    "plan": instance_of(Plan),
+    "kernel": instance_of(Kernel),
+    "choice": STRING,
+    "exact": BOOLEAN,
     "coef": _coef,
 }
-_MAP = {"width": size("d"), "n_features": size("m")}
-_KERNEL_MAP = _MAP | {"kernel": one_of(Kernel)}
+_FEATURE_MAP: Fields = {"width": size("d"), "n_features": size("m")}
+_KERNEL_MAP: Fields = {**_FEATURE_MAP, "kernel": instance_of(Kernel)}
 
-_FIELDS: dict[type, dict[str, Check]] = {
+_FIELDS: dict[type, Fields] = {
     **RESULTS,
-    RidgeModel: _EXPANSION | _FIT | {"variance": _variance, "trends": _trends},
-    KernelRegressor: _MACHINE,
-    KernelClassifier: _MACHINE | _LABELS,
-    PairwiseClassifier: _MACHINE
-    | _LABELS
-    | {"intercept": _pair_intercepts, "support_classes": array("m", (np.int64,))},
-    LinearRegressor: _LINEAR,
-    LinearClassifier: _LINEAR | _LABELS,
-    PlannedRegressor: {"model": _planned(RidgeModel, KernelRegressor, LinearRegressor)} | _PLANNED,
-    PlannedClassifier: {"model": _planned(KernelClassifier, LinearClassifier)} | _PLANNED | _LABELS,
-    KitchenSinks: _KERNEL_MAP
-    | {
-        "variant": TEXT,
-        "frequencies": either(one_of(Rotations), array("pairs d")),
+    # Models.
+    RidgeModel: {
+        **_KERNEL_EXPANSION,
+        **_FIT,
+        "variance": _variance,
+        "trends": _trends,
+        **FITTED_TO_TARGETS,
+    },
+    OnlineRidge: {
+        "kernel": instance_of(Kernel),
+        "lam": lambda value, sizes: type(value) is float and 0 <= value < math.inf,
+        "centers": _all_finite("m d"),
+        "targets": _all_finite("m"),
+        "candidates": _all_finite("c d"),
+        "capacity": _capacity,
+    },
+    KernelRegressor: {**_KERNEL_MACHINE, **FITTED_TO_TARGETS},
+    KernelClassifier: {**_KERNEL_MACHINE, **_CLASSIFIER, **FITTED},
+    PairwiseClassifier: {
+        **_KERNEL_MACHINE,
+        "intercept": _pair_intercepts,  # In place of the usual check.
+        **_CLASSIFIER,
+        "support_classes": array("m", (np.int64,)),
+        **FITTED,
+    },
+    LinearRegressor: {**_LINEAR_MODEL, **FITTED_TO_TARGETS},
+    LinearClassifier: {**_LINEAR_MODEL, **_CLASSIFIER, **FITTED},
+    PlannedRegressor: {
+        "model": _inner_model(RidgeModel, KernelRegressor, LinearRegressor),
+        **_PLANNED_MODEL,
+        **FITTED_TO_TARGETS,
+    },
+    PlannedClassifier: {
+        "model": _inner_model(KernelClassifier, LinearClassifier),
+        **_PLANNED_MODEL,
+        **_CLASSIFIER,
+        **FITTED,
+    },
+    # Feature maps.
+    KitchenSinks: {
+        **_KERNEL_MAP,
+        "variant": STRING,
+        "frequencies": either(instance_of(Rotations), array("pairs d")),
         "amplitudes": array("pairs"),
         "centre": array("d"),
+        **FITTED,
     },
-    Nystrom: _KERNEL_MAP | {"centers": centers, "factor": array("m m")},
-    ExactFeatures: _KERNEL_MAP | {"root": array("r r")},
-    Projection: _MAP
-    | {
-        "kind": TEXT,
-        "seed": WHOLE,
-        "components": either(one_of(Rotations, int), array("d m", FLOATS)),
+    Nystrom: {**_KERNEL_MAP, "centers": centers, "factor": array("m m"), **FITTED},
+    ExactFeatures: {**_KERNEL_MAP, "root": array("r r"), **FITTED},
+    Projection: {
+        **_FEATURE_MAP,
+        "kind": STRING,
+        "seed": INTEGER,
+        "components": either(instance_of(Rotations, int), array("d m", FLOATS)),
+        **FITTED,
     },
+    # Parts of models and maps.
     Rotations: {
         "diagonals": array("blocks rounds size"),
         "counts": array("blocks", (np.int64,)),
         "lengths": array("m"),
     },
     Variance: {
-        "exact": FLAG,
+        "exact": BOOLEAN,
         "rank": size("r"),
-        "scale": either(one_of(float), array("t")),
+        "scale": either(instance_of(float), array("t")),
         "factor": array("r n"),
         "roots": array("n"),
         "ones": array("u"),
     },
     Report: {
-        "converged": FLAG,
-        "reason": TEXT,
-        "iterations": WHOLE,
+        "converged": BOOLEAN,
+        "reason": STRING,
+        "iterations": INTEGER,
         "residual": REAL,
-        "method": TEXT,
+        "method": STRING,
     },
-    SgdState: dict.fromkeys(["w", "mean_w"], array("t m"))
-    | dict.fromkeys(["b", "mean_b"], array("t"))
-    | dict.fromkeys(["weights", "norms", "flatness"], REAL)
-    | {"centre": array("m"), "rows": WHOLE, "steps": WHOLE},
-    Plan: {"options": _options, "choice": one_of(Option)},
-    Option: dict.fromkeys(["stored", "exact", "fits"], FLAG)
-    | {"way": TEXT, "n_features": WHOLE, "seconds": REAL, "bytes": REAL},
+    SgdState: {
+        "w": array("t m"),
+        "mean_w": array("t m"),
+        "b": array("t"),
+        "mean_b": array("t"),
+        "weights": REAL,
+        "norms": REAL,
+        "flatness": REAL,
+        "centre": array("m"),
+        "rows": INTEGER,
+        "steps": INTEGER,
+    },
+    Plan: {"options": _options, "choice": instance_of(Option)},
+    Option: {
+        "stored": BOOLEAN,
+        "exact": BOOLEAN,
+        "fits": BOOLEAN,
+        "way": STRING,
+        "n_features": INTEGER,
+        "seconds": REAL,
+        "bytes": REAL,
+    },
 }
-for _cls, _fields in _FIELDS.items():
-    if issubclass(_cls, Fitted):
-        _FIELDS[_cls] = _fields = _fields | {"column_names": _column_names}
-    if issubclass(_cls, FittedToTargets):
-        _fields["float32_targets"] = FLAG
-# These check their own fields, which are the arguments of their public constructors.
+
+# These classes check their own fields, which are the arguments of their public constructors.
 _SELF_CHECKING: tuple[type, ...] = (
-    *(RBF, ChiSquared, Cosine, Identity, Laplacian, Linear, Matern, Periodic, Polynomial),
-    *(RationalQuadratic, Table, Tanimoto, Wendland, Precomputed),
-    *(base.Constant, base.Power, base.Product, base.Scaled, base.Sum),
-    *(rules.Exp, rules.LengthScaled, rules.OnColumns, rules.Warped, rules.Weighted),
-    *(indefinite.AdditiveChiSquared, indefinite.AnyMatrix, indefinite.AnyPower, indefinite.Sigmoid),
+    # Kernels.
+    ChiSquared,
+    base.Constant,
+    Cosine,
+    Identity,
+    Laplacian,
+    Linear,
+    Matern,
+    Periodic,
+    Polynomial,
+    Precomputed,
+    RationalQuadratic,
+    RBF,
+    Table,
+    Tanimoto,
+    Wendland,
+    # Rules that combine kernels.
+    base.Power,
+    base.Product,
+    base.Scaled,
+    base.Sum,
+    rules.Exp,
+    rules.LengthScaled,
+    rules.OnColumns,
+    rules.Warped,
+    rules.Weighted,
+    # Indefinite similarities.
+    indefinite.AdditiveChiSquared,
     indefinite.AnyKernel,
-    *(EpsilonInsensitive, Hinge, Logistic, Squared, SquaredHinge),
+    indefinite.AnyMatrix,
+    indefinite.AnyPower,
+    indefinite.Sigmoid,
+    # Losses.
+    EpsilonInsensitive,
+    Hinge,
+    Logistic,
+    Squared,
+    SquaredHinge,
 )
+
+# Every class of the format, by the name under which it is saved.
 CLASSES = {cls.__name__: cls for cls in (*_FIELDS, *_SELF_CHECKING)}
+
+# A model from version 1 takes its columns by position, predicts in float64, and has no trends.
+_ADDED_IN_VERSION_2 = {"column_names": None, "float32_targets": False, "trends": ()}
+
+
+def is_in_format(cls: type) -> bool:
+    """Whether this is one of the format's classes, and not a user's that shares its name."""
+    return CLASSES.get(cls.__name__) is cls
 
 
 def field_names(cls: type) -> list[str]:
-    """The arguments that make an instance."""
-    return list(_FIELDS.get(cls) or (field.name for field in dataclasses.fields(cls) if field.init))
+    """Return the names of the saved fields of a class, which are its constructor's arguments."""
+    if cls in _FIELDS:
+        return list(_FIELDS[cls])
+    return [field.name for field in dataclasses.fields(cls) if field.init]
+
+
+def _describe(value: Any) -> str:
+    """Return a short description of a field's value, for an error message."""
+    shape = getattr(value, "shape", ())
+    return f"an array of the shape {shape}" if shape else f"{value!r:.40}"
 
 
 def check_fields(cls: type, fields: dict[str, Any]) -> None:
     """Refuse fields that are not those of the class, or that do not fit each other."""
-    # A user's class may have gained fields since; it then says itself if they lack a default.
-    missing = set(field_names(cls)) - set(fields) if CLASSES.get(cls.__name__) is cls else ()
-    if missing or set(fields) - set(field_names(cls)):
-        raise InputError(f"{cls.__name__} takes {sorted(field_names(cls))}, not {sorted(fields)}")
+    expected = set(field_names(cls))
+    unknown = set(fields) - expected
+    missing = expected - set(fields)
+    # A user's class may have gained fields since. Its constructor objects if they lack a default.
+    if unknown or (missing and is_in_format(cls)):
+        raise InputError(f"{cls.__name__} takes {sorted(expected)}, not {sorted(fields)}")
     sizes: Sizes = {}
     for name, check in _FIELDS.get(cls, {}).items():
         if not check(fields[name], sizes):
-            shape = getattr(fields[name], "shape", ())
-            found = f"an array of the shape {shape}" if shape else f"{fields[name]!r:.40}"
             raise InputError(
-                f"{cls.__name__}.{name} is {found}, against its other fields or the format's limits"
+                f"{cls.__name__}.{name} is {_describe(fields[name])}, against its other fields or "
+                "the format's limits"
             )
 
 
 def migrated_from_version_1(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields, with those that version 2 added. Such a model takes its columns by position."""
-    added = {"column_names": None, "float32_targets": False, "trends": ()}
-    return {name: value for name, value in added.items() if name in field_names(cls)} | fields
+    """Return the fields of an object from version 1, with those that version 2 added."""
+    names = field_names(cls)
+    defaults = {name: value for name, value in _ADDED_IN_VERSION_2.items() if name in names}
+    return {**defaults, **fields}

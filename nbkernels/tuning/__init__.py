@@ -1,1 +1,1 @@
-"""Choosing `lam` and the bandwidth."""
+"""Choosing `lam`, the bandwidth and the solver; and `fit`, which chooses for the user."""

@@ -1,44 +1,65 @@
 """Ridge's exact leave-one-out error for many values of lam, from one eigendecomposition.
 
-Symbols: S = diag(sqrt(w)) and s its diagonal; S K S = Q E Q'. For each lam, G = Q inv(E + lam) Q'.
-An intercept is the limit of a huge constant in the kernel, which takes G s s' G / (s' G s) off G.
+Let S = diag(s), where s = sqrt(w), and decompose S K S = Q E Q'. For each lam, define
+
+    G = inv(S K S + lam I) = Q inv(E + lam I) Q'.
+
 The residual of row i under the model fitted without it, times s_i, is then (G S y)_i / G_ii.
+
+An intercept is the limit of a huge constant in the kernel. By the Sherman-Morrison formula, that
+replaces G with G - G s s' G / (s' G s).
 
 Cost: about 5 n^3 operations and 32 n^2 bytes, and then 2 n^2 operations for each lam and target.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile.faults import IndefiniteError, InputError
-from nbkernels._compile.options import by_type, jit, jitable, shared
-from nbkernels._compile.records import is_a
-from nbkernels._inputs.arrays import Doubles, as_finite, first_not_finite, stacked, unstacked
-from nbkernels._inputs.memory import budget_bytes, require_budget
-from nbkernels._inputs.remote import paired
-from nbkernels._inputs.rows import Rows, as_rows, dense_values
-from nbkernels._inputs.targets import as_targets, sample_weights
-from nbkernels.kernels.base import Kernel, Precomputed
-from nbkernels.linalg.interface import Operator
+from nbkernels import pairwise
+from nbkernels._compile import IndefiniteError, InputError, jitable, njit
+from nbkernels._inputs import (
+    Doubles,
+    as_finite,
+    as_rows,
+    as_targets,
+    budget_bytes,
+    first_not_finite,
+    paired,
+    require_budget,
+    sample_weights,
+    stacked,
+    unstacked,
+)
 from nbkernels.linalg.lanczos import all_eigenpairs
+from nbkernels.linalg.matrix import KERNEL_MATRIX
+from nbkernels.linalg.operator import GramOperator
 from nbkernels.linalg.vectors import dots, project_out, scale_columns
 from nbkernels.linalg.weighted import WeightedGram
-from nbkernels.linalg.wrappers import KERNEL_MATRIX, matrix_operator
-from nbkernels.operators._blocks import program_for
-from nbkernels.operators.operator import exact_operator
 
-_DEFAULT_LAMS = np.geomspace(1e-13, 1.0, 40)  # Of the largest eigenvalue.
-_ROUNDING = 2e-15  # Of the largest eigenvalue: the error of the others.
-_INDEFINITE = 1e-5  # The same, for a matrix that may have been made in float32.
+if TYPE_CHECKING:
+    from nbkernels.kernels.base import Kernel, Precomputed
+
+# These three are relative to the largest eigenvalue.
+_DEFAULT_LAMS = np.geomspace(1e-13, 1.0, 40)  # Three to a decade, from just above the rounding.
+_ROUNDING = 2e-15  # The error of the other eigenvalues.
+_INDEFINITE = 1e-5  # An eigenvalue further below zero is not rounding, even from float32.
+
+_NEGATIVE_MARGIN = 4  # lam must outweigh a negative eigenvalue so many times, to be trusted.
+TINY_ERROR = 1e-300  # Added to an error, so that a perfect fit has a finite logarithm.
 
 
 class LeaveOneOut(NamedTuple):
-    """`errors` holds the weighted mean square error for each of `lams`, with y's columns.
+    """What `leave_one_out` returns.
 
-    It is NaN where lam is lost in the rounding of the matrix. `lam` is the best of `lams`: that
-    with the least product of the targets' errors, in which their units do not matter.
+    Attributes:
+        lams: The penalties that were tried.
+        errors: The weighted mean square error for each of `lams`, with a column for each column of
+            y. It is NaN where lam is below the Gram matrix's rounding error.
+        lam: The best of `lams`. For several targets it has the least product of their errors, so
+            that their units do not matter.
     """
 
     lams: Doubles
@@ -46,86 +67,95 @@ class LeaveOneOut(NamedTuple):
     lam: float
 
 
-@by_type
-def _exact_gram(kernel: Any, X: Rows, parallel: bool) -> Callable[..., Operator]:
-    if not is_a(kernel, Precomputed):
-        return _from_kernel
-    return _from_matrix
+@njit
+def _mean_square_errors(
+    solved: Doubles, diagonal: Doubles, scales: Doubles, fit_intercept: bool
+) -> Doubles:
+    """Return each target's leave-one-out error, for one lam.
 
+    `solved` has a row G S y for each target, and then the row G s. `diagonal` is that of G.
+    """
+    Gs = solved[-1]
+    sGs = 0.0
+    total_weight = 0.0
+    for i in range(len(scales)):
+        sGs += scales[i] * Gs[i]
+        total_weight += scales[i] ** 2
+    correction = 1 / sGs if fit_intercept else 0.0  # G is replaced by G - correction G s s' G.
 
-def _from_kernel(kernel: Kernel, X: Rows, parallel: bool) -> Operator:
-    return exact_operator(program_for(kernel, X, np.float64), X, parallel)
-
-
-def _from_matrix(kernel: Precomputed, X: Rows, parallel: bool) -> Operator:
-    return matrix_operator(dense_values(X), "X")
-
-
-@jit
-def _mean_squares(solved: Doubles, diagonal: Doubles, roots: Doubles, intercept: bool) -> Doubles:
-    """For one lam, from G times each target and then times s, and from the diagonal of G."""
-    errors, ones, size, weight = np.zeros(len(solved) - 1), solved[-1], 0.0, 0.0
-    for i in range(len(roots)):
-        size, weight = size + roots[i] * ones[i], weight + roots[i] ** 2
-    share = 1 / size if intercept else 0.0
+    errors = np.zeros(len(solved) - 1)
     for t in range(len(errors)):
-        level = 0.0
-        for i in range(len(roots)):
-            level += share * roots[i] * solved[t, i]
-        for i in range(len(roots)):
-            residual = (solved[t, i] - level * ones[i]) / (diagonal[i] - share * ones[i] ** 2)
-            errors[t] += residual**2 / weight if roots[i] else 0.0
+        intercept = 0.0
+        for i in range(len(scales)):
+            intercept += correction * scales[i] * solved[t, i]
+        for i in range(len(scales)):
+            if scales[i] > 0:
+                G_ii = diagonal[i] - correction * Gs[i] ** 2
+                residual = (solved[t, i] - intercept * Gs[i]) / G_ii
+                errors[t] += residual**2 / total_weight
     return errors
 
 
-@jit
-def _best(errors: Doubles, lams: Doubles) -> float:
-    """The lam with the least product of errors, and the largest such; NaN if there is none."""
-    best, least = np.nan, np.inf
-    for k, lam in enumerate(lams):
-        total = 0.0
-        for error in errors[:, k]:
-            total += np.log(error + 1e-300)
-        if total < least or (total == least and lam > best):
-            best, least = lam, total
-    return best
-
-
-@shared
-def _path(
-    K: Operator, y: Doubles, roots: Doubles, lams: Doubles, intercept: bool, parallel: bool
+@jitable(cache=True)
+def _errors_for_lams(
+    K: GramOperator, y: Doubles, scales: Doubles, lams: Doubles, fit_intercept: bool
 ) -> tuple[Doubles, Doubles]:
-    """The lams, which are chosen here if there are none, and a row of errors for each target."""
-    n, matrix = K.size, np.empty((K.size, K.size))
-    WeightedGram(n, K, roots).op_block(np.arange(n), matrix, parallel)
+    """Return the lams, and a row of their errors for each row of y. Overwrites y.
+
+    If `lams` is empty, the default ones are used.
+    """
+    n = K.size
+    matrix = WeightedGram(n, K, scales).dense()
     if first_not_finite(matrix) >= 0:
         raise InputError("The weighted kernel matrix overflows: scale down X or sample_weight.")
-    values, vectors = all_eigenpairs(matrix)
-    largest = max(values[-1], 0.0)
-    if values[0] < -_INDEFINITE * largest:
+    eigenvalues, Q = all_eigenpairs(matrix)
+    largest = max(eigenvalues[-1], 0.0)
+    if eigenvalues[0] < -_INDEFINITE * largest:
         raise IndefiniteError(KERNEL_MATRIX)
-    tried = lams if len(lams) else _DEFAULT_LAMS * (largest or 1.0)
+    least_lam = max(_ROUNDING * largest, -_NEGATIVE_MARGIN * eigenvalues[0])
+    unit = largest if largest > 0 else 1.0
+    tried = lams if len(lams) > 0 else _DEFAULT_LAMS * unit
 
-    scale_columns(y, roots)
-    direction = roots * (intercept / np.sqrt(roots @ roots))
-    before = dots(y, y)
-    for _ in range(2):  # The mean of y may dwarf the rest.
-        project_out(y, direction)
-    # What rounding leaves of a constant target would have as much say as any other.
-    scale_columns(y.T, (dots(y, y) > _ROUNDING**2 * before).astype(np.float64))
-    rotated = np.concatenate((y, roots.reshape(1, n))) @ vectors
-    inverses = 1 / (tried.reshape(len(tried), 1) + values)
-    diagonals, errors = inverses @ np.square(vectors, matrix).T, np.empty((len(y), len(tried)))
+    # With an intercept the errors do not depend on the mean of y, so it is taken off S y at once.
+    scale_columns(y, scales)
+    direction = scales * (1 / np.sqrt(scales @ scales) if fit_intercept else 0.0)
+    squares_before = dots(y, y)
+    project_out(y, direction)
+    project_out(y, direction)  # Again, since the mean may dwarf the rest.
+    # A constant target is set to zero. What rounding leaves of it would sway the choice of lam.
+    varies = dots(y, y) > _ROUNDING**2 * squares_before
+    scale_columns(y.T, varies.astype(np.float64))
+
+    rotated = np.concatenate((y, scales.reshape(1, n))) @ Q
+    inverses = 1 / (tried.reshape(len(tried), 1) + eigenvalues)  # G's eigenvalues, for each lam.
+    diagonals = inverses @ np.square(Q, matrix).T  # The squares reuse the matrix's memory.
+    errors = np.empty((len(y), len(tried)))
     for k, lam in enumerate(tried):
-        found = _mean_squares((rotated * inverses[k]) @ vectors.T, diagonals[k], roots, intercept)
+        solved = (rotated * inverses[k]) @ Q.T
+        of_lam = _mean_square_errors(solved, diagonals[k], scales, fit_intercept)
         for t in range(len(y)):
-            errors[t, k] = found[t] if lam > max(_ROUNDING * largest, -4 * values[0]) else np.nan
+            errors[t, k] = of_lam[t] if lam > least_lam else np.nan
     return tried, errors
+
+
+@njit
+def _best_lam(errors: Doubles, lams: Doubles) -> float:
+    """Return the lam with the least product of errors, or NaN. A tie goes to the largest."""
+    best = np.nan
+    least = np.inf
+    for k, lam in enumerate(lams):
+        log_product = 0.0
+        for error in errors[:, k]:
+            log_product += np.log(error + TINY_ERROR)
+        if log_product < least or (log_product == least and lam > best):
+            best = lam
+            least = log_product
+    return best
 
 
 @jitable
 def checked_lams(lams: Any) -> Doubles:
-    """One or more positive numbers."""
+    """Return a user's sequence of one or more positive penalties as a float64 vector."""
     values = as_finite(lams, "lams")
     if values.ndim != 1 or values.size == 0 or values.min() <= 0:
         raise InputError("lams must be a sequence of one or more positive numbers")
@@ -144,22 +174,39 @@ def leave_one_out(
     memory_budget: float | None = None,
     parallel: bool = True,
 ) -> LeaveOneOut:
-    """The errors of `fit_ridge` on each row when fitted on the others. Also for compiled code.
+    """Compute the exact leave-one-out error of `fit_ridge`, from Python or from compiled code.
 
-    `lams` defaults to 40 values, from 1e-13 of the Gram matrix's largest eigenvalue up to it.
+    That is the error on each row of the model fitted on all the others. One eigendecomposition
+    serves every lam. It takes about 5 n^3 operations and 32 n^2 bytes.
+
+    Args:
+        X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
+        y: A target for each row, or several as columns.
+        kernel: Any kernel, or `Precomputed()`.
+        lams: The positive penalties to try. By default 40 values, from 1e-13 to 1 times the largest
+            eigenvalue of the Gram matrix.
+        fit_intercept: Whether the models have an unpenalised constant.
+        sample_weight: A weight, not negative, for each row: in the fits, and in the mean error.
+        memory_budget: The most bytes that it may take. By default, half of the memory.
+        parallel: Whether to use Numba's threads.
+
+    Returns:
+        A `LeaveOneOut`: a named tuple of the `lams`, their `errors`, and the best `lam`.
     """
-    data = paired(X, y, sample_weight)
-    rows = as_rows(data[0], "X")
-    targets, weights = as_targets(data[1], rows.count), sample_weights(data[2], rows.count)
+    paired_X, paired_y, paired_weight = paired(X, y, sample_weight)
+    rows = as_rows(paired_X, "X")
+    targets = as_targets(paired_y, rows.count)
+    weights = sample_weights(paired_weight, rows.count)
     given = np.empty(0) if lams is None else checked_lams(lams)
     if np.count_nonzero(weights) < 2:
         raise InputError("X needs two rows with a weight, to leave one out")
+    # Four n x n matrices: the Gram matrix, its eigenvectors, and two for LAPACK to work in.
     require_budget(32.0 * rows.count**2, budget_bytes(memory_budget), "Leave-one-out on all of X")
-    K = _exact_gram(kernel, rows, parallel)
-    tried, errors = _path(
-        K, stacked(targets), np.sqrt(weights), given, bool(fit_intercept), parallel
-    )
-    best = _best(errors, tried)
+
+    K = pairwise.as_gram(kernel, rows, parallel)
+    scales = np.sqrt(weights)
+    tried, errors = _errors_for_lams(K, stacked(targets), scales, given, bool(fit_intercept))
+    best = _best_lam(errors, tried)
     if np.isnan(best):
         raise InputError("lams are all lost in the rounding of the kernel matrix: raise them")
     return LeaveOneOut(tried, unstacked(errors, targets, np.float64), best)

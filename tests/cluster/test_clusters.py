@@ -9,7 +9,7 @@ from sklearn import cluster
 from sklearn.neighbors import kneighbors_graph
 
 import nbkernels as nbk
-from nbkernels.cluster._lloyd import _refill
+from nbkernels.cluster._lloyd import _refill_empty
 from tests.reference import KERNELS, blobs, distances, points, rbf, rings, same_partition
 
 LINKAGES = "single", "complete", "average", "ward"
@@ -37,6 +37,37 @@ def test_k_means_ends_at_a_fixed_point(name, form, rng):
     assert model.predict_one((K if name == "precomputed" else X)[9]) == model.labels[9]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "factors"),
+    [
+        (nbk.OnColumns(nbk.Linear(), [0, 2]), [1, 0, 1, 0]),
+        (nbk.OnColumns(nbk.Linear(), [3, 1, 3]), [0, 1, 0, 2**0.5]),
+        (nbk.LengthScaled(nbk.Linear(), [1, 2, 0.5, 4]), [1, 0.5, 2, 0.25]),
+        (9 * nbk.LengthScaled(nbk.Linear(), 2), [1.5] * 4),
+        (nbk.OnColumns(nbk.RBF(0.5), [0, 2]), None),
+    ],
+)
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, scipy.sparse.csc_matrix])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_k_means_with_a_wrapped_kernel_on_sparse_rows(kernel, factors, form, dtype, rng):
+    X = (rng.standard_normal((200, 4)) * (rng.random((200, 4)) < 0.6)).astype(dtype)
+    Z = X.astype(np.float64)
+    is_linear = factors is not None
+    K = (Z * factors) @ (Z * factors).T if is_linear else rbf(Z[:, ::2], Z[:, ::2], 0.5)
+    model = nbk.fit_kernel_kmeans(form(X), kernel, n_clusters=4, tol=0)
+    gaps = to_means(K, model.labels)
+    assert np.array_equal(gaps.argmin(1), model.labels)
+    assert model.inertia == pytest.approx(gaps.min(1).sum())
+    assert np.array_equal(model.predict(form(X)), model.labels)
+    assert np.array_equal(model.predict(X), model.labels)
+    assert model.predict_one(X[9]) == model.labels[9]
+    dense = nbk.fit_kernel_kmeans(X, kernel, n_clusters=4, tol=0)
+    assert same_partition(model.labels, dense.labels)
+    if is_linear:
+        means = [Z[model.labels == c].mean(axis=0) for c in range(4)]
+        np.testing.assert_allclose(model.centers, means, atol=1e-12)
+
+
 def test_k_means_is_as_good_as_scikit_learns_and_follows_a_kernel():
     X = blobs([80] * 6)[0] + 1e7
     ours = nbk.fit_kernel_kmeans(X, nbk.Linear(), n_clusters=6)
@@ -59,7 +90,7 @@ def test_k_means_among_duplicates(kernel):
 
 def test_an_emptied_cluster_takes_the_farthest_row_that_can_be_spared():
     labels = np.array([0, 0, 0, 3])
-    assert _refill(labels, np.array([1.0, 3.0, 2.0, 9.0]), 4, 0.0)
+    assert _refill_empty(labels, np.array([1.0, 3.0, 2.0, 9.0]), 4, 0.0)
     assert labels.tolist() == [0, 1, 2, 3]
 
 

@@ -178,7 +178,7 @@ LATE_NAMES = """
         T = nbk.Toeplitz(column)
         return T, nbk.solve_cg(T, b).x
 
-    assert "nbkernels.operators.toeplitz" not in sys.modules
+    assert "nbkernels.structured.toeplitz" not in sys.modules
     T, x = solve(np.array([2.0, 1.0]), np.array([3.0, 3.0]))
     print(type(T).__name__, x.round(6), len(solve.stats.cache_hits))
 """

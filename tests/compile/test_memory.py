@@ -15,7 +15,7 @@ GUARDED = """
     import scipy.sparse
     import nbkernels as nbk
     from nbkernels._compile import pointers
-    from nbkernels.operators import _many
+    from nbkernels.pairwise.matvec import _multiply_by_matrix_products
 
     protect = ctypes.CDLL(None).mprotect
     protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -42,7 +42,7 @@ GUARDED = """
         assert np.allclose(nbk.matvec(kernel, X, Y, v), K @ v, rtol=1e-4)
         nbk.matvec(kernel, Y, Y, v)
         blocks = nbk.gram_operator(kernel, Y).fast
-        _many.multiply_by_tiles(blocks, guarded(np.ones((n, m)), at_end), True)
+        _multiply_by_matrix_products(blocks, guarded(np.ones((n, m)), at_end), True)
         nbk.fit_neighbors(Y).query(X, 1)
         sinks = nbk.fit_kitchen_sinks(X, nbk.RBF(), n_features=m, variant="random")
         sinks.transform(X, out=out(n, m))

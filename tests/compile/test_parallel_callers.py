@@ -106,7 +106,9 @@ def test_any_other_error_reaches_the_caller_from_any_thread(row):
     points = POINTS.copy()
     points[row] = np.nan
     with pytest.raises((ValueError, SystemError)) as raised:
-        at_each_point(lambda model, x: model.predict(x.reshape(1, 4))[0], RIDGE, points)
+        at_each_point(
+            lambda model, x: nbk.gram_diagonal(model.kernel, x.reshape(1, 4))[0], RIDGE, points
+        )
     assert "X has a NaN" in str(raised.value.__cause__ or raised.value)
 
 

@@ -1,11 +1,16 @@
 """Threads, forks and nesting, on each threading layer and each instruction set."""
 
+import gc
 import importlib.util
 import platform
 import sys
 
+import numpy as np
 import pytest
+from numba import njit
+from numba.core.errors import TypingError
 
+import nbkernels as nbk
 from nbkernels._compile import processor
 
 SHARING = """
@@ -83,3 +88,15 @@ def test_avx2_code_on_an_avx512_machine(programs):
     )
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     assert programs.run("avx2.py", **target) == "avx2 True"
+
+
+def test_compiling_leaves_the_garbage_collector_as_it_was():
+    usual = gc.get_threshold()
+    try:
+        gc.set_threshold(701, 11, 12)
+        with pytest.raises(TypingError):
+            njit(lambda: nbk.centered("not an array"))()
+        assert njit(lambda X: nbk.centered(X).size)(np.eye(2)) == 2
+        assert gc.get_threshold() == (701, 11, 12)
+    finally:
+        gc.set_threshold(*usual)

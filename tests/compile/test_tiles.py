@@ -7,10 +7,11 @@ import scipy.special
 from llvmlite import ir
 
 import nbkernels as nbk
-from nbkernels._compile import processor, vector_math
-from nbkernels._compile.assembler import FLOATS as LLVM_FLOATS
-from nbkernels._compile.assembler import routine
+from nbkernels._compile import processor
 from nbkernels._compile.pointers import call
+from nbkernels._compile.simd import vector_math
+from nbkernels._compile.simd.assembler import FLOATS as LLVM_FLOATS
+from nbkernels._compile.simd.assembler import routine
 from nbkernels._compile.static import emit, request
 from tests.reference import FLOATS, KERNELS, assert_close, points
 
@@ -26,7 +27,7 @@ def test_every_shape_on_this_machine(family, dtype, rng, monkeypatch):
         A = dtype(X)
         assert_close(nbk.matvec(kernel, A, A, A[:, 0]), reference(X, X) @ X[:, 0], dtype)
         with monkeypatch.context() as patch:
-            patch.setattr("nbkernels.operators.matvec.suits_tiles", lambda *_: True)
+            patch.setattr("nbkernels.pairwise.matvec._suits_matrix_products", lambda *_: True)
             assert_close(nbk.matvec(kernel, A, A, A[:, :7]), reference(X, X) @ X[:, :7], dtype)
         model = nbk.fit_ridge(X, X[:, 0], kernel, lam=1)
         assert model.predict_one(Y[0]) == pytest.approx(

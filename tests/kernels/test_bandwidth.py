@@ -6,6 +6,8 @@ from scipy.spatial.distance import pdist
 import nbkernels as nbk
 from tests.reference import points
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_rules_match_their_definitions(form, rng):

@@ -6,8 +6,8 @@ import scipy.sparse
 
 import nbkernels as nbk
 from nbkernels._compile import lapack
+from nbkernels._iteration.report import RUNNING, STALLED
 from nbkernels.linalg import cholesky, woodbury
-from nbkernels.linalg.report import RUNNING, STALLED
 from tests.reference import rbf
 
 

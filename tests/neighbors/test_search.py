@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors
 
 import nbkernels as nbk
+from nbkernels.neighbors.index import prepare_search
 from tests.reference import KERNELS, blobs, distances, points
 from tests.saved_models import Cauchy
 
@@ -114,3 +115,15 @@ def test_recommendations_follow_their_definition(rng):
 def test_bad_input(call, message, rng):
     with pytest.raises(ValueError, match=message):
         call(rng.standard_normal((6, 2)))
+
+
+def test_a_serial_outlier_fit_prepares_its_index_without_threads(rng, monkeypatch):
+    flags = []
+
+    def recorded(kernel, X, parallel):
+        flags.append(parallel)
+        return prepare_search(kernel, X, parallel)
+
+    monkeypatch.setattr("nbkernels.neighbors.index.prepare_search", recorded)
+    nbk.fit_outlier_ratio(rng.standard_normal((30, 2)), k=3, parallel=False)
+    assert flags == [False]

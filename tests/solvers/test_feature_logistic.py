@@ -45,6 +45,7 @@ def test_several_classes_and_stopping_short():
 
 
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_the_core_compiles():
     X, y = two_classes(90)
     coef = njit(lambda X, y: solve_feature_logistic(X, y, 0.1).coef)(X, y)

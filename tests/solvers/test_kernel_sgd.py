@@ -107,6 +107,7 @@ def test_bad_input(change, error, message):
 
 
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_in_compiled_code():
     X, y = two_classes(200)
     refit = numba.njit(lambda X, y, kernel, loss: solve_kernel_sgd(X, y, kernel, loss, 1.0).coef)
@@ -132,3 +133,12 @@ def test_divergence_is_an_error():
     X, _ = two_classes(200)
     with pytest.raises(ValueError, match="SGD diverged"):
         nbk.fit_kernel_sgd(X, np.exp(3 * X[:, 0]), KERNEL, loss=Quartic(), lam=1e-3)
+
+
+def test_a_stored_matrix_and_the_preconditioner_share_the_budget(rng):
+    X = rng.standard_normal((400, 5))
+    budget = 4 * 400**2 + 20 * 16 * 400  # The float32 matrix, and a preconditioner of rank 20.
+    seen = []
+    options = {"loss": "squared", "lam": 0.01, "store": True, "memory_budget": budget}
+    nbk.fit_kernel_sgd(X, X[:, 0], nbk.RBF(1.0), callback=seen.append, **options)
+    assert max(now.step for now in seen if now.stage == "factoring") == 20

@@ -222,6 +222,7 @@ def test_primal_solvers_refuse_a_kink(fit):
     "solve", [solve_linear_sdca, solve_sag, solve_coordinate_descent, solve_linear_sgd]
 )
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_cores_in_compiled_code(solve):
     X, y, _ = problem()
     given = nbk.sparse_rows(scipy.sparse.csr_array(X)), y, nbk.Logistic()
@@ -257,3 +258,26 @@ def test_a_first_batch_of_one_row_does_not_fix_the_step():
     np.testing.assert_allclose(
         nbk.fit_linear_sgd(X, y, start=start, **options).coef, 1000, rtol=0.05
     )
+
+
+def test_row_norms_do_not_depend_on_what_was_compiled_before(programs):
+    programs.write(
+        "norms.py",
+        """
+        import sys
+        import numba
+        import numpy as np
+        from nbkernels._inputs import as_rows
+        from nbkernels.solvers._centered_rows import centred
+
+        if sys.argv[1] == "after":
+            numba.njit(lambda x: x**2, error_model="numpy")(1.5)
+        X = np.random.default_rng(0).standard_normal((100, 8))
+        print(centred(as_rows(X, "X"), np.ones(100), True, False).norms.tolist())
+        """,
+    )
+    alone, after = (
+        programs.run("norms.py", order, NUMBA_CACHE_DIR=str(programs.folder / order))
+        for order in ("alone", "after")
+    )
+    assert alone == after

@@ -85,6 +85,7 @@ def test_stopping_short_and_refusals():
 
 
 @pytest.mark.cold
+@pytest.mark.usefixtures("machine_code")
 def test_nystrom_ridge_in_compiled_code():
     X, y = problem(30_000)
     fit = numba.njit(lambda X, y, kernel: solve_nystrom_ridge(X, y, kernel, X[:40], 1.0))(

@@ -14,6 +14,8 @@ import nbkernels as nbk
 from tests import reference
 from tests.reference import FLOATS, MIXED, points, rbf
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 METHODS = ["cholesky", "cg"]
 
 

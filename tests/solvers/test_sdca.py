@@ -16,6 +16,8 @@ from tests import reference
 from tests.reference import rbf
 from tests.reference import two_classes as problem
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 KERNEL = nbk.RBF(0.5)
 LOSSES = [nbk.Hinge(), nbk.SquaredHinge(), nbk.Logistic(), nbk.Squared(), nbk.EpsilonInsensitive()]
 

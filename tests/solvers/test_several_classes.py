@@ -110,3 +110,22 @@ def test_long_tailed_class_sizes():
     y = np.repeat(np.arange(30), [1024] * 10 + [1] * 20)
     model = nbk.fit_sdca(y[:, None], y, nbk.RBF(5.0), lam=0.1)
     assert np.array_equal(model.predict(np.arange(30)[:, None]), np.arange(30))
+
+
+def test_a_pair_that_has_every_row_with_a_weight_is_solved_in_their_order():
+    X, y = blobs((60, 50, 40))
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    X, y = X[shuffled], y[shuffled]
+    kept = y != np.unique(y)[2]
+    # The budget keeps the pair from being solved as a small one.
+    model = nbk.fit_sdca(X, y, KERNEL, lam=1, tol=1e-7, sample_weight=kept, memory_budget=1)
+    alone = nbk.fit_sdca(X[kept], y[kept], KERNEL, lam=1, tol=1e-7)
+    np.testing.assert_allclose(model.pair_scores(X)[:, 0], alone.decision_function(X), atol=1e-5)
+
+
+def test_a_weight_that_underflows_over_lam_counts_as_none():
+    X, y = blobs((60, 50, 40))
+    kept = np.arange(150) % 4 > 0
+    model = nbk.fit_sdca(X, y, KERNEL, lam=4, sample_weight=np.where(kept, 1.0, 5e-324))
+    fewer = nbk.fit_sdca(X, y, KERNEL, lam=4, sample_weight=kept)
+    np.testing.assert_allclose(model.pair_scores(X), fewer.pair_scores(X), atol=1e-9)

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbkernels as nbk
+from nbkernels.stats.hsic import solve_hsic
+from nbkernels.stats.mmd import solve_mmd
 from tests.reference import KERNELS, centered, points, rbf
 
 RBF = nbk.RBF(0.5)
@@ -83,3 +85,11 @@ def test_an_offset_is_taken_off_or_warned_of(rng):
     assert nbk.mmd_test(x, x + 1, 2 * nbk.Linear(), permutations=99).p_value == 0.01
     with pytest.warns(RuntimeWarning, match="no power"):
         nbk.mmd_test(x, x + 0.7, nbk.Polynomial(1), permutations=99)
+
+
+def test_only_the_two_sample_core_takes_a_gram_matrix(rng):
+    X = rng.standard_normal((30, 2))
+    K = rbf(X, X, 0.5)
+    assert solve_mmd(K, 12, nbk.Precomputed(), 9).statistic == pytest.approx(mmd(K, 12))
+    with pytest.raises(TypeError, match="cannot be Precomputed"):
+        solve_hsic(X, K, RBF, nbk.Precomputed())

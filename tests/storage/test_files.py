@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import nbkernels as nbk
 from nbkernels.storage._container import VERSION
-from nbkernels.storage._schema import CLASSES
+from nbkernels.storage._schema import CLASSES, field_names
 from tests import saved_models
 from tests.saved_models import CUSTOM, FOLDER, MAKERS, X, outputs
 
@@ -67,6 +67,11 @@ def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
     assert {cls.__name__ for cls in classes if not issubclass(cls, nbk.Operator)} - set(
         CLASSES
     ) == not_models
+
+
+@pytest.mark.parametrize("cls", CLASSES.values(), ids=CLASSES)
+def test_the_format_has_every_argument_of_each_class(cls):
+    assert set(field_names(cls)) == set(inspect.signature(cls).parameters)
 
 
 def parts_of(kind):

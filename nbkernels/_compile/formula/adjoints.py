@@ -1,11 +1,14 @@
 """Reverse-mode differentiation of a graph with respect to x. The results are graphs too.
 
+A node's adjoint is the derivative of the output with respect to that node.
+
 Where a formula has no derivative, a value is chosen: 0 for |a| and for sqrt(a) at a = 0. The second
 makes the gradient of a function of distance 0 at distance 0, which is right if it is smooth there.
 
-One more kind of node appears:
+One more kind of node appears, as the adjoint of `take`:
 
-    scatter          (vector, positions, model): zeros like the model, with the vector added in
+    scatter      Its arguments are a vector, positions and a model. Its value is zeros as long as
+                 the model, with the vector's coordinates added at those positions.
 """
 
 import math
@@ -13,10 +16,11 @@ from collections.abc import Callable
 
 from nbkernels._compile.formula.nodes import Node, X, literal
 
-_ZERO, _ONE = literal(0), literal(1)
+_ZERO = literal(0)
+_ONE = literal(1)
 _FOREIGN = frozenset({"call", "map", "pair_call"})
-_FLAT = frozenset({"less", "less_equal", "equal", "not_equal", "member", "lookup"})
-_UNBOUNDED = frozenset({"div", "log", "log1p", "asin", "acos", "tan"})
+_PIECEWISE_CONSTANT = frozenset({"less", "less_equal", "equal", "not_equal", "member", "lookup"})
+_UNBOUNDED_SLOPE = frozenset({"div", "log", "log1p", "asin", "acos", "tan"})
 
 
 def _times(a: Node, b: Node) -> Node:
@@ -27,7 +31,13 @@ def _over(a: Node, b: Node) -> Node:
     return Node("div", a, b)
 
 
+def _only_if(condition: Node, value: Node) -> Node:
+    """The value where the condition holds, and 0 elsewhere."""
+    return Node("where", condition, value, _ZERO)
+
+
 def _unless(condition: Node, value: Node) -> Node:
+    """0 where the condition holds, and the value elsewhere."""
     return Node("where", condition, _ZERO, value)
 
 
@@ -40,28 +50,29 @@ def _sign(a: Node) -> Node:
 
 
 def _erf_slope(a: Node) -> Node:
+    """2 exp(-a^2) / sqrt(pi)."""
     bell = Node("exp2", _times(literal(-math.log2(math.e)), _times(a, a)))
     return _times(literal(2 / math.sqrt(math.pi)), bell)
 
 
-# The derivative of each function of one number, from its argument and its result.
+# The derivative of each function f of one number, from its argument a and its result f(a).
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
-    "fabs": lambda a, r: _sign(a),
-    "sqrt": lambda a, r: _unless(Node("equal", r, _ZERO), _over(literal(0.5), r)),
-    "exp2": lambda a, r: _times(literal(math.log(2)), r),
-    "expm1": lambda a, r: Node("add", r, _ONE),
-    "log": lambda a, r: _over(_ONE, a),
-    "log1p": lambda a, r: _over(_ONE, Node("add", a, _ONE)),
-    "erf": lambda a, r: _erf_slope(a),
-    "sin": lambda a, r: Node("cos", a),
-    "cos": lambda a, r: Node("neg", Node("sin", a)),
-    "tan": lambda a, r: Node("add", _ONE, _times(r, r)),
-    "sinh": lambda a, r: Node("cosh", a),
-    "cosh": lambda a, r: Node("sinh", a),
-    "tanh": lambda a, r: _one_minus_square(r),
-    "asin": lambda a, r: _over(_ONE, Node("sqrt", _one_minus_square(a))),
-    "acos": lambda a, r: _over(literal(-1), Node("sqrt", _one_minus_square(a))),
-    "atan": lambda a, r: _over(_ONE, Node("add", _ONE, _times(a, a))),
+    "fabs": lambda a, f: _sign(a),
+    "sqrt": lambda a, f: _unless(Node("equal", f, _ZERO), _over(literal(0.5), f)),
+    "exp2": lambda a, f: _times(literal(math.log(2)), f),
+    "expm1": lambda a, f: Node("add", f, _ONE),
+    "log": lambda a, f: _over(_ONE, a),
+    "log1p": lambda a, f: _over(_ONE, Node("add", a, _ONE)),
+    "erf": lambda a, f: _erf_slope(a),
+    "sin": lambda a, f: Node("cos", a),
+    "cos": lambda a, f: Node("neg", Node("sin", a)),
+    "tan": lambda a, f: Node("add", _ONE, _times(f, f)),
+    "sinh": lambda a, f: Node("cosh", a),
+    "cosh": lambda a, f: Node("sinh", a),
+    "tanh": lambda a, f: _one_minus_square(f),
+    "asin": lambda a, f: _over(_ONE, Node("sqrt", _one_minus_square(a))),
+    "acos": lambda a, f: _over(literal(-1), Node("sqrt", _one_minus_square(a))),
+    "atan": lambda a, f: _over(_ONE, Node("add", _ONE, _times(a, a))),
 }
 
 
@@ -70,20 +81,29 @@ def is_differentiable(root: Node) -> bool:
     return not any(node.op in _FOREIGN for node in root.walk())
 
 
-def _parts(node: Node, adjoint: Node, has_choices: bool) -> list[tuple[Node, Node]]:
-    """What a node hands to each of its arguments."""
+def _chain_rule(node: Node, adjoint: Node, has_branches: bool) -> list[tuple[Node, Node]]:
+    """Return each argument of a node, with what the node adds to that argument's adjoint.
+
+    `has_branches` says whether there is a `where` anywhere in the formula.
+    """
 
     def scaled(slope: Node) -> Node:
-        # A branch that is not taken may hold a NaN, and 0 must win over an infinite slope.
-        careful = has_choices or node.op in _UNBOUNDED
         product = _times(adjoint, slope)
-        return _unless(Node("equal", adjoint, _ZERO), product) if careful else product
+        # An adjoint of 0 must give 0, even if the slope is infinite, or is a NaN in a branch that
+        # was not taken.
+        if has_branches or node.op in _UNBOUNDED_SLOPE:
+            return _unless(Node("equal", adjoint, _ZERO), product)
+        return product
 
-    a, b = node.args[0], node.args[-1]
+    a = node.args[0]
+    b = node.args[-1]
     match node.op:
         case "sum":
-            return [(a, Node("where", _ONE, adjoint, a))]  # The adjoint, as long as the vector.
-        case "distance" | "nonnegative" | "narrow" | "shifted":
+            repeated = Node("where", _ONE, adjoint, a)  # The adjoint, as many times as a is long.
+            return [(a, repeated)]
+        case "distance":  # Its first argument is the same value, as a sum of squared differences.
+            return [(a, adjoint)]
+        case "nonnegative" | "narrow" | "shifted":
             return [(a, adjoint)]
         case "take":
             return [(a, Node("scatter", adjoint, b, a))]
@@ -99,27 +119,39 @@ def _parts(node: Node, adjoint: Node, has_choices: bool) -> list[tuple[Node, Nod
             return [(a, scaled(b)), (b, scaled(a))]
         case "div":
             return [(a, scaled(_over(_ONE, b))), (b, scaled(Node("neg", _over(node, b))))]
-        case "fmod":
+        case "fmod":  # It is a - n b for an integer n, so its slope in b is -n.
             return [(a, adjoint), (b, scaled(_over(Node("sub", node, a), b)))]
         case "minimum" | "maximum":
-            second = Node("less", b, a) if node.op == "minimum" else Node("less", a, b)
-            return [(a, _unless(second, adjoint)), (b, Node("where", second, adjoint, _ZERO))]
+            chose_b = Node("less", b, a) if node.op == "minimum" else Node("less", a, b)
+            return [(a, _unless(chose_b, adjoint)), (b, _only_if(chose_b, adjoint))]
         case "where":
-            return [(node.args[1], Node("where", a, adjoint, _ZERO)), (b, _unless(a, adjoint))]
+            condition, if_true, if_false = node.args
+            return [
+                (if_true, _only_if(condition, adjoint)),
+                (if_false, _unless(condition, adjoint)),
+            ]
     return [(a, scaled(_SLOPES[node.op](a, node)))]
 
 
 def adjoints(seeds: dict[Node, Node]) -> dict[Node, Node]:
-    """The derivative of the sum of `node * seeds[node]` with respect to each leaf on x's side."""
+    """Return the adjoint of each leaf on x's side, given the adjoint of each output in `seeds`.
+
+    The leaves are x itself, or in a pair's graph the features of x. Those on which no output
+    depends are left out.
+    """
     seen: set[Node] = set()
-    order = [node for root in seeds for node in root.walk(seen)]
-    has_choices, totals = any(node.op == "where" for node in order), dict(seeds)
-    for node in reversed(order):
-        if node not in totals or not node.args or node.op in _FLAT:
+    order = [node for output in seeds for node in output.walk(seen)]
+    has_branches = any(node.op == "where" for node in order)
+    totals = dict(seeds)
+    for node in reversed(order):  # A node comes after all that use it, so its adjoint is complete.
+        if node not in totals or not node.args or node.op in _PIECEWISE_CONSTANT:
             continue
-        for argument, part in _parts(node, totals[node], has_choices):
-            if argument.sides & X:
-                share = Node("sum", part) if part.is_vector and not argument.is_vector else part
-                known = totals.get(argument)
-                totals[argument] = Node("add", known, share) if known else share
+        for argument, share in _chain_rule(node, totals[node], has_branches):
+            if not argument.sides & X:
+                continue
+            if share.is_vector and not argument.is_vector:  # A number that was broadcast.
+                share = Node("sum", share)
+            if argument in totals:
+                share = Node("add", totals[argument], share)
+            totals[argument] = share
     return {node: total for node, total in totals.items() if not node.args and node.sides & X}

@@ -2,61 +2,92 @@
 
 from collections.abc import Callable
 
-from nbkernels._compile import vector_math
-from nbkernels._compile.assembler import FLOATS, Code, Value
 from nbkernels._compile.formula import operations
 from nbkernels._compile.formula.nodes import Node
 from nbkernels._compile.formula.point_code import constant_array
 from nbkernels._compile.pointers import INT
+from nbkernels._compile.simd import vector_math
+from nbkernels._compile.simd.assembler import DOUBLE, FLOATS, Code, Value
 
-# Summing in runs keeps the rounding error of a long sum from growing with its length.
-RUN = 128
+# A long sum is taken in runs of this many terms, whose totals are then added. That slows the growth
+# of its rounding error. Shorter runs would spend more time on adding the totals.
+RUN_LENGTH = 128
 
 
 class TileRow:
-    """Evaluates graphs in vectors of `lanes` numbers."""
+    """Emits the elementwise part of a pair's graph, on vectors with one lane for each point y.
+
+    Args:
+        code: The routine being written.
+        pair: The pair's graph.
+        constants: The address of the formula's constants.
+        itemsize: The size of the tile's floats.
+        lanes: The number of points y.
+    """
 
     def __init__(self, code: Code, pair: Node, constants: Value, itemsize: int, lanes: int) -> None:
-        self.code, self.constants, self.real, self.lanes = code, constants, FLOATS[itemsize], lanes
+        self.code = code
+        self.constants = constants.pointer_to(DOUBLE)
+        self.itemsize = itemsize
+        self.real = FLOATS[itemsize]
+        self.lanes = lanes
         # Loaded once, ahead of every loop: LLVM cannot know that the output leaves them alone.
-        self._numbers = {
-            node: constants[node.detail].to(self.real).repeat(lanes)
+        self._loaded_constants = {
+            node: self.constants[node.detail].astype(self.real).broadcast(lanes)
             for node in pair.walk()
             if node.op == "constant"
         }
 
     def zero(self) -> Value:
+        """A vector of zeros."""
         return self.code.real(0, self.real, self.lanes)
 
     def evaluate(
         self, node: Node, known: dict[Node, Value], load: Callable[[Node], Value]
     ) -> Value:
-        """The value of `node`, given its sums in `known` and a way to load its features."""
+        """Return the value of a node in every lane.
+
+        Args:
+            node: Part of the pair's graph.
+            known: The values of nodes so far, which must include every sum that is needed. Each
+                new value is added to it.
+            load: Emits the load of a `view` or a `number`.
+        """
         if node.op == "constant":
-            return self._numbers[node]
+            return self._loaded_constants[node]
         if node.op == "literal":
             return self.code.real(node.detail, self.real, self.lanes)
-        if node not in known:
-            if node.op in ("view", "number"):
-                known[node] = load(node)
-            elif node.op == "lookup":
-                indices = (self.evaluate(argument, known, load) for argument in node.args[1:])
-                table, _ = constant_array(self.constants, node.args[0])
-                known[node] = vector_math.by_lane(
-                    lambda size, i, j: table[i.to(INT) * size.to(INT) + j.to(INT)], *indices
-                )
-            else:
-                operands = (self.evaluate(argument, known, load) for argument in node.args)
-                known[node] = operations.apply(node.op, *operands)
+        if node in known:
+            return known[node]
+        if node.op in ("view", "number"):
+            known[node] = load(node)
+        elif node.op == "lookup":
+            known[node] = self._lookup(node, known, load)
+        else:
+            operands = [self.evaluate(argument, known, load) for argument in node.args]
+            known[node] = operations.apply(node.op, *operands)
         return known[node]
 
-    def store(self, targets: list[Value], results: Callable[[int], Value], left: Value) -> None:
-        """Write each row's result, or only its first `left` numbers at a ragged edge."""
+    def _lookup(self, node: Node, known: dict[Node, Value], load: Callable[[Node], Value]) -> Value:
+        table, _ = constant_array(self.constants, node.args[0])
+
+        def entry(size: Value, i: Value, j: Value) -> Value:
+            return table[i.astype(INT) * size.astype(INT) + j.astype(INT)]
+
+        indices = [self.evaluate(argument, known, load) for argument in node.args[1:]]
+        return vector_math.by_lane(entry, *indices)
+
+    def store(self, targets: list[Value], result_of: Callable[[int], Value], count: Value) -> None:
+        """Write `result_of(r)` to `targets[r]` for each row r, but no more than `count` lanes."""
         code = self.code
+        # At a ragged edge the results go to the stack first. So the usual case has no masked
+        # stores, and the code of the results is emitted only once.
         spare = code.stack(self.zero().type, len(targets)).pointer_to(self.real)
-        whole = left >= self.lanes
+        is_whole = count >= self.lanes
         for r, target in enumerate(targets):
-            whole.select(target, spare + r * self.lanes).store(results(r))
-        with code.when(~whole, likely=False):
+            destination = is_whole.select(target, spare + r * self.lanes)
+            destination.store(result_of(r))
+        with code.if_then(~is_whole, likely=False):
             for r, target in enumerate(targets):
-                target.store((spare + r * self.lanes).load(self.lanes), left)
+                result = (spare + r * self.lanes).load(self.lanes)
+                target.store(result, count)

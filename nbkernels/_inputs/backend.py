@@ -1,0 +1,179 @@
+"""The one seam between the algorithms and where they run: this CPU, a GPU or a Dask cluster.
+
+An algorithm asks `backend_for` for a `Backend`, and gets its data and its Gram operator from that.
+The implementations are in `nbkernels.backends`, above every algorithm. The package's `__init__`
+enters them in `LOADERS`, so nothing here or in a solver imports one.
+"""
+
+import abc
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy
+
+from nbkernels._compile import InputError, overload
+from nbkernels._inputs.memory import budget_bytes
+
+Output = TypeVar("Output")
+
+_CUDA_MEMORY = 2, 13  # DLPack's codes for a CUDA device's memory, and for managed memory.
+
+
+class Backend(abc.ABC):
+    """Where the costly work of a fit or a prediction is done.
+
+    The defaults are right for data in this process's memory. Operators and examples are typed
+    loosely, since they are defined in layers above this one.
+    """
+
+    def check_options(
+        self,
+        *,
+        store: bool | None = None,
+        store_features: bool | None = None,
+        structure: bool = False,
+        variance: bool | int = False,
+    ) -> None:
+        """Refuse any of a fit's options that is set, and that cannot be honoured here.
+
+        Args:
+            store: The user's wish to keep the Gram matrix in memory.
+            store_features: The user's wish to keep the features of every row in memory.
+            structure: Whether the user has named a structured method.
+            variance: Whether the user has asked for error bars.
+        """
+        return
+
+    def resolve_method(self, method: str) -> str:
+        """Return what a user's `method` means here.
+
+        "auto" includes shortcuts, such as a Toeplitz solver, that run in this process. A back end
+        that is there to do the work itself returns "general" for it, which rules those out.
+        """
+        return method
+
+    def resolve_store(self, store: bool | None) -> bool | None:
+        """Return what a user's wish to keep the features of every row in memory means here."""
+        return store
+
+    def budget(self, memory_budget: float | None) -> float:
+        """Return the bytes for a solver's matrices here: the user's budget, or a default."""
+        return budget_bytes(memory_budget)
+
+    def paired(self, *values: Any) -> tuple[Any, ...]:
+        """Return X and the arguments that go with it row by row, so that they keep one order."""
+        return values
+
+    @abc.abstractmethod
+    def rows(self, X: Any) -> Any:
+        """Return X as checked rows that stay where they are, with only their sizes and `take`."""
+
+    def training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """Return all three in this process's memory, for an exact model, which keeps every row."""
+        return fetch(X), fetch(y), fetch(sample_weight)
+
+    @abc.abstractmethod
+    def gram_operator(
+        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+    ) -> tuple[Any, float]:
+        """Make the `GramOperator` of checked rows. Returns it, and what it leaves of the budget.
+
+        `whole` says that the solver multiplies by the whole matrix, as CG does. Otherwise it works
+        on blocks, in this process. `store` is the user's wish to keep the matrix in memory.
+        """
+
+    @abc.abstractmethod
+    def examples(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        """Make the `Examples` whose features a solver sums over, leaving X where it is."""
+
+    @abc.abstractmethod
+    def labeled_rows(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        """Make the `LabeledRows` from which a classifier makes its examples, if y holds labels."""
+
+    def call(self, function: Callable[..., Output], *args: Any, **options: Any) -> Output:
+        """Compute `gram`, `matvec`, or a model's method that maps each row of X by itself."""
+        return function(*args, **options)
+
+    # The rest is for a back end with arrays of its own. All else that `linalg` does to those is an
+    # array expression, which NumPy hands to their library.
+
+    def place(self, array: Any) -> Any:
+        """Return the array, copied to this back end's memory unless it is there."""
+        return array
+
+    def fetch(self, array: Any) -> Any:
+        """Return the array, copied to this process's memory unless it is there."""
+        return array
+
+    def cholesky(self, a: Any) -> Any:
+        """Return a symmetric matrix's lower Cholesky factor, or raise `LinAlgError`."""
+        return np.linalg.cholesky(a)
+
+    def solve_triangular(self, lower: Any, b: Any, transposed: bool) -> Any:
+        """Return `inv(lower) @ b`, or `inv(lower.T) @ b`."""
+        return scipy.linalg.solve_triangular(lower, b, trans="T" if transposed else "N", lower=True)
+
+
+# For "cpu", "cuda" and "dask": a function that imports that back end and returns it.
+LOADERS: dict[str, Callable[[], Backend]] = {}
+
+
+def is_dask(value: Any) -> bool:
+    """Whether this is a Dask collection. Dask is not imported to find out."""
+    return hasattr(value, "__dask_graph__")
+
+
+def is_on_gpu(value: Any) -> bool:
+    """Whether this is an array in a GPU's memory, from any library."""
+    if isinstance(value, np.ndarray):
+        return False
+    if hasattr(type(value), "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _CUDA_MEMORY
+    return hasattr(type(value), "__cuda_array_interface__")  # Numba's arrays have only this.
+
+
+def backend_for(*values: Any, device: str = "cpu") -> Backend:
+    """Choose the back end: the one that `device` names, or the one that holds any of the values."""
+    if device not in ("cpu", "cuda"):
+        raise InputError(f'device must be "cpu" or "cuda", not {device!r}')
+    has_dask = any(map(is_dask, values))
+    if device == "cuda" and has_dask:
+        raise InputError('device="cuda" does not take Dask collections')
+    if device == "cuda" or any(map(is_on_gpu, values)):
+        return LOADERS["cuda"]()
+    return LOADERS["dask" if has_dask else "cpu"]()
+
+
+def fetch(value: Any) -> Any:
+    """Return the value; or, if it is an array on a GPU, a copy in this process's memory."""
+    return backend_for(value).fetch(value) if is_on_gpu(value) else value
+
+
+overload(fetch)(lambda _: lambda value: value)
+
+
+def paired(*values: Any) -> tuple[Any, ...]:
+    """`Backend.paired`, on the back end that holds the values."""
+    return backend_for(*values).paired(*values)
+
+
+overload(paired)(lambda *_: lambda X, y, sample_weight: (X, y, sample_weight))
+
+
+def on_any_backend(function: Callable[..., Output]) -> Callable[..., Output]:
+    """Decorate a function or a method, so that it takes `device` and runs by `Backend.call`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, device: str = "cpu", **options: Any) -> Output:
+        backend = backend_for(*args, *options.values(), device=device)
+        return backend.call(function, *args, **options)
+
+    signature = inspect.signature(function)
+    keyword_only = inspect.Parameter.KEYWORD_ONLY
+    device = inspect.Parameter("device", keyword_only, default="cpu", annotation=str)
+    parameters = [*signature.parameters.values(), device]
+    vars(call)["__signature__"] = signature.replace(parameters=parameters)
+    return call

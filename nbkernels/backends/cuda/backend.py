@@ -1,0 +1,78 @@
+"""`Backend` for one NVIDIA GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cupyx import errstate
+from cupyx.scipy.linalg import solve_triangular
+
+from nbkernels._compile import InputError
+from nbkernels._inputs import Backend
+from nbkernels.backends.cuda import models, products
+from nbkernels.backends.cuda.arrays import DeviceRows, cupy, free_bytes, on_device, to_host
+from nbkernels.backends.cuda.operator import device_gram
+from nbkernels.backends.cuda.shards import NO_MAPS, DeviceExamples, device_examples
+
+_BUDGET_SHARE = 0.7  # Of the device's free memory. The rest is for the points and for temporaries.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"gram": products.gram, "matvec": products.matvec}
+
+
+class CudaBackend(Backend):
+    """Kernel values and products are computed on the GPU. Models stay in this process."""
+
+    def check_options(
+        self,
+        *,
+        store: bool | None = None,
+        store_features: bool | None = None,
+        structure: bool = False,
+        variance: bool | int = False,
+    ) -> None:
+        if store or store_features:
+            raise InputError("store=True is for the CPU only")
+        if structure or variance:
+            raise InputError("variance and the structured methods are for the CPU only")
+
+    def resolve_method(self, method: str) -> str:
+        return "general" if method == "auto" else method
+
+    def resolve_store(self, store: bool | None) -> bool:
+        return False  # Features are always recomputed, from the rows where they lie.
+
+    def budget(self, memory_budget: float | None) -> float:
+        if memory_budget is None:
+            return _BUDGET_SHARE * free_bytes()
+        return super().budget(memory_budget)
+
+    def rows(self, X: Any) -> DeviceRows:
+        return DeviceRows(X)
+
+    def gram_operator(
+        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+    ) -> tuple[Any, float]:
+        return device_gram(kernel, X, keeps_vectors=whole), budget
+
+    def examples(self, X: Any, y: Any, sample_weight: Any) -> DeviceExamples:
+        return device_examples(X, y, sample_weight)
+
+    def labeled_rows(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        raise InputError(NO_MAPS)
+
+    def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if function.__name__ in _FUNCTIONS:
+            return _FUNCTIONS[function.__name__](*args, **options)
+        return models.call_method(function.__name__, *args, **options)
+
+    def place(self, array: Any) -> Any:
+        return on_device(array)
+
+    def fetch(self, array: Any) -> Any:
+        return to_host(array)
+
+    def cholesky(self, a: Any) -> Any:
+        with errstate(linalg="raise"):  # By default, CuPy returns NaN.
+            return cupy.linalg.cholesky(a)
+
+    def solve_triangular(self, lower: Any, b: Any, transposed: bool) -> Any:
+        # The transpose is in Fortran's order, which saves a copy.
+        return solve_triangular(lower.T, b, trans=int(not transposed), lower=False)

@@ -1,0 +1,206 @@
+"""A kernel compiled for the GPU: its Gram matrices, and products that never store them.
+
+`formula.plan` splits the kernel's formula in two. `points` computes the features of each point,
+which makes it *prepared*, and `source` writes the code for each pair of prepared points.
+"""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile import Fault, InputError, KernelInputError
+from nbkernels._compile.formula.nodes import Node
+from nbkernels._compile.formula.plan import plan, views_of
+from nbkernels.backends.cuda import primitives
+from nbkernels.backends.cuda.arrays import Array, cupy, new_matrix, require_room, runs, to_host
+from nbkernels.backends.cuda.points import Evaluator
+from nbkernels.backends.cuda.source import DEPTH, LANES_PER_ROW, WARP, WARPS, Design, source
+from nbkernels.kernels.base import Kernel, as_kernel
+from nbkernels.pairwise.gram import gram
+
+_FOREIGN_CODE = "call", "map", "pair_call"  # Nodes that call code which was compiled for the CPU.
+_SAMPLE = 128  # Points from which the features' centres are found. Any point near the mean will do.
+_ENOUGH_BLOCKS = 1024  # To keep every multiprocessor busy.
+_LEAST_SPAN = 8 * WARP  # Columns for a block, so that it has more to do than to write its sums.
+_MOST_VECTORS = (
+    4  # In one launch, where each takes registers. Code is made for 1 and for this many.
+)
+
+# Newly compiled code is compared with the CPU's.
+_TRIAL_POINTS = 40  # More than a warp's rows, so that the trial crosses the edge of a tile.
+_TRIAL_ERROR = {4: 3e-5, 8: 1e-8}  # Allowed, as a share of the largest value, by the floats' size.
+_CPU_ERRORS = 30  # Times the CPU's own error in that precision is allowed as well.
+_TRIED: set[Design] = set()
+
+
+def python_kernel(design: Design) -> Any:
+    """Return the generated function, not yet compiled."""
+    names = primitives.names(design.itemsize) | {"inf": math.inf, "float64": np.float64}
+    exec(source(design), names)  # Made from a graph, which holds no text of a user's.
+    return names["tiles"]
+
+
+@functools.cache
+def _compiled(design: Design) -> Any:
+    cuda = primitives.names(design.itemsize)["cuda"]
+    return cuda.jit(python_kernel(design))
+
+
+def _padded(width: int) -> int:
+    """Return the rows that a feature takes, so that a tensor core never reads the next one's."""
+    return width if width < DEPTH else DEPTH * math.ceil(width / DEPTH)
+
+
+def _refuse_unequal_widths(pair: Node, widths: tuple[int, ...], name: str) -> None:
+    """Refuse a formula that sums over vectors of different lengths."""
+    for node in pair.walk():
+        if node.op == "sum" and len({widths[view.detail] for view in views_of(node.args[0])}) > 1:
+            has_row = False
+            raise KernelInputError(name, int(Fault.WIDTHS), has_row)
+
+
+class Tiles:
+    """A kernel in one float type, for points of the width and the general position of Y's.
+
+    Args:
+        kernel: Any kernel whose formula can be traced.
+        Y: Finite rows on the device, of which there is at least one.
+        name: What an error calls them.
+        dtype: The float type of the kernel's values.
+    """
+
+    def __init__(self, kernel: Kernel, Y: Array, name: str, dtype: Any) -> None:
+        formula = as_kernel(kernel, "kernel")._formula
+        if any(node.op in _FOREIGN_CODE for node in formula.graph.value.walk()):
+            cause = "; ".join(formula.obstacles) or "a function of one point cannot be traced"
+            raise InputError(f"kernel needs the scalar path, which is for the CPU only: {cause}")
+        self.kernel = kernel
+        self.dtype = np.dtype(dtype)
+        self._constants = formula.constants
+        self._device_constants = cupy.asarray(formula.constants)
+        self._sample = Y[:: len(Y) // _SAMPLE + 1]
+        self._centres: dict[int, Array] = {}
+        self._features, pair = plan(formula.graph.value, self.dtype.itemsize, sparse=False)
+        assert pair is not None  # Only foreign code or sparse rows have no tiles.
+
+        widths = self._feature_widths(Y, name)
+        _refuse_unequal_widths(pair, widths, name)
+        self._design = Design(
+            pair=pair,
+            starts=tuple(itertools.accumulate(map(_padded, widths), initial=0)),
+            widths=widths,
+            itemsize=self.dtype.itemsize,
+            tensor_cores=primitives.has_tensor_cores(),
+            vectors=0,
+        )
+
+    def prepare(self, X: Array, name: str, first_row: int = 0) -> Array:
+        """Return the features of finite rows on the device, with a column for each row.
+
+        An error calls the rows by this name, and counts them from `first_row`.
+        """
+        starts = self._design.starts
+        height = starts[-1]
+        require_room(float(height) * len(X) * self.dtype.itemsize, "Preparing the points")
+        prepared = cupy.zeros((max(height, 1), len(X)), self.dtype)
+        for run in runs(len(X), max(height, X.shape[1])):
+            values = self._evaluate(X[run], name, first_row + run.start)
+            for start, value in zip(starts[:-1], values, strict=True):
+                prepared[start : start + value.shape[1], run] = value.T
+        return prepared
+
+    def fill(self, A: Array, B: Array, out: Array | None = None) -> Array:
+        """Return the kernel's values between prepared points: in `out`, if that is given."""
+        if out is None:
+            out = new_matrix((A.shape[1], B.shape[1]), self.dtype, "A block of the Gram matrix")
+        if out.size:
+            self._run(self._tried_design(vectors=0), A, B, None, out)
+        return out
+
+    def multiply(self, A: Array, B: Array, vectors: Array) -> Array:
+        """Return those values times each row of `vectors`, as the rows of a float64 array."""
+        products = cupy.zeros((len(vectors), A.shape[1]))
+        if A.shape[1] == 0 or B.shape[1] == 0:
+            return products
+        for first in range(0, len(vectors), _MOST_VECTORS):
+            part = vectors[first : first + _MOST_VECTORS]
+            padded = cupy.zeros((1 if len(part) == 1 else _MOST_VECTORS, B.shape[1]), self.dtype)
+            padded[: len(part)] = part
+            sums = self._run(self._tried_design(vectors=len(padded)), A, B, padded, None)
+            products[first : first + len(part)] = sums[: len(part)]
+        return products
+
+    def _evaluate(self, X: Array, name: str, first_row: int) -> list[Array]:
+        """Return the value of each feature on these rows."""
+        evaluator = Evaluator(X, name, first_row, self._constants, self.dtype, self._centres)
+        return [evaluator(feature) for feature in self._features]
+
+    def _feature_widths(self, Y: Array, name: str) -> tuple[int, ...]:
+        """Evaluate the features on the sample, which also settles their centres."""
+        try:
+            values = self._evaluate(self._sample, name, first_row=0)
+        except KernelInputError:  # Meet it again where the rows have their own numbers.
+            for run in runs(*Y.shape):
+                self._evaluate(Y[run], name, run.start)
+            raise
+        return tuple(value.shape[1] for value in values)
+
+    def _run(self, design: Design, A: Array, B: Array, v: Array | None, out: Array | None) -> Array:
+        """Launch the code. Returns the products with v; or, without v, the values in `out`."""
+        n = A.shape[1]
+        m = B.shape[1]
+        # With few rows, the columns are cut into spans too, so that there are enough blocks.
+        row_blocks = math.ceil(n / (WARP * WARPS))
+        wanted_spans = math.ceil(_ENOUGH_BLOCKS / row_blocks)
+        span = max(WARP * math.ceil(m / (WARP * wanted_spans)), _LEAST_SPAN)
+        n_spans = math.ceil(m / span)
+
+        def launch(vectors: Array, target: Array) -> None:
+            stream = cupy.cuda.get_current_stream().ptr
+            points = cupy.ascontiguousarray(A), cupy.ascontiguousarray(B)
+            args = *points, self._device_constants, vectors, target, span
+            primitives.launch(_compiled(design), (row_blocks, n_spans), WARP * WARPS, stream, *args)
+
+        if v is None:
+            launch(out, out)  # The code reads no vectors, but needs an array in their place.
+            return out
+        partial_sums = cupy.empty((LANES_PER_ROW * n_spans * len(v), n))
+        launch(v, partial_sums)
+        return partial_sums.reshape(-1, len(v), n).sum(axis=0)
+
+    def _tried_design(self, vectors: int) -> Design:
+        """Return the design for so many vectors, once its code has been seen to work."""
+        design = self._design._replace(vectors=vectors)
+        if design not in _TRIED:
+            self._compare_with_cpu(design)
+            _TRIED.add(design)
+        return design
+
+    def _compare_with_cpu(self, design: Design) -> None:
+        """Raise an error if the code is wrong on a few points that its float type can hold."""
+        largest = np.finfo(self.dtype).max
+        rows = np.clip(to_host(self._sample[:_TRIAL_POINTS]), -largest, largest).astype(self.dtype)
+        n = len(rows)
+        A = self.prepare(cupy.asarray(rows), "X")
+        if design.vectors:
+            v = np.sin(np.arange(1, design.vectors * n + 1)).reshape(design.vectors, n)
+            found = self._run(design, A, A, cupy.asarray(v, self.dtype), None)
+        else:
+            v = np.eye(n)
+            found = self._run(design, A, A, None, cupy.empty((n, n), self.dtype)).T
+
+        # The copies keep `gram` from taking the points on its two sides for the same ones.
+        wide = rows.astype(np.float64)
+        exact = gram(self.kernel, wide, wide.copy())
+        on_cpu = gram(self.kernel, rows, rows.copy())
+        with np.errstate(all="ignore"):  # A formula may lose digits, or overflow, on the CPU too.
+            entry_error = _TRIAL_ERROR[design.itemsize] * np.abs(exact).max()
+            entry_error += _CPU_ERRORS * np.abs(on_cpu - exact).max()
+            allowed = entry_error * np.linalg.norm(v[0])
+            errors = np.abs(to_host(found) - v @ exact.T)
+        is_telling = 1e-30 < allowed < 1e30  # Near the ends of float32's range, nothing is sure.
+        if is_telling and not (errors <= allowed).all():
+            raise RuntimeError("The GPU's kernel values differ from the CPU's: use the CPU.")

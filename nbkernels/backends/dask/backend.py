@@ -1,0 +1,80 @@
+"""`Backend` for Dask collections."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nbkernels._compile import InputError
+from nbkernels.backends.cpu import CpuBackend
+from nbkernels.backends.dask import lazy
+from nbkernels.backends.dask.arrays import in_one_order
+from nbkernels.backends.dask.gram import cluster_gram
+from nbkernels.backends.dask.rows import ClusterRows, rows_for_passes, rows_for_sampling
+from nbkernels.backends.dask.shards import (
+    ClusterClasses,
+    ClusterExamples,
+    cluster_classes,
+    cluster_examples,
+)
+from nbkernels.kernels.base import as_kernel
+
+
+class DaskBackend(CpuBackend):
+    """Products with the whole Gram matrix, sums over the rows and predictions run on the workers.
+
+    What a cluster cannot speed up, such as the blocks of a dual solver, is left to the CPU.
+    """
+
+    def check_options(
+        self,
+        *,
+        store: bool | None = None,
+        store_features: bool | None = None,
+        structure: bool = False,
+        variance: bool | int = False,
+    ) -> None:
+        # `store` is refused by `gram_operator`, since a solver that stays here can honour it.
+        if store_features:
+            raise InputError(
+                "store=True is not for Dask collections, whose features are always recomputed"
+            )
+        if structure:
+            raise InputError("the structured methods are not for Dask: compute X first")
+
+    def resolve_method(self, method: str) -> str:
+        return "general" if method == "auto" else method
+
+    def resolve_store(self, store: bool | None) -> bool:
+        return False  # Features are always recomputed, from the rows where they lie.
+
+    def paired(self, *values: Any) -> tuple[Any, ...]:
+        return in_one_order(*values)
+
+    def rows(self, X: Any) -> ClusterRows:
+        return rows_for_sampling(X)
+
+    def training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        return rows_for_passes(X, y, sample_weight).gather()
+
+    def gram_operator(
+        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+    ) -> tuple[Any, float]:
+        if not whole:
+            return super().gram_operator(
+                kernel, X, budget, parallel=parallel, whole=whole, store=store
+            )
+        if store:
+            raise InputError("store=True is not for Dask: compute X first")
+        return cluster_gram(as_kernel(kernel, "kernel"), X, parallel), budget
+
+    def examples(self, X: Any, y: Any, sample_weight: Any) -> ClusterExamples:
+        return cluster_examples(rows_for_passes(X, y, sample_weight))
+
+    def labeled_rows(self, X: Any, y: Any, sample_weight: Any) -> ClusterClasses:
+        return cluster_classes(rows_for_passes(X, y, sample_weight))
+
+    def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if function.__name__ == "gram":  # A matrix that fits in memory is quickest built here.
+            return function(*args, **options)
+        if function.__name__ == "matvec":
+            return lazy.matvec(*args, **options)
+        return lazy.call_method(function.__name__, *args, **options)

@@ -1,1 +1,0 @@
-"""Gram matrices: built, multiplied without being stored, or wrapped for the solvers."""

@@ -1,0 +1,10 @@
+"""Scores and their gradients, from a model's coefficients."""
+
+from typing import TYPE_CHECKING
+
+from nbkernels._compile.linking import lazy_exports
+
+if TYPE_CHECKING:
+    from nbkernels.prediction.expansion import kernel_expansion
+else:
+    __getattr__ = lazy_exports(__name__)

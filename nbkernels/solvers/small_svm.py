@@ -1,0 +1,368 @@
+"""An SVM on a few hundred rows: the shortcut of `fit_sdca` and `solve_sdca`.
+
+The problem and the steps are those of `smo.py`, for the hinge or the epsilon-insensitive loss. Here
+all the rows are one working set, and the whole Gram matrix is its block, in float64. So there is no
+cache, no shrinking, no thread, and nothing to plan.
+
+Stop: when the violation of the KKT conditions, on a freshly computed f, is at most tol.
+
+There is no error here. If the input is not sound, has more than two classes, or does not converge
+in a few rounds, the shortcut declines, and the general solver takes over.
+
+Cost: n^2 / 2 kernel values, and about n operations a step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nbkernels import kernels, linalg, losses, models, pairwise, solvers
+from nbkernels._compile import (
+    NativeOnly,
+    all_finite,
+    by_type,
+    call,
+    is_a,
+    is_array,
+    is_count,
+    is_number,
+    is_one_of,
+    is_real,
+    jitable,
+    literal_of,
+    njit,
+    present,
+    shortcut,
+)
+from nbkernels._inputs import (
+    Doubles,
+    Floats,
+    Integers,
+    as_doubles,
+    copied_floats,
+    empty_like_floats,
+    usable_weights,
+)
+from nbkernels._iteration import CONVERGED, new_report
+from nbkernels.solvers._dual import (
+    KKT_TOLERANCE,
+    SMALL_ROWS,
+    Box,
+    is_piecewise_linear,
+    kkt_violation,
+    make_feasible,
+)
+from nbkernels.solvers._problem import LEAST_COST, MOST_COST, Fit
+from nbkernels.solvers.duality import fenchel_young
+
+if TYPE_CHECKING:
+    from nbkernels._compile.formula.routines import CompiledKernel
+    from nbkernels.kernels.base import Kernel
+    from nbkernels.losses.base import Loss
+
+_MOST_ROUNDS = 100  # A problem that needs more is left to the solver that can tell it has stalled.
+_MOST_DIAGONAL = 1e9  # Above this, a `Linear` term may hide the data. See `kernels/resolution.py`.
+_DEFINITE = 1e-7  # With this share added to its diagonal, K must have a Cholesky factor.
+
+
+class _Solution(NamedTuple):
+    """The coefficient of every row, and how the solver ended."""
+
+    coef: Doubles
+    intercept: float
+    gap: float
+    rounds: int
+    violation: float
+    tiles: NativeOnly | None
+
+
+@jitable(late_returns=False)
+def _is_definite(K: Doubles, largest: float) -> bool:
+    n = len(K)
+    A = np.empty(linalg.padded_shape(n, n))
+    for i in range(n):
+        for j in range(n):
+            A[i, j] = K[i, j]
+        A[i, i] += _DEFINITE * largest
+    return linalg.factor_small(A, A, n, n)
+
+
+@jitable
+def _default_tolerance(y: Doubles) -> float:
+    """As `_dual.tolerance`."""
+    highest = -math.inf
+    lowest = math.inf
+    for i in range(len(y)):
+        highest = max(highest, y[i])
+        lowest = min(lowest, y[i])
+    spread = highest - lowest
+    return KKT_TOLERANCE * spread if 0 < spread < 1 else KKT_TOLERANCE
+
+
+@njit(hot=False)
+def _solve(
+    compiled: CompiledKernel,
+    is_trusted: bool,
+    X: Doubles,
+    y: Doubles,
+    loss: Loss,
+    sample_weight: Doubles | None,
+    start: Doubles | None,
+    lam: float,
+    fit_intercept: bool,
+    tol: float | None,
+) -> _Solution | None:
+    """Solve, or return None to decline. Unless the kernel `is_trusted`, K is tested first."""
+    n = len(y)
+    C = usable_weights(sample_weight, len(X))
+    prepared = pairwise.tile_small(compiled, X, X)
+    goal = _default_tolerance(y) if tol is None else tol
+    if prepared is None or not (n == len(C) and n > 0 and all_finite(y) and 0 < goal < math.inf):
+        return None
+    K = np.empty((n, n))
+    if pairwise.fill_symmetric(present(prepared), K) or not all_finite(K):
+        return None
+
+    box = Box(y, np.empty(n), np.empty(n), _epsilon(loss))
+    largest = 0.0
+    n_positive = 0
+    for i in range(n):
+        C[i] /= lam
+        if not LEAST_COST < C[i] < MOST_COST or (loss.classifies and abs(y[i]) != 1):
+            return None
+        box.low[i] = 0.0 if loss.classifies and y[i] > 0 else -C[i]
+        box.high[i] = 0.0 if loss.classifies and y[i] < 0 else C[i]
+        largest = max(largest, K[i, i])
+        n_positive += y[i] > 0
+    if loss.classifies and fit_intercept and (n_positive == 0 or n_positive == n):
+        return None
+    if not (compiled.is_stationary or largest <= _MOST_DIAGONAL):
+        return None
+    if not (is_trusted or _is_definite(K, largest)):
+        return None
+
+    c = np.zeros(n)
+    f = np.zeros(n)
+    if start is not None:
+        if len(start) != n or not all_finite(start):
+            return None
+        for i in range(n):
+            c[i] = start[i]
+        make_feasible(loss, box, C, c, fit_intercept)
+        call(compiled.blocks.forward, (K, n, n, n, c, f, 0, 0))
+
+    c_before = np.empty(n)
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for i in range(n):
+            c_before[i] = c[i]
+        if solvers.greedy_steps(box, K, c, f, fit_intercept, 0.0, solvers.MARGIN * goal):
+            solvers.newton_steps(box, K, c, c_before, f, fit_intercept)
+        for i in range(n):
+            f[i] = 0.0
+        call(compiled.blocks.forward, (K, n, n, n, c, f, 0, 0))  # f = K c
+        violation, b = kkt_violation(box, c, f, fit_intercept)
+        if violation <= goal:
+            gap, _ = fenchel_young(loss, y, C, c, f, b)
+            return _Solution(c, b, lam * gap, rounds, violation, NativeOnly(present(prepared)))
+    return None
+
+
+@by_type
+def _epsilon(loss: Any) -> Callable[..., float]:
+    return (lambda loss: 0.0) if is_a(loss, losses.Hinge) else lambda loss: loss.epsilon
+
+
+@by_type
+def _is_trusted(kernel: Any) -> Callable[..., bool]:
+    """Whether the kernel is ours, and so positive semi-definite by design."""
+    return (lambda kernel: False) if kernels.has_user_code(kernel) else lambda kernel: True
+
+
+@jitable
+def _solve_any(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    loss: Loss,
+    lam: float,
+    fit_intercept: bool,
+    sample_weight: Any,
+    tol: float | None,
+    start: Any,
+) -> _Solution | None:
+    """`_solve`, for arguments of any plain type."""
+    return _solve(
+        pairwise.compile_small(kernel),
+        _is_trusted(kernel),
+        as_doubles(X),
+        as_doubles(y),
+        loss,
+        None if sample_weight is None else as_doubles(sample_weight),
+        None if start is None else as_doubles(start),
+        float(lam),
+        bool(fit_intercept),
+        None if tol is None else float(tol),
+    )
+
+
+@jitable
+def _is_strict(max_iter: int | None) -> bool:
+    """Whether this limit might stop the general solver, which counts more iterations."""
+    return max_iter is not None and max_iter < _MOST_ROUNDS
+
+
+def _is_definite_formula(kernel: Any) -> bool:
+    return kernels.is_formula(kernel) and not is_a(kernel, kernels.Indefinite)
+
+
+_TAKES = {
+    "X": is_array(2),
+    "y": is_array(1),
+    "lam": is_real,
+    "sample_weight": is_array(1, optional=True),
+    "max_iter": lambda limit: is_count(limit) or literal_of(limit) is None,
+    "seed": is_count,
+    "shrinking": is_number,
+    "parallel": is_number,
+    "tol": lambda tol: is_real(tol) or literal_of(tol) is None,
+}
+
+
+@shortcut(
+    SMALL_ROWS,
+    kernel=_is_definite_formula,
+    loss=is_piecewise_linear,
+    start=is_array(1, optional=True),
+    **_TAKES,
+)
+def core(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    loss: Loss,
+    lam: float,
+    fit_intercept: bool,
+    sample_weight: Any,
+    tol: float | None,
+    start: Any,
+    max_iter: int | None,
+) -> Fit | None:
+    """The shortcut of `solve_sdca`."""
+    if _is_strict(max_iter):
+        return None
+    found = _solve_any(X, y, kernel, loss, lam, fit_intercept, sample_weight, tol, start)
+    if found is None:
+        return None
+    solution = present(found)
+    report = new_report(CONVERGED, solution.rounds, solution.violation, "sdca")
+    return Fit(solution.coef, solution.intercept, True, solution.gap, report)
+
+
+# From labels to signs, and from a solution to a model
+
+
+@njit(hot=False)
+def _two_classes(y: Any) -> tuple[Any, Doubles]:
+    """Return the two labels in order, and -1 or +1 for each row. Other labels give zeros."""
+    classes = np.zeros(2, y.dtype)
+    signs = np.zeros(len(y))
+    for i in range(len(y)):
+        if i == 0 or y[i] < classes[0]:
+            classes[0] = y[i]
+        if i == 0 or y[i] > classes[1]:
+            classes[1] = y[i]
+    for i in range(len(y)):
+        if math.isfinite(np.float64(y[i])):
+            signs[i] = int(y[i] == classes[1]) - int(y[i] == classes[0])
+    return classes, signs
+
+
+@njit(hot=False)
+def _support_vectors(X: Floats, coef: Doubles) -> tuple[Floats, Integers, Doubles]:
+    """Return the rows that have a coefficient, their indices, and those coefficients."""
+    count = 0
+    for i in range(len(coef)):
+        count += coef[i] != 0
+    centers = np.empty((count, X.shape[1]), X.dtype)
+    support = np.empty(count, np.int64)
+    kept = np.empty(count)
+    k = 0
+    for i in range(len(coef)):
+        if coef[i] != 0:
+            for j in range(X.shape[1]):
+                centers[k, j] = X[i, j]
+            support[k] = i
+            kept[k] = coef[i]
+            k += 1
+    return centers, support, kept
+
+
+@jitable
+def _packed(tiles: Any, support: Integers) -> Any:
+    return None if tiles is None else NativeOnly(pairwise.keep_columns(tiles.content, support))
+
+
+@by_type
+def _as_loss(loss: Any) -> Callable[..., Loss]:
+    if literal_of(loss) == "hinge":
+        return lambda loss: losses.Hinge()
+    if literal_of(loss) == "epsilon_insensitive":
+        return lambda loss: losses.EpsilonInsensitive()
+    return lambda loss: loss
+
+
+@by_type
+def _labels_and_targets(loss: Any, y: Any) -> Callable[..., tuple[Any, Any]]:
+    """Return the last of the model's parts, and y for the solver."""
+    if is_a(loss, losses.Hinge):
+        return lambda loss, y: _two_classes(y)
+    return lambda loss, y: (empty_like_floats(y), y)
+
+
+@by_type
+def _parts(loss: Any, fields: Any) -> Callable[..., Any]:
+    if is_a(loss, losses.Hinge):
+        return lambda loss, fields: models.ClassifierParts(*fields)
+    return lambda loss, fields: models.RegressorParts(*fields)
+
+
+_is_named = is_one_of("hinge", "epsilon_insensitive")
+
+
+@shortcut(
+    SMALL_ROWS,
+    kernel=lambda kernel: _is_definite_formula(kernel) and kernels.has_gradient_code(kernel),
+    loss=lambda loss: _is_named(loss) or is_piecewise_linear(loss),
+    **_TAKES,
+)
+def fit(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    loss: Any,
+    lam: float,
+    fit_intercept: bool,
+    sample_weight: Any,
+    tol: float | None,
+    max_iter: int | None,
+) -> Any:
+    """The shortcut of `fit_sdca`."""
+    if _is_strict(max_iter):
+        return None
+    chosen = _as_loss(loss)
+    labels, targets = _labels_and_targets(chosen, y)
+    found = _solve_any(X, targets, kernel, chosen, lam, fit_intercept, sample_weight, tol, None)
+    if found is None:
+        return None
+    solution = present(found)
+    centers, support, coef = _support_vectors(copied_floats(X), solution.coef)
+    report = new_report(CONVERGED, solution.rounds, solution.violation, "sdca")
+    expansion = kernel, chosen, centers, support, coef, solution.intercept
+    parts = _parts(chosen, expansion + (len(X), float(lam), solution.gap, report, labels))
+    intercept = np.empty(1)
+    intercept[0] = solution.intercept
+    return parts.model(_packed(solution.tiles, support), coef[np.newaxis], intercept)

@@ -1,0 +1,157 @@
+"""What `fit` chooses when it is not told: the loss, from y, and the kernel, from X. Python only."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from nbkernels._compile import InputError, jitable, njit
+from nbkernels._inputs import (
+    Doubles,
+    Rows,
+    SparseRows,
+    column_dtypes,
+    is_sparse,
+    sparse_rows,
+)
+from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.rbf import RBF
+from nbkernels.kernels.rules import LengthScaled
+from nbkernels.losses.base import Loss
+from nbkernels.solvers._task import named_loss
+
+_LOSS_OF_TASK = {"regression": "squared", "classification": "hinge"}
+_MOST_CLASSES = 50  # Up to so many distinct whole numbers may be classes, if they repeat.
+_SAMPLE_ROWS = 10_000  # For the columns' scales, which need not be precise. Each column is sorted.
+_BULK_QUANTILE = 0.7  # This quantile of a column's distances from its median is its usual spread.
+# In those spreads. An entry beyond it is taken for a sentinel, such as -999 for a missing value,
+# and is left out of the column's scale.
+_SENTINEL_DISTANCE = 30.0
+_COMMON_SHARE = 0.5  # If this share of a column differs from its median, it is simply standardised.
+
+
+def _task_of(y: Any) -> str:
+    """Return "regression" or "classification", or raise if y could be meant for either."""
+    if [str(dtype) for dtype in column_dtypes(y)] == ["category"]:
+        return "classification"
+    values = np.asarray(y)
+    if values.dtype.kind == "O" and all(isinstance(value, numbers.Number) for value in values.flat):
+        values = values.astype(np.float64)  # Such as a database's `Decimal`s.
+    if values.shape[1:] not in ((), (1,)):  # Several columns.
+        return "regression"
+    if values.dtype.kind not in "iuf":  # Text or booleans.
+        return "classification"
+
+    distinct = np.unique(values)
+    if len(distinct) == 2:
+        return "classification"
+    are_whole = np.isfinite(distinct).all() and not (distinct % 1).any()
+    if len(distinct) < 2 or not are_whole:
+        return "regression"
+    are_few = len(distinct) <= min(_MOST_CLASSES, len(values) / 2)
+    are_codes = len(distinct) < len(values) and (np.diff(distinct) == 1).all()
+    if are_few or are_codes:
+        raise InputError(
+            f"y has {len(distinct)} whole numbers from {distinct[0]:.0f} to {distinct[-1]:.0f}, "
+            'which could be counts or classes: pass task="regression" or task="classification"'
+        )
+    return "regression"
+
+
+def chosen_loss(y: Any, task: str | None, loss: Loss | str | None) -> Loss:
+    """Return the named loss, or else the usual one for the task, which is by default that of y."""
+    if task is not None and not (isinstance(task, str) and task in _LOSS_OF_TASK):
+        raise InputError(f'task must be "regression" or "classification", not {task!r}')
+    if loss is None:
+        return named_loss(_LOSS_OF_TASK[_task_of(y) if task is None else task])
+    named = named_loss(loss)
+    if task is not None and named.classifies != (task == "classification"):
+        raise InputError(f'task is "{task}", and the loss {type(named).__name__} is for the other')
+    return named
+
+
+@jitable
+def _weighted_quantile(values: Doubles, weights: Doubles, share: float) -> float:
+    """The least value at which the cumulative weight reaches this share of the total."""
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    return values[order[np.searchsorted(totals, share * totals[-1])]]
+
+
+@jitable
+def _column_spread(values: Doubles, weights: Doubles) -> tuple[float, float]:
+    """Return a column's variance, and the share of its weight that differs from its median.
+
+    Both leave out sentinels.
+    """
+    offsets = values - _weighted_quantile(values, weights, share=0.5)
+    distances = np.abs(offsets)
+    differing = np.where(distances > 0, weights, 0.0)
+    if differing.sum() == 0:
+        return 0.0, 0.0
+    usual_spread = _weighted_quantile(distances, differing, share=_BULK_QUANTILE)
+    kept = np.where(distances <= _SENTINEL_DISTANCE * usual_spread, weights, 0.0)
+    kept /= kept.sum()
+    offsets = np.where(kept > 0, offsets, 0.0)  # The square of a sentinel could overflow.
+    mean = (kept * offsets).sum()
+    variance = (kept * (offsets - mean) ** 2).sum()
+    return variance, np.where(distances > 0, kept, 0.0).sum()
+
+
+@njit
+def _column_spreads(columns: SparseRows, weights: Doubles) -> tuple[Doubles, Doubles]:
+    """Return `_column_spread` for each column of the data, which `columns` holds as a row."""
+    variances = np.empty(columns.count)
+    shares = np.empty(columns.count)
+    total_weight = weights.sum()
+    for k in range(columns.count):
+        rows, entries = columns.entries(k)
+        # One more entry, the last, stands for all the zeros.
+        values = np.zeros(len(rows) + 1)
+        value_weights = np.zeros(len(rows) + 1)
+        for e in range(len(rows)):
+            values[e] = entries[e]
+            value_weights[e] = weights[rows[e]]
+        if len(rows) < columns.width:
+            value_weights[-1] = max(total_weight - value_weights.sum(), 0.0)
+        variances[k], shares[k] = _column_spread(values, value_weights)
+    return variances, shares
+
+
+def _as_vector(values: Any) -> Doubles:
+    return np.asarray(values.toarray() if is_sparse(values) else values, np.float64).ravel()
+
+
+def _column_ranges(X: Rows, weights: Doubles) -> Doubles:
+    """The range of each column over the rows with a weight; for a constant, its size, or 1."""
+    matrix = X.matrix() if weights.all() else X.take(np.flatnonzero(weights)).matrix()
+    high = _as_vector(matrix.max(axis=0))
+    low = _as_vector(matrix.min(axis=0))
+    sizes = np.where(high == 0, 1.0, np.abs(high))
+    return np.where(high > low, high - low, sizes)
+
+
+def default_kernel(X: Rows, weights: Doubles) -> Kernel:
+    """Make an RBF kernel with a scale for each column, and gamma one over their summed variance.
+
+    A column's scale is its standard deviation, unless it mostly has one value, as an indicator or a
+    word's count does. Dividing by that column's tiny deviation would let a rare value dominate the
+    distance. So it is given a variance below 1, in proportion to the share of its other values.
+    """
+    chosen = np.flatnonzero(weights)
+    if len(chosen) > _SAMPLE_ROWS:
+        chosen = np.sort(np.random.default_rng(0).choice(chosen, _SAMPLE_ROWS, replace=False))
+    sample = X.take(chosen).matrix()
+    # Dense rows are made sparse too, so that the scales do not depend on how X is stored.
+    columns = sparse_rows(scipy.sparse.csr_array(sample.T, dtype=np.float64))
+    variances, shares = _column_spreads(columns, weights[chosen])
+
+    varies = variances > 0
+    scaled_variances = np.where(varies, np.minimum(shares / _COMMON_SHARE, 1.0), 0.0)
+    scales = np.sqrt(variances / np.where(varies, scaled_variances, 1.0))
+    if not varies.all():  # The sample may have missed a column's few other values.
+        scales = np.where(varies, scales, _column_ranges(X, weights))
+    total_variance = scaled_variances.sum()
+    gamma = 1 / total_variance if total_variance > 0 else 1.0
+    return LengthScaled(RBF(gamma), scales.tolist())

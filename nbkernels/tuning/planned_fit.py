@@ -1,0 +1,323 @@
+"""`fit`, which chooses whatever the user leaves open, and records what it chose.
+
+It settles the loss, lam and the kernel (`_defaults`), and runs the solver that `planner` expects to
+be fastest. It checks the scale of a user's kernel beforehand, and an approximate fit afterwards
+(`_adequacy`). If the approximation lost too much, it fits again exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from nbkernels._compile import PYTHON_ONLY, InputError
+from nbkernels._inputs import (
+    Doubles,
+    Rows,
+    SparseRows,
+    as_rows,
+    budget_bytes,
+    check_nonnegative,
+    fits_table,
+)
+from nbkernels._iteration import Progress, Report
+from nbkernels.features.exact import fit_exact_features
+from nbkernels.features.nystrom import fit_nystrom
+from nbkernels.kernels.base import Kernel, as_kernel
+from nbkernels.losses.base import Loss
+from nbkernels.losses.squared import Squared
+from nbkernels.models.base import Classifier, Model, Regressor
+from nbkernels.solvers import _costs
+from nbkernels.solvers._ridge_trends import large_trends
+from nbkernels.solvers._task import Task, as_task
+from nbkernels.solvers.feature_ridge import fit_feature_ridge
+from nbkernels.solvers.linear_sdca import fit_linear_sdca
+from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
+from nbkernels.solvers.ridge import fit_ridge
+from nbkernels.solvers.sdca import fit_sdca
+from nbkernels.structured.finding import STRUCTURE_FINDERS
+from nbkernels.tuning._adequacy import loses_too_much, refuse_useless_scale
+from nbkernels.tuning._defaults import chosen_loss, default_kernel
+from nbkernels.tuning.planner import APPROXIMATE_MAP, KERNEL, Option, Plan, plan
+
+_DEFAULT_RIDGE_LAM = 0.1  # For a kernel with k(x, x) = 1, noise with a tenth of its variance.
+_DEFAULT_LAM = 1.0  # For the other losses. It is LIBSVM's default, C = 1.
+_HOUR = 3600.0
+_LONGEST_REFIT = _HOUR  # An exact fit that would take longer is left for the user to ask for.
+
+
+@dataclass(frozen=True, eq=False)
+class _Planned(Model):
+    """A solver's model, and how `fit` came to it. The subclasses describe the fields."""
+
+    model: Any = field(metadata=PYTHON_ONLY, repr=False)
+    plan: Plan = field(metadata=PYTHON_ONLY, repr=False)
+    kernel: Kernel
+    lam: float
+    choice: str
+    exact: bool
+    report: Report
+    coef: Doubles = field(repr=False)
+
+    @cached_property
+    def _predictor(self) -> Any:
+        return self.model._predictor
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedRegressor(_Planned, Regressor):
+    """The regression model that `fit` returns. It predicts as the chosen solver's model does.
+
+    Attributes:
+        model: The model that the chosen solver returned.
+        plan: The ways to fit that were considered, and the one that was taken.
+        kernel: The kernel of the fit, as given or as chosen by default.
+        lam: The penalty of the fit.
+        choice: The way that was taken, in words.
+        exact: Whether the kernel itself was fitted, and not an approximation of it.
+        report: How the solver ended.
+        coef: The coefficients of `model`.
+        column_names: The column names of the fit's X if that was a frame, and otherwise None. The
+            columns of a new frame are matched to them by name.
+        float32_targets: Whether y was float32. Only then does float32 X give float32 predictions.
+    """
+
+    def _structured_scores(self, rows: Rows, parallel: bool) -> Doubles | None:
+        return self.model._structured_scores(rows, parallel)
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedClassifier(_Planned, Classifier):
+    """The classifier that `fit` returns. It predicts as the chosen solver's model does.
+
+    Attributes:
+        model: The model that the chosen solver returned.
+        plan: The ways to fit that were considered, and the one that was taken.
+        kernel: The kernel of the fit, as given or as chosen by default.
+        lam: The penalty of the fit.
+        choice: The way that was taken, in words.
+        exact: Whether the kernel itself was fitted, and not an approximation of it.
+        report: How the solver ended.
+        coef: The coefficients of `model`.
+        classes: The sorted labels.
+        has_probabilities: Whether `predict_proba` works, which takes the logistic loss.
+        column_names: The column names of the fit's X if that was a frame, and otherwise None. The
+            columns of a new frame are matched to them by name.
+    """
+
+    classes: Any = field(metadata=PYTHON_ONLY)
+    has_probabilities: bool
+
+
+def _planned_model(
+    model: Any, taken: Plan, kernel: Kernel, lam: float
+) -> PlannedRegressor | PlannedClassifier:
+    fields: dict[str, Any] = {
+        "model": model,
+        "plan": taken,
+        "kernel": kernel,
+        "lam": float(lam),
+        "choice": str(taken.choice),
+        "exact": taken.choice.exact,
+        "report": model.report,
+        "coef": model.coef,
+    }
+    if not isinstance(model, Classifier):
+        return PlannedRegressor(**fields)
+    return PlannedClassifier(
+        **fields, classes=model.classes, has_probabilities=model.has_probabilities
+    )
+
+
+# Choosing an option
+
+
+def _target_count(task: Task) -> int:
+    """The number of columns of y; or of its classes, though two classes make one target."""
+    if task.classes is None:
+        return task.y.size // len(task.y)
+    return len(task.classes) if len(task.classes) > 2 else 1
+
+
+def _method_of(option: Option) -> tuple[str, bool, bool, int]:
+    """The option without its costs, which may differ between two plans for the same data."""
+    return option.way, option.stored, option.exact, option.n_features
+
+
+def _with_users_choice(proposed: Plan, option: Any, exact: bool) -> Plan:
+    """Return the plan with the user's option as its choice, if it offers that option."""
+    offered = [_method_of(other) for other in proposed.options]
+    if not isinstance(option, Option) or _method_of(option) not in offered:
+        raise InputError("option must come from `plan` for the same X, kernel and n_centers")
+    if exact and not option.exact:
+        raise InputError("option is approximate, and exact=True rules that out")
+    return Plan(proposed.options, option)
+
+
+def _with_exact_choice(failed: Plan, n_centers: int) -> Plan:
+    """Return the plan with its fastest exact option, in place of an approximation that failed."""
+    options = [option for option in failed.options if option.exact and option.fits]
+    best = min(options, key=lambda option: option.seconds, default=None)
+    if best is None or best.seconds > _LONGEST_REFIT:
+        cost = "too much memory" if best is None else f"about {best.seconds / _HOUR:.2g} hours"
+        raise InputError(
+            f"{n_centers} centres lose most of what the kernel could learn, and an exact fit would "
+            f"take {cost}. Raise n_centers, widen the kernel, or pass exact=True; or pass one of "
+            "the options of `plan` to accept the loss."
+        )
+    return Plan(failed.options, best)
+
+
+# Running an option. `shared` holds the keywords that every solver takes, such as lam.
+
+
+def _fit_squared_loss(
+    option: Option, is_forced: bool, X: Rows, y: Any, kernel: Kernel, seed: int, **shared: Any
+) -> Any:
+    """Run the ridge solver for this option. `is_forced` says that the user chose it."""
+    structure = option.way.split(" + ")[-1]  # A sum, such as "banded + low rank", goes by its end.
+    if structure in STRUCTURE_FINDERS:
+        # "auto" finds the structure again, and can fall back on the general solver.
+        return fit_ridge(X, y, kernel, method=structure if is_forced else "auto", **shared)
+    if option.way == KERNEL:
+        if _costs.uses_cholesky(X.count, option.stored):
+            return fit_ridge(X, y, kernel, method="cholesky", **shared)
+        return fit_ridge(X, y, kernel, method="cg", store=option.stored, **shared)
+    if option.way == APPROXIMATE_MAP:
+        return fit_nystrom_ridge(
+            X, y, kernel, n_centers=option.n_features, seed=seed, store=option.stored, **shared
+        )
+    return fit_feature_ridge(X, y, fit_exact_features(X, kernel), store=option.stored, **shared)
+
+
+def _fit_other_loss(
+    option: Option, X: Rows, y: Any, kernel: Kernel, loss: Loss, seed: int, **shared: Any
+) -> Any:
+    """Run the dual solver for this option."""
+    if option.way == KERNEL:
+        if not option.stored:  # `fit_sdca` stores as much as its budget allows.
+            shared["memory_budget"] = _costs.FRUGAL_ROW_BYTES * X.count
+        return fit_sdca(X, y, kernel, loss=loss, seed=seed, **shared)
+    features: Any
+    if option.way == APPROXIMATE_MAP:
+        features = fit_nystrom(
+            X, kernel, n_centers=option.n_features, seed=seed, parallel=shared["parallel"]
+        )
+    else:
+        features = fit_exact_features(X, kernel)
+    return fit_linear_sdca(
+        X, y, loss=loss, features=features, store=option.stored, seed=seed, **shared
+    )
+
+
+@fits_table
+def fit(
+    X: Any,
+    y: Any,
+    kernel: Kernel | None = None,
+    *,
+    task: str | None = None,
+    loss: Loss | str | None = None,
+    lam: float | None = None,
+    exact: bool = False,
+    n_centers: int = 2048,
+    option: Option | None = None,
+    sample_weight: Any = None,
+    seed: int = 0,
+    memory_budget: float | None = None,
+    parallel: bool = True,
+    progress: bool | None = None,
+    callback: Callable[[Progress], object] | None = None,
+    time_limit: float | None = None,
+) -> PlannedRegressor | PlannedClassifier:
+    """Fit a kernel model in the way that `plan` finds fastest.
+
+    Args:
+        X: The rows: dense, sparse or a frame.
+        y: A label for each row; or a target, or several as columns.
+        kernel: By default RBF, on standardised columns. One that you name is used as it is, but a
+            scale at which it could learn nothing is an error.
+        task: "regression" or "classification". By default, text, booleans, a category type or two
+            values are classes, and fractions are targets. Whole numbers that could be either are
+            an error, unless `task` or `loss` is given.
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+            By default "squared" for regression, and "hinge" for classification.
+        lam: The penalty. By default 0.1 for the squared loss, and otherwise 1.
+        exact: If true, never approximate the kernel. Otherwise an approximation is checked, and is
+            replaced by an exact fit if it loses most of what the kernel could learn.
+        n_centers: The number of Nystrom centres, if the kernel is approximated.
+        option: One of the plan's options, to take in place of its choice. It is never replaced.
+        sample_weight: A weight, not negative, for each row.
+        seed: For whatever the solver draws at random.
+        memory_budget: Bytes for the solver's matrices. By default, half of the memory.
+        parallel: Whether to use Numba's threads.
+        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
+            passed.
+        callback: Receives a `Progress` after each step, and stops the fit by returning True.
+        time_limit: Seconds after which the solver stops, at the end of the step under way.
+
+    Returns:
+        A `PlannedRegressor` or a `PlannedClassifier`. Its `choice` says which way was taken, and
+        its `exact` whether the kernel itself was fitted.
+    """
+    rows = as_rows(X, "X")
+    if rows.count == 0:
+        raise InputError("X has no rows")
+    loss = chosen_loss(y, task, loss)
+    is_ridge = type(loss) is Squared
+    problem = as_task(y, rows.count, loss, sample_weight, class_weight=None)
+    lam_is_given = lam is not None
+    if lam is None:
+        lam = _DEFAULT_RIDGE_LAM if is_ridge else _DEFAULT_LAM
+    lam = check_nonnegative(lam, "lam")
+    if kernel is None:
+        kernel = default_kernel(rows, problem.weights)
+    else:
+        checked_kernel = as_kernel(kernel, "kernel")
+        refuse_useless_scale(checked_kernel, rows, problem.weights, lam, lam_is_given, parallel)
+
+    # Only `fit_ridge`, left to choose its method, keeps a huge linear term from swamping the rest.
+    has_trends = False
+    if is_ridge and option is None:
+        budget = budget_bytes(memory_budget)
+        has_trends = large_trends(kernel, rows, lam, problem.weights, budget) is not None
+    taken = plan(
+        rows.count,
+        rows.width,
+        kernel,
+        loss=loss,
+        exact=exact or has_trends,
+        n_centers=n_centers,
+        memory_budget=memory_budget,
+        nonzeros=rows.entries_per_row() if isinstance(rows, SparseRows) else None,
+        n_targets=_target_count(problem),
+        X=rows,
+    )
+    is_forced = option is not None
+    if is_forced:
+        taken = _with_users_choice(taken, option, exact)
+
+    shared: dict[str, Any] = {
+        "lam": lam,
+        "sample_weight": sample_weight,
+        "memory_budget": memory_budget,
+        "parallel": parallel,
+        "progress": progress,
+        "callback": callback,
+        "time_limit": time_limit,
+    }
+
+    def run(choice: Option) -> Any:
+        if has_trends:
+            return fit_ridge(rows, y, kernel, **shared)
+        if is_ridge:
+            return _fit_squared_loss(choice, is_forced, rows, y, kernel, seed, **shared)
+        return _fit_other_loss(choice, rows, y, kernel, loss, seed, **shared)
+
+    model = run(taken.choice)
+    was_interrupted = model.report.reason in ("time limit", "callback")
+    needs_check = not (taken.choice.exact or is_forced or was_interrupted)
+    if needs_check and loses_too_much(model, kernel, rows, problem, parallel):
+        taken = _with_exact_choice(taken, n_centers)
+        model = run(taken.choice)
+    return _planned_model(model, taken, kernel, lam)

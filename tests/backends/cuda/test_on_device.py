@@ -1,0 +1,254 @@
+"""Against the CPU and naive references: on a GPU, or, at small sizes, under the simulator."""
+
+import functools
+import os
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import nbkernels as nbk
+from nbkernels._inputs.backend import backend_for
+from tests.backends.shard_sums import assert_sums_are_the_cpus
+from tests.reference import FLOATS, KERNELS, assert_close, blobs, by_python, points, rbf
+from tests.saved_models import MAKERS, Cauchy, X
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+SIMULATED = sys.modules.get("tests.backends.cuda.simulated")
+SCALE = 1 if os.environ.get("NUMBA_ENABLE_CUDASIM") else 37
+needs_stand_in = pytest.mark.skipif(not SIMULATED, reason="it looks inside the stand-in for CuPy")
+RBF, CUDA = nbk.RBF(0.3), {"device": "cuda"}
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_kernel(name, dtype, rng):
+    (kernel, matrix), A, B = KERNELS[name], points(rng, 19 * SCALE), points(rng, 11 * SCALE)
+    K = nbk.gram(kernel, dtype(A), dtype(B), **CUDA)
+    assert K.dtype == dtype
+    assert_close(K, matrix(A, B), dtype, 3)
+
+
+@pytest.mark.parametrize(("n", "m", "d", "t"), [(131, 5, 3, 1), (3, 261, 2, 5), (19, 33, 17, 2)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_products_at_ragged_sizes(n, m, d, t, dtype, rng):
+    A, B, v = (
+        dtype(rng.standard_normal(s)) for s in ((n * SCALE, d), (m * SCALE, d), (m * SCALE, t))
+    )
+    expected = (rbf(A, B, 1 / d) + 0.1 * np.float64(A) @ B.T) @ v
+    assert_close(
+        nbk.matvec(nbk.RBF(1 / d) + 0.1 * nbk.Linear(), A, B, v, **CUDA), expected, dtype, 3
+    )
+    assert SCALE > 1 or d < 16 or dtype == np.float64 or SIMULATED.CARD.tensor_products
+
+
+@pytest.mark.parametrize("d", [1, 24])
+def test_near_points_far_from_the_rest(d, rng):
+    A = np.float32(rng.standard_normal((9, d)))
+    A[:2] = 20000
+    A[1, 0] += 1
+    K = nbk.gram(nbk.RBF(1), A, **CUDA)
+    assert_close(K, rbf(A, A, 1), np.float32)
+    assert np.array_equal(K, K.T)
+
+
+@pytest.mark.parametrize("scales", [3.0, [3.0, 7.0, 0.7]])
+@pytest.mark.parametrize("inner", [nbk.OnColumns(RBF, [2, 0]), nbk.Wendland(9.0)])
+def test_an_offset_costs_no_digits_beneath_a_length_scale(inner, scales):
+    near_zero = np.arange(18.0).reshape(6, 3) % 5
+    K = nbk.gram(nbk.LengthScaled(inner, scales), near_zero + 1.7e15, **CUDA)
+    assert_close(K, by_python(inner, near_zero / scales, near_zero / scales), slack=10)
+
+
+def test_a_users_kernel_a_table_and_all_the_rules():
+    members = np.arange(6.0)[:, None] % 2
+    table = nbk.Table([[2, 1], [1, 3]])
+    for kernel, A in (Cauchy(2.0), X[:5]), (MAKERS["kernel"](), X[:5]), (table, members):
+        assert_close(nbk.gram(kernel, A, **CUDA), by_python(kernel, A, A), slack=10)
+
+
+@pytest.mark.parametrize("method", ["cg", "cholesky"])
+def test_ridge(method, rng):
+    A, weights = blobs([20 * SCALE] * 2)[0], rng.random(40 * SCALE)
+    options = {"lam": 0.1, "sample_weight": weights, "method": method, "tol": 1e-9}
+    model, expected = (
+        nbk.fit_ridge(A, np.sin(A[:, :2]), RBF, **options, **on) for on in (CUDA, {})
+    )
+    assert model.report.converged
+    assert model.report.iterations <= 2 * expected.report.iterations + 2
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(model)).predict(A), expected.predict(A), atol=1e-6
+    )
+
+
+@needs_stand_in
+def test_no_vector_leaves_the_device_between_iterations():
+    def note(progress):
+        if progress.stage == "iterating":
+            largest.append(max(SIMULATED.TRANSFERS))
+            SIMULATED.TRANSFERS.clear()
+
+    A, largest = blobs([20, 20])[0], []
+    nbk.fit_ridge(A, A[:, 0], RBF, lam=1, method="cg", memory_budget=7000, callback=note, **CUDA)
+    assert len(largest) > 4
+    assert max(largest[1:4]) < 40
+
+
+@pytest.mark.parametrize(("n", "streamed"), [(60, False), (300, True)])
+def test_nystrom_ridge(n, streamed, monkeypatch, rng):
+    if streamed:
+        monkeypatch.setattr("nbkernels.backends.cuda.shards._KEPT_SHARE", 0.0)
+        monkeypatch.setattr("nbkernels.solvers._sketched_ridge.sketch_height", lambda *_: 128)
+        for module in "arrays", "shards":
+            monkeypatch.setattr(f"nbkernels.backends.cuda.{module}.CHUNK_ENTRIES", 500)
+    A = blobs([n * SCALE])[0]
+    options = {"lam": 0.1, "n_centers": 6, "sample_weight": rng.random(len(A)), "tol": 1e-8}
+    model, expected = (nbk.fit_nystrom_ridge(A, A[:, 0], RBF, **options, **on) for on in (CUDA, {}))
+    np.testing.assert_allclose(model.predict(A), expected.predict(A), atol=1e-6)
+
+
+@pytest.mark.parametrize("whitened", [False, True])
+def test_a_shards_sums_are_the_cpus(whitened, rng):
+    A = blobs([40 * SCALE])[0]
+    assert_sums_are_the_cpus(backend_for(**CUDA), A, A, rng.random(len(A)), whitened)
+
+
+def test_the_solvers_on_features_refuse_what_the_gpu_lacks(cupy):
+    sinks = nbk.fit_kitchen_sinks(X, RBF, n_features=4)
+    for fit in nbk.fit_feature_ridge, nbk.fit_feature_logistic:
+        with pytest.raises(ValueError, match="for the CPU only"):
+            fit(cupy.asarray(X), X[:, 0] > X[0, 0], sinks, lam=1)
+    with pytest.raises(ValueError, match="store=True is for the CPU"):
+        nbk.fit_nystrom_ridge(X, X[:, 0], RBF, lam=1, n_centers=4, store=True, **CUDA)
+
+
+@pytest.mark.parametrize(
+    ("fit", "options"),
+    [
+        (nbk.fit_sdca, {"loss": "hinge", "tol": 1e-6}),
+        (nbk.fit_sdca, {"loss": "logistic", "tol": 1e-10}),
+        (nbk.fit_kernel_sgd, {"loss": "logistic", "epochs": 1}),
+    ],
+)
+def test_classifiers(fit, options):
+    A, labels = blobs([8 * SCALE] * 3)
+    model, expected = (fit(A, labels, RBF, lam=1, **options, **on) for on in (CUDA, {}))
+    np.testing.assert_allclose(model.decision_function(A), expected.decision_function(A), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [kind for kind in list(MAKERS)[:19] if kind not in ("ridge_sparse", "exact_features")]
+    + ["kernel_pca"],
+)
+def test_models_and_maps(kind, cupy):
+    model = MAKERS[kind]()
+    methods = ["predict", "decision_function", "transform"]
+    methods += ["predict_proba"] * getattr(model, "has_probabilities", False)
+    for method in (getattr(model, name) for name in methods if hasattr(model, name)):
+        expected, found = method(X[:5]), method(cupy.asarray(X[:5]))
+        if expected.dtype.kind in "OU":
+            assert np.array_equal(found, expected)
+        else:
+            assert (type(found), found.dtype) == (cupy.ndarray, expected.dtype)
+            np.testing.assert_allclose(cupy.asnumpy(found), expected, atol=1e-6)
+
+
+def test_fits_take_arrays_on_the_device(cupy):
+    A, y = cupy.asarray(X), cupy.asarray(X[:, 0])
+    for fit in (
+        lambda A, y: nbk.fit_ridge(A, y, RBF, lam=1).coef,
+        lambda A, y: nbk.fit_nystrom_ridge(A, y, RBF, lam=1, n_centers=4).coef,
+        lambda A, y: nbk.fit_nystrom(A, RBF, centers=A[:3]).factor,
+        lambda A, y: nbk.fit_kitchen_sinks(A, RBF, n_features=4).centre,
+    ):
+        np.testing.assert_allclose(fit(A, y), fit(X, X[:, 0]), atol=1e-8)
+
+
+@pytest.mark.skipif(bool(SIMULATED), reason="needs a real GPU")
+def test_pytorch_on_a_stream_of_its_own_and_offsets_past_32_bits(cupy):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        A = torch.randn(47_000, 3, device="cuda") * 2
+        K = nbk.gram(RBF, A)
+        assert_close(K[-2:].cpu().numpy(), rbf(A[-2:].cpu(), A.cpu(), 0.3), np.float32)
+
+
+@pytest.mark.parametrize("fit", [nbk.fit_ridge, nbk.fit_sdca])
+def test_an_offset_that_float32_cannot_hold_is_no_fault_of_the_gpu(fit, monkeypatch):
+    monkeypatch.setattr("nbkernels.backends.cuda.tiles._TRIED", set())
+    A, labels = blobs([6, 6])
+    A[:, 0] += 1.7e9
+    model, expected = (fit(A, labels == labels[0], RBF, lam=1, tol=1e-8, **on) for on in (CUDA, {}))
+    np.testing.assert_allclose(model.coef, expected.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [np.nan, 1.001])
+def test_the_trial_of_new_code_notices_a_wrong_answer(factor, monkeypatch):
+    from nbkernels.backends.cuda import tiles
+
+    run = tiles.Tiles._run
+    monkeypatch.setattr(tiles, "_TRIED", set())
+    monkeypatch.setattr(tiles.Tiles, "_run", lambda *args: factor * run(*args))
+    with pytest.raises(RuntimeError, match="differ from the CPU's"):
+        nbk.gram(RBF, np.float32(X[:3]), **CUDA)
+
+
+@needs_stand_in
+def test_out_needs_no_second_copy_and_numbas_arrays_stay_on_the_device(cupy, monkeypatch):
+    class Foreign:
+        __cuda_array_interface__ = None
+
+        def __init__(self, values):
+            self.array = cupy.asarray(values)
+
+    A, sinks = X[:20, :1].copy(), nbk.fit_kitchen_sinks(X[:, :1], RBF, n_features=20)
+    assert type(nbk.gram(RBF, Foreign(A))) is cupy.ndarray
+    monkeypatch.setattr("nbkernels.backends.cuda.arrays.CHUNK_ENTRIES", 150)
+    monkeypatch.setattr(SIMULATED.CARD, "free", 2000)
+    for function in functools.partial(nbk.gram, RBF), sinks.transform:
+        SIMULATED.WAITS.clear()
+        assert_close(function(A, out=np.empty((20, 20)), **CUDA), function(A))
+        assert_close(cupy.asnumpy(function(A, out=Foreign(np.eye(20))).array), function(A))
+        assert len(SIMULATED.WAITS) == 1
+
+
+def test_cholesky_asks_the_card_for_room_and_not_the_host(monkeypatch):
+    monkeypatch.setattr("nbkernels._inputs.memory._ALWAYS_FITS", 4000)
+    monkeypatch.setattr("nbkernels._inputs.memory.free_memory", lambda: 15_000)
+    A = blobs([50])[0][:, :1]
+    assert nbk.fit_ridge(A, A[:, 0], RBF, lam=1, **CUDA).report.method == "cholesky"
+
+
+class Looping(nbk.Kernel):
+    def value(self, x, y):
+        return sum([x[k] * y[k] for k in range(len(x))])
+
+
+def test_bad_input():
+    bad = X.copy()
+    bad[3, 1] = np.nan
+    for arguments, message in [
+        ((RBF, bad), "X has a NaN or an infinity in row 3"),
+        ((RBF, X, X[:, :2]), "X has 6 columns and Y has 2"),
+        ((RBF, scipy.sparse.csr_array(X)), "dense rows only"),
+        ((nbk.ChiSquared(), np.r_[X, -X]), "X, row 24: a value is negative"),
+        ((nbk.OnColumns(RBF, [7]), X), "column that is not there"),
+        ((Looping(), X), "CPU only"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            nbk.gram(*arguments, **CUDA)
+    with pytest.raises(ValueError, match="store=True is for the CPU"):
+        nbk.fit_kernel_sgd(X, X[:, 0] > X[0, 0], RBF, lam=1, store=True, **CUDA)
+    with pytest.raises(MemoryError, match=r"8e\+03 GB of the GPU's memory"):
+        nbk.gram(RBF, np.zeros((10**6, 1)), **CUDA)

@@ -1,0 +1,68 @@
+"""An algorithm is one file, and importing it loads little else."""
+
+import ast
+import importlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import nbkernels
+from nbkernels._compile.linking import declared_exports
+
+PACKAGE = Path(nbkernels.__file__).parent
+ALGORITHMS = [
+    "linalg.cg",
+    "features.jl",
+    "features.kitchen_sinks",
+    *(
+        "solvers." + path.split(":")[0].rpartition(".")[2]
+        for path in json.loads(Path(__file__).with_name("released_api.json").read_text())[
+            "signatures"
+        ]
+        if path.startswith("nbkernels.solvers.")
+    ),
+]
+FOLDERS = [
+    path.parent.name for path in PACKAGE.glob("*/__init__.py") if "lazy_exports" in path.read_text()
+]
+
+
+@pytest.mark.parametrize("module", ALGORITHMS)
+def test_importing_an_algorithm_loads_few_modules(module, programs):
+    ours = "sum(name.startswith('nbkernels') for name in sys.modules)"
+    count = f"import sys, nbkernels.{module}; print({ours})"
+    assert int(programs.run("-c", count)) <= 53  # Half of the 106 that SDCA loaded in 0.1.0.
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_every_name_that_a_folder_offers_is_there(folder):
+    package = importlib.import_module(f"nbkernels.{folder}")
+    for name, home in declared_exports(package.__name__, "__init__.py").items():
+        assert getattr(package, name) is getattr(importlib.import_module(home), name)
+    with pytest.raises(AttributeError, match="no attribute 'missing'"):
+        _ = package.missing
+
+
+def test_numba_is_imported_only_by_the_compile_folder():
+    importers = {
+        path.relative_to(PACKAGE).parts[:2]
+        for path in PACKAGE.rglob("*.py")
+        if re.search(r"^\s*(from|import) (numba|llvmlite)", path.read_text("utf-8"), re.MULTILINE)
+    }
+    assert {parts for parts in importers if parts[0] != "_compile"} == {("backends", "cuda")}
+
+
+def test_no_function_with_fastmath_squares_by_a_power():
+    """Its last bits would depend on what Numba compiled first."""
+    found = [
+        f"{path.name}:{node.lineno}"
+        for path in PACKAGE.rglob("*.py")
+        for function in ast.walk(ast.parse(path.read_bytes()))
+        if any("fastmath" in ast.unparse(d) for d in getattr(function, "decorator_list", []))
+        for node in ast.walk(function)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)
+        if ast.unparse(node.right) == "2"
+    ]
+    assert found == []
