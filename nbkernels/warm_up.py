@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from nbkernels._compile import COMPILES_AT_ONCE, InputError, njit, setting
 from nbkernels._inputs import as_rows, dense_values
@@ -118,6 +117,8 @@ def precompile(
             those reach is compiled too, even a core that would at first have been left to Python.
         progress: Whether to draw a progress bar.
     """
+    from tqdm import tqdm  # Here, since most programs never draw a bar.
+
     given = [kernels] if isinstance(kernels, Kernel) else list(kernels) or [RBF()]
     generator = np.random.default_rng(0)
     if rows is None:

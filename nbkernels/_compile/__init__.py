@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         TAKES_SHORTCUTS,
         entry_point,
         is_array,
-        is_count,
+        is_integer,
         is_number,
         is_one_of,
         is_real,

@@ -16,7 +16,7 @@ import functools
 import inspect
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,7 +42,8 @@ from nbkernels._compile.records import Record, is_ours
 from nbkernels._compile.static import Static, StaticType
 
 _MOST_ATTEMPTS = 200  # At finding outcomes of a constructor's checks with which it does not raise.
-_EXAMPLES = 1.0, 0.5, 2.0  # A constructor that needs values is tried with each, to learn its type.
+# A constructor that needs values is tried with each of these, to learn its type.
+_EXAMPLES = 1.0, 0.5, 2.0, 1e-3, 1e3
 _LEFT_OUT = types.Omitted(None)
 _THIS_PROCESS = uuid.uuid4().hex + PER_PROCESS
 
@@ -144,8 +145,8 @@ def _traced(recipe: _Recipe) -> _Plan:
     raise NeedsValue({(position,) for position in range(len(arguments))})
 
 
-def _example(recipe: _Recipe, given: Sequence[Any]) -> Any:
-    """Build the record from harmless numbers and arrays, and from the records that are `given`."""
+def _examples(recipe: _Recipe, given: Sequence[Any]) -> Iterator[Any]:
+    """Build one or more records from harmless numbers and arrays, and the `given` records."""
 
     def harmless(kind: Any, value: Any, number: float) -> Any:
         if isinstance(kind, types.Array):
@@ -153,13 +154,15 @@ def _example(recipe: _Recipe, given: Sequence[Any]) -> Any:
             return np.eye(max(shape)) if kind.ndim == 2 else np.full(max(*shape, 2), number)
         return value if isinstance(kind, RecordType) else kind.cast_python_value(number)
 
+    refusals = []
     for number in _EXAMPLES:
         try:
             pairs = zip(recipe.kinds, given, strict=True)
-            return recipe.build([harmless(kind, value, number) for kind, value in pairs])
-        except ValueError:
-            if number == _EXAMPLES[-1]:
-                raise
+            yield recipe.build([harmless(kind, value, number) for kind, value in pairs])
+        except ValueError as error:
+            refusals.append(error)
+    if len(refusals) == len(_EXAMPLES):
+        raise refusals[-1]
 
 
 def _plan(recipe: _Recipe) -> _Plan:
@@ -176,8 +179,11 @@ def _plan(recipe: _Recipe) -> _Plan:
         if has_record or (is_ours(recipe.function) and not has_matrix):
             needed = "exponent" if needed == "right" else needed
             raise TypingError(f"{name}: {needed} decides the formula, so it must be a literal")
-        example = _example(recipe, [None] * len(recipe.kinds))
-        return _Plan(numba.typeof(example), None, Checks([]), needed)
+        examples = _examples(recipe, [None] * len(recipe.kinds))
+        result_type, *others = {numba.typeof(example) for example in examples}
+        if others:  # Its formula branches on a value.
+            raise TypingError(f"{name}: {needed} decides the formula, so it must be a literal")
+        return _Plan(result_type, None, Checks([]), needed)
     except (TypeError, ValueError) as error:
         raise TypingError(f"{name}: {error}") from None
 
@@ -236,7 +242,7 @@ def _build(
         except Exception as error:
             if caller_holds_gil:
                 raise
-            record = _flawed(_example(recipe, values), error)
+            record = _flawed(next(_examples(recipe, values)), error)
         return ((record,),)
     except BaseException as error:
         RelayedError.hold(error)

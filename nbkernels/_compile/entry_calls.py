@@ -42,11 +42,12 @@ from nbkernels._compile.mistakes import bound_arguments, check_types
 from nbkernels._compile.python_calls import KEPT_FIELDS, example_of, generate_python_call, unboxable
 from nbkernels._compile.static import Static, StaticType
 
-# By this many calls, Python's overhead has cost about a second, and more calls are likely.
+# A call that has come this often is in a loop, which is likely to repay compiling the solver.
 _CALLS_BEFORE_COMPILING = 256
 _calls: collections.Counter["_Call"] = collections.Counter()
 
 _LEFT_OUT = types.Omitted(None)  # Stands for each argument that a call does not give.
+_NO_ARGS = types.Tuple(())
 _DECIDE_THE_TYPE = "loss", "variance"  # As a string, a bool or a number, these must be literals.
 
 
@@ -79,7 +80,10 @@ class _Call:
 
 
 class _EitherWay(LateCallee):
-    """`_in_python`, unless `_in_machine_code` is to be had at once."""
+    """A late call whose table starts with `_in_python`, and is later given `_in_machine_code`.
+
+    It starts with the second if that is in the disk cache already, or if `precompile` asks.
+    """
 
     @property
     def symbol(self) -> str:
@@ -161,7 +165,7 @@ def _count(call: _Call) -> None:
     """Count a call, and send all later ones to machine code once there have been enough."""
     _calls[call] += 1
     if _calls[call] == _CALLS_BEFORE_COMPILING and call.can_be_compiled:
-        table = call.callee(_in_python, _EitherWay)()
+        table = call.callee(_in_python, _EitherWay).table()
         table[0] = call.callee(_in_machine_code).address(0)
 
 
@@ -175,7 +179,7 @@ def _run(call: _Call, caller_holds_gil: bool, arguments: tuple[Any, ...]) -> Any
         try:
             _count(call)
             # Machine code cannot warn, and whether a call does must not depend on the way it goes.
-            # Inside `prange`, a warning has no line to point at, and every core is busy already.
+            # Inside `prange`, a warning has no line to point at, and all threads are at work.
             is_quiet = entry_point.is_compilable or not caller_holds_gil
             with setting(CALLER_WARNS, is_quiet), blas_threads(caller_holds_gil):
                 return unboxable(entry_point.function(**given), call.result_type)
@@ -296,7 +300,7 @@ def signature_of(name: str, args: Any, kws: Any) -> Any:
     check_types(function, given)
     for parameter, kind in given.items():
         if isinstance(kind, types.Dispatcher):
-            vector_functions.check(parameter, kind)
+            vector_functions.check(parameter, kind, types.unliteral(given.get("args", _NO_ARGS)))
     kinds = []
     parameters = inspect.signature(function).parameters
     for parameter in parameters:
@@ -307,13 +311,24 @@ def signature_of(name: str, args: Any, kws: Any) -> Any:
     return _result_type(entry_point, given)(*kinds).replace(pysig=optional_parameters(parameters))
 
 
-def _packable(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any]:
-    """Generate an argument in a form that does not tie the callee's code to this process."""
-    if isinstance(kind, types.Literal):
-        return numba.typeof(Static(kind.literal_value)), context.get_dummy_value()
-    if isinstance(kind, types.Dispatcher):
-        return vector_functions.generate(context, builder, kind)
-    return kind, value
+def _packable(
+    context: Any, builder: Any, given: dict[str, tuple[Any, Any]]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the arguments' types and values, in forms for which a callee can be cached on disk.
+
+    A literal becomes a `Static`. A compiled function, with any `args`, becomes a `VectorFunction`.
+    """
+    args = given.pop("args", (_NO_ARGS, context.make_tuple(builder, _NO_ARGS, [])))
+    kinds = {}
+    values = {}
+    for name, (kind, value) in given.items():
+        if isinstance(kind, types.Literal):
+            kind, value = numba.typeof(Static(kind.literal_value)), context.get_dummy_value()
+        elif isinstance(kind, types.Dispatcher):
+            kind, value = vector_functions.generate(context, builder, kind, *args)
+        kinds[name] = kind
+        values[name] = value
+    return kinds, values
 
 
 def _is_small(
@@ -341,11 +356,12 @@ def generate(name: str, context: Any, builder: Any, signature: Any, args: Sequen
             context, builder, inspect.unwrap(entry_point.function), signature, args
         )
     parameters = inspect.signature(entry_point.function).parameters
-    kinds = {}
-    values = {}
-    for parameter, kind, value in zip(parameters, signature.args, args, strict=True):
-        if kind != _LEFT_OUT:
-            kinds[parameter], values[parameter] = _packable(context, builder, kind, value)
+    given = {
+        parameter: (kind, value)
+        for parameter, kind, value in zip(parameters, signature.args, args, strict=True)
+        if kind != _LEFT_OUT
+    }
+    kinds, values = _packable(context, builder, given)
     call = _Call(name, tuple(kinds), tuple(kinds.values()), signature.return_type)
     packed = context.make_tuple(builder, types.Tuple(call.kinds), list(values.values()))
     late_args = context.get_dummy_value(), packed

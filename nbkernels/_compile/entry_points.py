@@ -70,9 +70,9 @@ def is_real(argument: Any) -> bool:
     return is_number(argument) and not isinstance(argument, bool | np.bool_ | types.Boolean)
 
 
-def is_count(argument: Any) -> bool:
-    """Whether this is an integer, and not known to be negative."""
-    return isinstance(argument, types.Integer) or (type(argument) is int and argument >= 0)
+def is_integer(argument: Any) -> bool:
+    """Whether this is an integer."""
+    return type(argument) is int or isinstance(argument, types.Integer)
 
 
 def is_array(*dimensions: int, optional: bool = False) -> Test:

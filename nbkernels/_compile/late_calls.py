@@ -46,9 +46,13 @@ class LateCallee:
         """The name of its table."""
         return f"{self.name}.table.{digest([str(kind) for kind in self.argument_types])}"
 
-    def __call__(self) -> Any:
-        """Return its table, which LLVM is given first. This is the action of a `CacheStamp`."""
+    def table(self) -> Any:
+        """Return its table of addresses, whose own address LLVM is given first."""
         return _table_of(self)
+
+    def __call__(self) -> None:
+        """Make its table. This is the action of its callers' `CacheStamp`."""
+        self.table()
 
     def address(self, kind_number: int) -> int:
         """Compile or load it, with any hidden argument of the type that has this number."""

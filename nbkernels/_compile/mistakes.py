@@ -36,7 +36,9 @@ def _is_one_of(*class_names: str) -> Callable[[Any], bool]:
 
 
 def _is_matrix(kind: Any) -> bool:
-    return _is_array(kind) or _is_one_of("DenseRows", "SparseRows", "FeatureRows", "Operator")(kind)
+    if _is_array(kind):
+        return bool(kind.ndim == 2)
+    return _is_one_of("DenseRows", "SparseRows", "FeatureRows", "Operator")(kind)
 
 
 def _is_loss(kind: Any) -> bool:
@@ -44,12 +46,16 @@ def _is_loss(kind: Any) -> bool:
 
 
 # By an argument's name or else its annotation: a test of its type, and what the test asks for.
-_MATRIX = _is_matrix, "a matrix of real numbers"
+_MATRIX = _is_matrix, "a matrix of real numbers, with a row for each point"
 _ARRAY = _is_array, "an array of real numbers"
 _BY_NAME = {
     **dict.fromkeys(("X", "Y", "queries", "candidates"), _MATRIX),
     **dict.fromkeys(("v", "b", "x0", "sample_weight"), _ARRAY),
     **dict.fromkeys(("x", "z"), (_is_point, "a vector of real numbers")),
+    "operator": (
+        lambda kind: _is_matrix(kind) or isinstance(kind, types.Dispatcher),
+        "a matrix, an Operator or an @njit function",
+    ),
     "kernel": (_is_one_of("Kernel", "Precomputed"), "a kernel, such as RBF(gamma)"),
     "features": (_is_one_of("FeatureMap"), "a feature map, as from fit_kitchen_sinks"),
 }

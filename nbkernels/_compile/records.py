@@ -213,6 +213,9 @@ def _attribute_type(record: RecordType, name: str) -> Any:
     if name in cls._properties:
         return inner(getattr(cls, name).fget).compile((record,)).signature.return_type
     if _method_body(name, record) is None:
+        is_field = name in getattr(cls, "__dataclass_fields__", ())
+        if is_field or isinstance(getattr(cls, name, None), property):
+            raise TypingError(f"{cls.__name__}.{name} can be read only in Python")
         return None
     return _method_type(record, name)
 
@@ -347,9 +350,10 @@ class NativeOnly(Record):
 
 @dataclasses.dataclass(frozen=True)
 class VectorFunction(Record):
-    """The C function `(source, target, length)`, on float64 vectors, which returns a `Fault`.
+    """A C function `(args, source, target, length)` on float64 vectors, which returns a `Fault`.
 
     It is how a solver receives a user's compiled function. `vector_functions` makes one.
     """
 
     address: int
+    args: int  # The address of a tuple of the further arguments, in the caller.

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         as_doubles,
         as_finite,
         as_floats,
+        as_optional_doubles,
         as_vectors,
         copied_vector,
         first_not_finite,

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from nbkernels._compile import (
     InputError,
     by_type,
+    is_absent,
     is_array_type,
     is_complex_type,
     is_float_type,
@@ -85,6 +86,12 @@ def _as_doubles(values: Any) -> Any:
     if values.dtype.name == "float64" and values.layout == "C" and values.mutable:
         return lambda values: values
     return lambda values: np.ascontiguousarray(values).astype(np.float64)
+
+
+@by_type
+def as_optional_doubles(values: Floats | None) -> Callable[..., Doubles | None]:
+    """`as_doubles`, or None for None. Numba would give a conditional expression a third type."""
+    return (lambda values: None) if is_absent(values) else lambda values: as_doubles(values)
 
 
 def first_not_finite(array: Floats) -> int:

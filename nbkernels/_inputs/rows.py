@@ -354,6 +354,11 @@ def dense_values(X: Any) -> Callable[..., Floats]:
 
 def is_same(X: Any, Y: Any) -> bool:
     """Whether these are one matrix, so that their Gram matrix is symmetric."""
+    # Compiled code hands Python one matrix as two objects, if it is passed twice.
+    if isinstance(X, SparseRows) and isinstance(Y, SparseRows):
+        return is_same(X.values, Y.values) and is_same(X.columns, Y.columns) and X.width == Y.width
+    if X is not Y and type(X) is type(Y) is np.ndarray and X.shape == Y.shape:
+        return bool(X.__array_interface__ == Y.__array_interface__)
     return X is Y
 
 

@@ -255,11 +255,13 @@ def _by_own_solver(
 
 
 @jitable
-def _as_preconditioner(preconditioner: Any, size: int, parallel: bool) -> Operator | None:
+def _as_preconditioner(
+    preconditioner: Any, size: int, args: Any, parallel: bool
+) -> Operator | None:
     if preconditioner is None:
         return None
     M = as_operator(
-        with_size(preconditioner, size), "preconditioner", definite=True, parallel=parallel
+        with_size(preconditioner, size, args), "preconditioner", definite=True, parallel=parallel
     )
     if M.size != size:
         raise InputError("preconditioner has {} rows and operator has {}", M.size, size)
@@ -280,6 +282,7 @@ def solve_cg(
     max_iter: int | None = None,
     x0: Any = None,
     preconditioner: Any = None,
+    args: tuple[Any, ...] = (),
     parallel: bool = True,
 ) -> Solution:
     """Solve `(operator + lam I) x = b` by conjugate gradients. It warns if it stops short of `tol`.
@@ -295,6 +298,8 @@ def solve_cg(
         x0: A first guess, in the shape of b. By default, zeros.
         preconditioner: An approximate inverse of `operator + lam I`, of the same kinds as
             `operator`. Without one, a structured operator such as `Toeplitz` uses its own solver.
+        args: Further arguments for an `operator` or a `preconditioner` that is a function. They
+            follow the vector.
         parallel: Whether to use Numba's threads.
 
     Returns:
@@ -302,7 +307,7 @@ def solve_cg(
     """
     given = as_finite(b, "b")
     size = len(given) if given.ndim else 0
-    A = as_operator(with_size(operator, size), "operator", definite=True, parallel=parallel)
+    A = as_operator(with_size(operator, size, args), "operator", definite=True, parallel=parallel)
     shift = check_nonnegative(lam, "lam")
     control = new_control(
         tol=check_nonnegative(tol, "tol"),
@@ -314,7 +319,7 @@ def solve_cg(
     x = np.zeros(rhs.shape) if x0 is None else stacked(as_vectors(x0, "x0", A.size))
     if x.shape != rhs.shape:
         raise InputError("x0 has {} columns and b has {}", len(x), len(rhs))
-    M = _as_preconditioner(preconditioner, A.size, parallel)
+    M = _as_preconditioner(preconditioner, A.size, args, parallel)
 
     result = _solve(A, M, shift, rhs, x, control)
 

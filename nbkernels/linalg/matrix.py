@@ -153,7 +153,7 @@ class FunctionOperator(Operator):
 
 @njit
 def _apply_by_address(function: VectorFunction, v: Doubles, out: Doubles) -> int:
-    return call(function.address, (v, out, len(v)))
+    return call(function.address, (function.args, v, out, len(v)))
 
 
 def _apply_compiled(function: VectorFunction, v: Doubles, out: Doubles) -> None:
@@ -177,12 +177,16 @@ def _apply(function: Any, v: Doubles, out: Doubles) -> Callable[..., None]:
 
 
 @by_type
-def with_size(values: Any, size: int) -> Callable[..., Any]:
-    """Make an operator of a function, which cannot tell its size. Anything else is unchanged."""
-    is_function = callable(values) and not is_numba_type(values) and not hasattr(values, "matmat")
-    if is_function or is_a(values, VectorFunction):
-        return lambda values, size: FunctionOperator(size, values)
-    return lambda values, size: values
+def with_size(values: Any, size: int, args: Any) -> Callable[..., Any]:
+    """Make an operator of a function, which cannot tell its size. Anything else is unchanged.
+
+    A `VectorFunction` has its further arguments already.
+    """
+    if is_a(values, VectorFunction):
+        return lambda values, size, args: FunctionOperator(size, values)
+    if callable(values) and not is_numba_type(values) and not hasattr(values, "matmat"):
+        return lambda values, size, args: FunctionOperator(size, lambda v: values(v, *args))
+    return lambda values, size, args: values
 
 
 def _from_operator(values: Operator, name: str, definite: bool, parallel: bool) -> Operator:

@@ -40,11 +40,11 @@ class _Parts(Record, abc.ABC):
     def rebuilt(self) -> Any:
         """Return the model, as a Python object."""
 
-    def model(self, centres: NativeOnly | None, coef: Doubles, intercept: Doubles) -> Any:
+    def model(self, packed: NativeOnly | None, coef: Doubles, intercept: Doubles) -> Any:
         """Return the model, in either world.
 
-        Compiled code predicts from these packed centres, with a row of `coef` for each intercept.
-        Python packs its own when they are first needed.
+        Compiled code predicts from the `packed` centers, with a row of `coef` for each intercept.
+        It runs the subclass's `_compiled_model`. Python packs its own centers when it needs them.
         """
         return self.rebuilt()
 
@@ -80,7 +80,7 @@ class RidgeParts(_Parts):
         )
         return _packed_if_need_be(model)
 
-    def _compiled_model(self, centres: NativeOnly, coef: Doubles, intercept: Doubles) -> Any:
+    def _compiled_model(self, packed: NativeOnly, coef: Doubles, intercept: Doubles) -> Any:
         return assembled(
             RidgeModel,
             kernel=self.kernel,
@@ -89,7 +89,7 @@ class RidgeParts(_Parts):
             lam=self.lam,
             report=self.report,
             variance=self.variance,
-            _predictor=_predictor_of(self.kernel, centres.content, coef, intercept),
+            _predictor=_predictor_of(self.kernel, packed.content, coef, intercept),
             _like_targets=self.like_targets,
             _origin=hide(self),
         )
@@ -126,7 +126,7 @@ class ClassifierParts(_SupportParts):
         model = KernelClassifier(**fields, classes=self.classes, has_probabilities=False)
         return _packed_if_need_be(model)
 
-    def _compiled_model(self, centres: NativeOnly, coef: Doubles, intercept: Doubles) -> Any:
+    def _compiled_model(self, packed: NativeOnly, coef: Doubles, intercept: Doubles) -> Any:
         return assembled(
             KernelClassifier,
             kernel=self.kernel,
@@ -138,7 +138,7 @@ class ClassifierParts(_SupportParts):
             gap=self.gap,
             report=self.report,
             has_probabilities=False,
-            _predictor=_predictor_of(self.kernel, centres.content, coef, intercept),
+            _predictor=_predictor_of(self.kernel, packed.content, coef, intercept),
             classes=self.classes,
             _origin=hide(self),
         )
@@ -155,7 +155,7 @@ class RegressorParts(_SupportParts):
         model = KernelRegressor(**fields, float32_targets=is_float32(self.like_targets))
         return _packed_if_need_be(model)
 
-    def _compiled_model(self, centres: NativeOnly, coef: Doubles, intercept: Doubles) -> Any:
+    def _compiled_model(self, packed: NativeOnly, coef: Doubles, intercept: Doubles) -> Any:
         return assembled(
             KernelRegressor,
             kernel=self.kernel,
@@ -166,7 +166,7 @@ class RegressorParts(_SupportParts):
             lam=self.lam,
             gap=self.gap,
             report=self.report,
-            _predictor=_predictor_of(self.kernel, centres.content, coef, intercept),
+            _predictor=_predictor_of(self.kernel, packed.content, coef, intercept),
             _like_targets=self.like_targets,
             _origin=hide(self),
         )
@@ -184,13 +184,11 @@ def _predictor_of(kernel: Any, *_: Any) -> Callable[..., AnyPredictor]:
 def _predictor_for(root: Node) -> Callable[..., AnyPredictor]:
     gradient_code = gradient_request(root, sparse=False)
 
-    def predictor_of(kernel: Kernel, centres: Any, coef: Doubles, intercept: Doubles) -> Any:
-        width = centres.layout.width
-        scratch = point_scratch(centres)
+    def predictor_of(kernel: Kernel, packed: Any, coef: Doubles, intercept: Doubles) -> Any:
+        width = packed.layout.width
+        scratch = point_scratch(packed)
         no_steps = intercept[:0]
-        expansion = Expansion(
-            width, len(coef), scratch, centres, centres, coef, intercept, no_steps
-        )
+        expansion = Expansion(width, len(coef), scratch, packed, packed, coef, intercept, no_steps)
         return any_predictor(expansion, gradient_code, coef.size)
 
     return predictor_of

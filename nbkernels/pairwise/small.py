@@ -32,7 +32,9 @@ from nbkernels.pairwise.scheduling import THREADED_COST
 from nbkernels.pairwise.tiled import STRIP_ROWS
 
 SQUARE = 32  # A symmetric matrix is cut into squares of this side, a multiple of a panel's width.
-_FAIR_SHARE = 1 / 64  # Without a centre, a difference then loses at most six bits.
+# Two numbers are *close* if they differ by less than this share of their size. Dividing them by a
+# length scale before subtracting would then lose six bits or more, which centring prevents.
+_CLOSE = 1 / 64
 
 
 def compile_small(kernel: Kernel) -> CompiledKernel:
@@ -47,18 +49,20 @@ overload(compile_small)(lambda _: lambda kernel: compile_for_dense(kernel._formu
 
 
 @jitable
-def _lies_near_origin(Y: Doubles) -> bool:
-    """Whether, in each column, most rows differ from the next by a fair share of their size.
+def _needs_centring(Y: Doubles) -> bool:
+    """Whether, in some column, half of the rows are close to the one before, as timestamps are.
 
-    Centring such rows would save only a few bits, and cost as much as all the rest of a tiny fit.
+    Otherwise centring would save only a few bits, and cost as much as all the rest of a tiny fit.
     """
+    if len(Y) < 2:  # One row cannot tell, and the rows of X may be close to it.
+        return len(Y) == 1
     for k in range(Y.shape[1]):
         n_close = 0
         for i in range(1, len(Y)):
-            n_close += abs(Y[i, k] - Y[i - 1, k]) < _FAIR_SHARE * abs(Y[i, k])
-        if 2 * n_close >= len(Y) - 1 and (n_close > 0 or len(Y) == 1):
-            return False
-    return True
+            n_close += abs(Y[i, k] - Y[i - 1, k]) < _CLOSE * abs(Y[i, k])
+        if 2 * n_close >= len(Y) - 1:
+            return True
+    return False
 
 
 @jitable(late_returns=np.empty(0))
@@ -92,7 +96,7 @@ def tile_small(compiled: CompiledKernel, X: Doubles, Y: Doubles) -> DenseTiledGr
     starts = np.zeros(compiled.feature_count + 1, np.int64)
     if m > 0 and call(compiled.measure, (compiled.constants, Y, width, starts)):
         return None
-    centre = np.zeros(starts[-1]) if _lies_near_origin(Y) else _centre(compiled, Y)
+    centre = _centre(compiled, Y) if _needs_centring(Y) else np.zeros(starts[-1])
     layout = Layout(compiled, starts, centre, width, 8 * len(centre))
 
     points = np.empty(max(n, m) * layout.point_bytes, np.uint8)

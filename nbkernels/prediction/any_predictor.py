@@ -38,7 +38,7 @@ _SCORES = np.empty((0, 0))
 
 @dataclass(frozen=True, eq=False)
 class GradientCode(Record):
-    """Holds the name of a gradient routine, so that the name can be hidden too."""
+    """Which gradient routine to compile. It is hidden, since its type depends on the kernel."""
 
     wanted: Static
 

@@ -37,7 +37,9 @@ from nbkernels._inputs import (
     widened,
 )
 
-_NAN_SCORE = "X has a score of NaN in row {}: the kernel is not defined there, or overflows"
+_NAN_CAUSES = "the kernel is not defined there, or overflows, or the fit failed inside prange"
+_NAN_SCORE = "X has a score of NaN in row {}: " + _NAN_CAUSES
+_NAN_POINT_SCORE = "x has a score of NaN: " + _NAN_CAUSES
 
 
 class Predictor(Record):
@@ -167,7 +169,7 @@ def class_of_point(predictor: Predictor, x: Any) -> int:
     point = widened(as_vector(x, predictor.width))
     _, index = evaluate_point(predictor, point, None)
     if index < 0:
-        raise InputError("x has a score of NaN: the kernel is not defined there, or overflows")
+        raise InputError(_NAN_POINT_SCORE)
     return index
 
 

@@ -26,6 +26,7 @@ Each leaves the model as it was if it fails.
 import math
 import numbers
 import operator
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +71,7 @@ from nbkernels._inputs import (
     unchecked_shape,
     widened,
 )
-from nbkernels.kernels.base import Kernel, as_kernel, own_copy
+from nbkernels.kernels.base import Kernel, as_kernel, is_formula, own_copy
 from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.linalg.small_cholesky import (
     factor_small,
@@ -186,7 +187,7 @@ def _solve_for_targets(state: _State) -> None:
 
 @jitable(late_returns=0)
 def _refit(state: _State) -> int:
-    """Compute everything from the rows and the kernel. If that fails, only those are left sound."""
+    """Recompute U, z, coef and V. After a failure they are garbage, until a refit succeeds."""
     n = state.count
     compiled = state.tiles.layout.compiled
     U = state.U
@@ -198,9 +199,9 @@ def _refit(state: _State) -> int:
             U[i, i] += _noise(state, U[i, i])
         if factor_small(U, U, n, n):
             break
-        if state.jitter > _MOST_JITTER:
+        if state.jitter >= _MOST_JITTER:
             return _INDEFINITE
-        state.jitter *= _JITTER_GROWTH
+        state.jitter = min(_JITTER_GROWTH * state.jitter, _MOST_JITTER)
 
     variance = state.variance
     for j in range(len(variance)):
@@ -231,7 +232,10 @@ def _explain(row: Doubles, variance: Doubles) -> None:
 
 @jitable
 def _extend(state: _State, c: Doubles, pivot: float) -> None:
-    """Bring in the spare row, given c and d. Its row of V holds its kernel values. Overwrites c."""
+    """Take in row n = `count` of X, whose kernel values at the candidates are in V[n].
+
+    c and `pivot` are the new column of U. Overwrites c.
+    """
     n = state.count
     blocks = state.tiles.layout.compiled.blocks
     U = state.U
@@ -290,7 +294,7 @@ def _add(state: _State, x: Floats, y: float, capacity: int) -> int:
     else:
         jitter = state.jitter
         state.count = n + 1
-        state.jitter *= _JITTER_GROWTH
+        state.jitter = min(_JITTER_GROWTH * state.jitter, _MOST_JITTER)
         fault = _refit(state)
         if fault:
             state.count = n
@@ -431,10 +435,10 @@ def _new_state(
     X: Doubles,
     y: Doubles,
     candidates: Doubles,
-) -> tuple[_State, Doubles, Doubles]:
-    """Allocate a state with these rows, which `_set_kernel` must then fit.
+) -> tuple[int, Any]:
+    """Allocate a state, and fit these rows unless `lam` is NaN.
 
-    Also returns its arrays of the candidates' means and variances, which are NaN until then.
+    Returns a code and None; or 0, and the state with its candidates' means and variances.
     """
     room = capacity + 1
     m, width = candidates.shape
@@ -463,7 +467,8 @@ def _new_state(
     for i in range(len(y)):
         _copy(X[i], state.X[i], width)
         state.y[i] = y[i]
-    return state, state.mean, state.variance
+    code = 0 if math.isnan(lam) else _set_kernel(state, kernel, compiled)
+    return code, (None if code else (state, state.mean, state.variance))
 
 
 # Prediction. It only reads the state, so threads may share a model that none of them changes.
@@ -547,10 +552,10 @@ def _kernel(state: _State) -> Any:
 
 
 @jitable
-def _raise_if(code: int) -> None:
-    """Raise the error that a code stands for, unless it is 0."""
+def _succeeded(code: int, name: str = "x") -> bool:
+    """Return true for 0, or raise the code's error. `name` is the argument to blame for a fault."""
     if code > 0:
-        raise KernelInputError("x", code, False)
+        raise KernelInputError(name, code, False)
     if code == _BAD_POINT:
         raise InputError("x must have the model's number of columns, and no NaN or infinity")
     if code == _BAD_TARGET:
@@ -563,6 +568,7 @@ def _raise_if(code: int) -> None:
         raise IndefiniteError(KERNEL_MATRIX)
     if code == _FAILED:
         raise InputError("this model could not be made, inside prange")
+    return code == 0
 
 
 @jitable
@@ -578,7 +584,11 @@ def _kept(kernel: Kernel) -> Kernel:
     return own_copy(as_kernel(kernel, "kernel"))
 
 
-overload(_kept)(lambda _: lambda kernel: kernel)
+@overload(_kept)
+def _kept_in_compiled_code(kernel: Any) -> Any:
+    if not is_formula(kernel):
+        raise TypingError("an online model needs a kernel with a formula, and not Precomputed()")
+    return lambda kernel: kernel
 
 
 def _target(y: Any) -> float:
@@ -592,8 +602,8 @@ overload(_target)(lambda _: lambda y: float(y))
 
 
 def _index(i: Any) -> int:
-    """The index, if it is an integer."""
-    return operator.index(i)
+    """The index, if it is an integer. One too large for compiled code stays out of range."""
+    return min(max(operator.index(i), -sys.maxsize), sys.maxsize)
 
 
 @overload(_index)
@@ -654,7 +664,7 @@ class OnlineRidge(Record):
         candidates: Doubles,
     ) -> None:
         arrays = map(as_doubles, (centers, targets, candidates))
-        self._assign(self._fields_from(_kept(kernel), lam, capacity, *arrays))
+        self._assign(self._fields_from(kernel, lam, capacity, *arrays))
         for array in self.candidates, self.candidate_mean, self.candidate_variance:
             array.setflags(write=False)
 
@@ -667,9 +677,9 @@ class OnlineRidge(Record):
         require_memory(n_bytes, "The online model", "Lower capacity.")
         compiled = compile_small(kernel)
         origin = origin_of(kernel)
-        state, mean, variance = _new_state(origin, compiled, lam, capacity, X, y, candidates)
-        if not math.isnan(lam):
-            _raise_if(_set_kernel(state, origin, compiled))
+        code, made = _new_state(origin, compiled, lam, capacity, X, y, candidates)
+        _succeeded(code, "kernel")
+        state, mean, variance = present(made)
         return lam, X.shape[1], capacity, copied_floats(candidates), mean, variance, state
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -713,8 +723,7 @@ class OnlineRidge(Record):
             True. Inside `prange`, an error such as a NaN gives False instead of raising.
         """
         point = widened(as_vector(x, self.n_columns))
-        _raise_if(_add(self._state, point, _target(y), self.capacity))
-        return True
+        return _succeeded(_add(self._state, point, _target(y), self.capacity))
 
     @jitable(on_failure=_not_done)
     def remove(self, i: int) -> bool:
@@ -726,8 +735,7 @@ class OnlineRidge(Record):
         Returns:
             True. Inside `prange`, an error gives False instead of raising.
         """
-        _raise_if(_remove(self._state, _index(i)))
-        return True
+        return _succeeded(_remove(self._state, _index(i)))
 
     @jitable(on_failure=_not_done)
     def set_kernel(self, kernel: Kernel) -> bool:
@@ -740,8 +748,7 @@ class OnlineRidge(Record):
             True. Inside `prange`, an error gives False instead of raising.
         """
         kept = _kept(kernel)
-        _raise_if(_set_kernel(self._state, origin_of(kept), compile_small(kept)))
-        return True
+        return _succeeded(_set_kernel(self._state, origin_of(kept), compile_small(kept)), "kernel")
 
     @jitable(on_failure=_no_results)
     def predict(self, X: Any) -> Doubles:
@@ -754,7 +761,7 @@ class OnlineRidge(Record):
             A float64 vector. Inside `prange`, an error fills it with NaN instead of raising.
         """
         code, means = _predict(self._state, _checked_matrix(X, "X", self.n_columns), False)
-        _raise_if(code)
+        _succeeded(code)
         return means
 
     @jitable(on_failure=_no_results)
@@ -769,7 +776,7 @@ class OnlineRidge(Record):
             Inside `prange`, an error fills it with NaN instead of raising.
         """
         code, variances = _predict(self._state, _checked_matrix(X, "X", self.n_columns), True)
-        _raise_if(code)
+        _succeeded(code)
         return variances
 
     @jitable(on_failure=no_number)
@@ -783,7 +790,7 @@ class OnlineRidge(Record):
             The prediction. Inside `prange`, an error gives NaN instead of raising.
         """
         code, mean = _predict_one(self._state, widened(as_vector(x, self.n_columns)), False)
-        _raise_if(code)
+        _succeeded(code)
         return mean
 
     @jitable(on_failure=no_number)
@@ -797,14 +804,16 @@ class OnlineRidge(Record):
             What `predict_variance` gives. Inside `prange`, an error gives NaN instead of raising.
         """
         code, variance = _predict_one(self._state, widened(as_vector(x, self.n_columns)), True)
-        _raise_if(code)
+        _succeeded(code)
         return variance
 
 
-def _failed(kernel: Kernel, candidates: Any) -> OnlineRidge:
-    no_rows = np.empty((0, 1))
+def _failed(kernel: Kernel, n_columns: int, candidates: Any) -> OnlineRidge:
+    """Mark a call that failed inside `prange`. Its `n_columns` may have been the cause."""
+    width = int(n_columns) if 1 <= n_columns <= STACK_DOUBLES else 1
+    no_rows = np.empty((0, width))
     count = 0 if candidates is None else unchecked_shape(candidates)[0]
-    return OnlineRidge(kernel, math.nan, 0, no_rows, np.empty(0), np.zeros((count, 1)))
+    return OnlineRidge(kernel, math.nan, 0, no_rows, np.empty(0), np.zeros((count, width)))
 
 
 @jitable(on_failure=_failed)
@@ -828,4 +837,4 @@ def online_ridge(
     points = no_rows if candidates is None else _checked_matrix(candidates, "candidates", width)
     penalty = check_nonnegative(lam, "lam")
     room = check_integer(capacity, "capacity", 1)
-    return OnlineRidge(kernel, penalty, room, no_rows, np.empty(0), points)
+    return OnlineRidge(_kept(kernel), penalty, room, no_rows, np.empty(0), points)

@@ -28,7 +28,7 @@ from nbkernels._compile import (
     by_type,
     call,
     is_array,
-    is_count,
+    is_integer,
     is_number,
     is_one_of,
     is_real,
@@ -41,6 +41,7 @@ from nbkernels._compile import (
 from nbkernels._inputs import (
     Doubles,
     as_doubles,
+    as_optional_doubles,
     copied_floats,
     empty_like_floats,
     one_for_each_target,
@@ -167,9 +168,11 @@ def _solve(
         relative = math.sqrt(errors) / scale
         if not (relative <= tol and scale < math.inf):
             return None
-        # r cannot show what a large term, such as `Linear` on timestamps, has rounded out of K.
-        hidden = _ROUNDING * trace / math.sqrt(total_weight) * math.sqrt(squared_coef) / scale
-        if not (compiled.is_stationary or hidden <= tol):
+        # r was computed with the rounded K. With a huge term, such as `Linear` on timestamps, the
+        # true residual may be larger by K's rounding error times |c|, so that must be small too.
+        entry_error = _ROUNDING * trace / total_weight
+        unseen = entry_error * math.sqrt(squared_coef * total_weight) / scale
+        if not (compiled.is_stationary or unseen <= tol):
             return None
         residual = max(residual, relative)
     return _Solution(
@@ -219,7 +222,7 @@ def _solve_any(
     X: Any, y: Any, kernel: Kernel, lam: float, fit_intercept: bool, sample_weight: Any, tol: float
 ) -> _Solution | None:
     """`_solve`, for arguments of any plain type."""
-    weights = None if sample_weight is None else as_doubles(sample_weight)
+    weights = as_optional_doubles(sample_weight)
     compiled = pairwise.compile_small(kernel)
     return _solve(
         compiled, as_doubles(X), as_doubles(y), weights, float(lam), bool(fit_intercept), float(tol)
@@ -239,7 +242,7 @@ _TAKES = {
     "tol": is_real,
     "sample_weight": is_array(1, optional=True),
     "method": is_one_of("auto", "cholesky"),
-    "max_iter": is_count,
+    "max_iter": is_integer,
     "parallel": is_number,
 }
 
@@ -258,10 +261,11 @@ def core(
     fit_intercept: bool,
     sample_weight: Any,
     tol: float,
+    max_iter: int,
     start: Any,
 ) -> RidgeFit | None:
     """The shortcut of `solve_ridge`. A direct solve has no use for a start."""
-    if start is not None and (len(start) != len(y) or start.size != y.size):
+    if max_iter < 0 or (start is not None and (len(start) != len(y) or start.size != y.size)):
         return None
     solution = _solve_any(X, y, kernel, lam, fit_intercept, sample_weight, tol)
     return None if solution is None else _as_fit(present(solution), y)
@@ -282,10 +286,11 @@ def fit(
     sample_weight: Any,
     variance: bool,
     tol: float,
+    max_iter: int,
 ) -> Any:
     """The shortcut of `fit_ridge`."""
     found = _solve_any(X, y, kernel, lam, fit_intercept, sample_weight, tol)
-    if found is None:
+    if found is None or max_iter < 0:
         return None
     solution = present(found)
     result = _as_fit(solution, y)

@@ -28,7 +28,7 @@ from nbkernels._compile import (
     call,
     is_a,
     is_array,
-    is_count,
+    is_integer,
     is_number,
     is_one_of,
     is_real,
@@ -43,6 +43,7 @@ from nbkernels._inputs import (
     Floats,
     Integers,
     as_doubles,
+    as_optional_doubles,
     copied_floats,
     empty_like_floats,
     usable_weights,
@@ -201,8 +202,8 @@ def _solve_any(
         as_doubles(X),
         as_doubles(y),
         loss,
-        None if sample_weight is None else as_doubles(sample_weight),
-        None if start is None else as_doubles(start),
+        as_optional_doubles(sample_weight),
+        as_optional_doubles(start),
         float(lam),
         bool(fit_intercept),
         None if tol is None else float(tol),
@@ -210,9 +211,9 @@ def _solve_any(
 
 
 @jitable
-def _is_strict(max_iter: int | None) -> bool:
-    """Whether this limit might stop the general solver, which counts more iterations."""
-    return max_iter is not None and max_iter < _MOST_ROUNDS
+def _are_ordinary(max_iter: int | None, seed: int) -> bool:
+    """Whether these options change nothing here. A low `max_iter` is for the general solver."""
+    return seed >= 0 and (max_iter is None or max_iter >= _MOST_ROUNDS)
 
 
 def _is_definite_formula(kernel: Any) -> bool:
@@ -224,8 +225,8 @@ _TAKES = {
     "y": is_array(1),
     "lam": is_real,
     "sample_weight": is_array(1, optional=True),
-    "max_iter": lambda limit: is_count(limit) or literal_of(limit) is None,
-    "seed": is_count,
+    "max_iter": lambda limit: is_integer(limit) or literal_of(limit) is None,
+    "seed": is_integer,
     "shrinking": is_number,
     "parallel": is_number,
     "tol": lambda tol: is_real(tol) or literal_of(tol) is None,
@@ -250,9 +251,10 @@ def core(
     tol: float | None,
     start: Any,
     max_iter: int | None,
+    seed: int,
 ) -> Fit | None:
     """The shortcut of `solve_sdca`."""
-    if _is_strict(max_iter):
+    if not _are_ordinary(max_iter, seed):
         return None
     found = _solve_any(X, y, kernel, loss, lam, fit_intercept, sample_weight, tol, start)
     if found is None:
@@ -266,18 +268,29 @@ def core(
 
 
 @njit(hot=False)
-def _two_classes(y: Any) -> tuple[Any, Doubles]:
-    """Return the two labels in order, and -1 or +1 for each row. Other labels give zeros."""
-    classes = np.zeros(2, y.dtype)
+def _signs(y: Doubles) -> tuple[int, int, Doubles]:
+    """Return a row with the lowest label, one with the highest, and -1 or +1 for each row.
+
+    Any other label gives 0, and so does one that float64 may have rounded. `_solve` declines those.
+    """
+    lowest = 0
+    highest = 0
+    for i in range(len(y)):
+        lowest = i if y[i] < y[lowest] else lowest
+        highest = i if y[i] > y[highest] else highest
     signs = np.zeros(len(y))
     for i in range(len(y)):
-        if i == 0 or y[i] < classes[0]:
-            classes[0] = y[i]
-        if i == 0 or y[i] > classes[1]:
-            classes[1] = y[i]
-    for i in range(len(y)):
-        if math.isfinite(np.float64(y[i])):
-            signs[i] = int(y[i] == classes[1]) - int(y[i] == classes[0])
+        if abs(y[i]) < 2.0**53 and y[lowest] != y[highest]:
+            signs[i] = 1.0 if y[i] == y[highest] else -1.0 if y[i] == y[lowest] else 0.0
+    return lowest, highest, signs
+
+
+def _classes_and_signs(loss: Loss, y: Any) -> tuple[Any, Doubles]:
+    lowest, highest, signs = _signs(as_doubles(y))
+    classes = np.empty(2, y.dtype)
+    if len(y):
+        classes[0] = y[lowest]
+        classes[1] = y[highest]
     return classes, signs
 
 
@@ -317,9 +330,9 @@ def _as_loss(loss: Any) -> Callable[..., Loss]:
 
 @by_type
 def _labels_and_targets(loss: Any, y: Any) -> Callable[..., tuple[Any, Any]]:
-    """Return the last of the model's parts, and y for the solver."""
+    """Return a classifier's `classes` or a regressor's `like_targets`; and y for the solver."""
     if is_a(loss, losses.Hinge):
-        return lambda loss, y: _two_classes(y)
+        return _classes_and_signs
     return lambda loss, y: (empty_like_floats(y), y)
 
 
@@ -349,9 +362,10 @@ def fit(
     sample_weight: Any,
     tol: float | None,
     max_iter: int | None,
+    seed: int,
 ) -> Any:
     """The shortcut of `fit_sdca`."""
-    if _is_strict(max_iter):
+    if not _are_ordinary(max_iter, seed):
         return None
     chosen = _as_loss(loss)
     labels, targets = _labels_and_targets(chosen, y)

@@ -32,6 +32,15 @@ class Untraceable(nbk.Kernel):
         return np.exp(-self.gamma * total)
 
 
+@dataclass(frozen=True)
+class Branching(nbk.Kernel):
+    gamma: float
+
+    def value(self, x, y):
+        distance = nbk.squared_distance if self.gamma > 1 else nbk.l1_distance
+        return np.exp(-self.gamma * distance(x, y))
+
+
 def squares(x):
     return x * x
 
@@ -99,6 +108,10 @@ def test_value_and_gradient(kernel):
     ("function", "message"),
     [
         (lambda X, a: nbk.Matern(a, 1.0), "nu decides the formula, so it must be a literal"),
+        (lambda X, a: Branching(a), "gamma decides the formula"),
+        (lambda X, a: nbk.fit_ridge(X, X, nbk.RBF(), lam=a).predict(X[0]), "row for each point"),
+        (lambda X, a: nbk.fit_ridge(X, X, nbk.RBF(), lam=a).centers, "only in Python"),
+        (lambda X, a: nbk.solve_cg(a, X), "operator must be a matrix"),
         (lambda X, a: nbk.RBF(gama=a), "no argument 'gama'. Did you mean 'gamma'?"),
         (lambda X, a: nbk.RBF(X[0]), "gamma must be a number, not an array"),
         (lambda X, a: nbk.fit_ridge(X, X, nbk.RBF(), lamb=a), "Did you mean 'lam'?"),

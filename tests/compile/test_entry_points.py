@@ -32,7 +32,7 @@ FITS = {
     "sinks": (
         Y,
         lambda X, y, k, lam: nbk.fit_feature_ridge(
-            X, y, nbk.fit_kitchen_sinks(X, k, n_features=20), lam=lam
+            X, y, nbk.fit_kitchen_sinks(X, k.left, n_features=20), lam=lam
         ),
     ),
     "Nystrom": (
@@ -82,7 +82,7 @@ def test_a_bad_value_in_prange_marks_only_its_own_result(name):
         converged = np.zeros(len(Xs), np.bool_)
         predictions = np.zeros((len(Xs), 2))
         for i in prange(len(Xs)):
-            model = fit(Xs[i], y, nbk.RBF(gammas[i]), lams[i])
+            model = fit(Xs[i], y, nbk.RBF(gammas[i]) + nbk.Linear(), lams[i])
             converged[i] = model.report.converged
             predictions[i, 0] = model.predict(Xs[0])[0]
             predictions[i, 1] = model.predict_one(Xs[0, 0])
@@ -165,6 +165,18 @@ def test_conjugate_gradients_on_a_users_product_move_to_machine_code(monkeypatch
         solve(Y[:5])
     with pytest.raises(ValueError, match="must return a vector of 60"):
         nbk.solve_cg(lambda v: v[1:], Y)
+
+
+@njit
+def shifted_product(v, A, shift):
+    return A @ v + shift * v
+
+
+def test_a_product_takes_data_from_its_caller():
+    solve = njit(lambda A, b: nbk.solve_cg(shifted_product, b, args=(A, 2), tol=1e-12).x)
+    expected = np.linalg.solve(MATRIX + 2 * np.eye(60), Y)
+    for function in solve, solve.py_func:
+        np.testing.assert_allclose(function(MATRIX, Y), expected, atol=1e-9)
 
 
 def test_a_cached_caller_runs_again_without_compiling(programs):

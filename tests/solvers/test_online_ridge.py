@@ -223,3 +223,22 @@ def test_compiled_code_makes_one_and_marks_its_own_failures(rng):
     out = many(np.array([0.3, -1, 0.3, 0.3]), np.array([0.01, 0.01, -1, 0.01]), X, y)
     assert out[:, :2].tolist() == [[1, 19], [0, 19], [0, 0], [1, 19]]
     assert np.isnan(out[:, 2]).tolist() == [False, False, True, False]
+
+
+def test_a_failure_to_make_one_keeps_no_state(programs):
+    program = """
+        import psutil, nbkernels as nbk
+        from numba import njit
+
+        @njit(nogil=True)
+        def make(gamma, times):
+            for _ in range(times):
+                model = nbk.online_ridge(nbk.RBF(gamma), lam=0.1, n_columns=3, capacity=200)
+            return model.lam
+
+        make(-1.0, 1)
+        before = psutil.Process().memory_info().rss
+        print(make(-1.0, 500), psutil.Process().memory_info().rss - before < 2e7)
+    """
+    programs.write("failing.py", program)
+    assert programs.run("failing.py") == "nan True"

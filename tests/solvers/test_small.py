@@ -18,7 +18,7 @@ def rbf(X, Y):
 
 def by_shortcut(X, y, kernel, lam, fit_intercept=True, weights=None, variance=False):
     """The shortcut alone, so that a test cannot pass by way of the general solver."""
-    return small_ridge.fit.body(X, y, kernel, lam, fit_intercept, weights, variance, 1e-6)
+    return small_ridge.fit.body(X, y, kernel, lam, fit_intercept, weights, variance, 1e-6, 1000)
 
 
 @pytest.mark.parametrize("fit_intercept", [False, True])
@@ -86,7 +86,7 @@ def test_svms_agree_with_libsvm(rng, n, lam):
     y = np.sin(X[:, 0]) + 0.3 * rng.standard_normal(n)
     labels = np.where(y >= np.median(y), 7, 3)
     weights = 0.5 + rng.random(n)
-    settings = lam, True, weights, 1e-8, None
+    settings = lam, True, weights, 1e-8, None, 0
 
     ours = small_svm.fit.body(X, labels, nbk.RBF(0.5), "hinge", *settings)
     theirs = SVC(C=1 / lam, gamma=0.5, tol=1e-8).fit(X, labels, weights)
