@@ -59,6 +59,7 @@ if TYPE_CHECKING:
         aligned_bytes,
         call,
         compare_and_swap,
+        copy_bytes,
         keep_alive,
         prefetch,
         present,

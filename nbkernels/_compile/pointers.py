@@ -177,6 +177,18 @@ def write_real(_: Any, place: Any, itemsize: Any, number: Any) -> Any:
     return types.none(types.int64, types.int64, types.float64), codegen
 
 
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """Copy so many bytes from one address to another. The two runs must not overlap."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = [builder.inttoptr(place, cgutils.voidptr_t) for place in args[:2]]
+        cgutils.raw_memcpy(builder, *pointers, args[2], itemsize=1)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.int64), codegen
+
+
 @intrinsic(prefer_literal=True)
 def stack_doubles(_: Any, count: Any) -> Any:
     """An array of a constant length on the caller's stack. It must not outlive the caller."""

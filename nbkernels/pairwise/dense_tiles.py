@@ -53,6 +53,7 @@ from nbkernels._compile import (
     aligned_bytes,
     borrowed,
     call,
+    copy_bytes,
     jitable,
     keep_alive,
     njit,
@@ -111,9 +112,9 @@ class Layout(Record):
         length = self.point_bytes // compiled.itemsize
         call(transpose, (points, length, count, length, panel, compiled.lanes))
         # Spare lanes repeat the first point, so that the tile computes finite values in them.
-        for lane in range(count, compiled.lanes):
-            target = panel + lane * compiled.itemsize
-            call(transpose, (points, length, 1, length, target, compiled.lanes))
+        # That is the transpose of a block whose rows are 0 entries apart.
+        spare = panel + count * compiled.itemsize
+        call(transpose, (points, 0, compiled.lanes - count, length, spare, compiled.lanes))
 
     def pack_all(self, points: Bytes, count: int, panels: Bytes) -> None:
         """Transpose `count` points into as many panels as they need."""
@@ -280,19 +281,14 @@ def _layout(compiled: CompiledKernel, rows: Rows, name: str) -> Layout:
     return Layout(compiled, starts, centre, rows.width, len(centre) * compiled.itemsize)
 
 
-@njit
-def _gather(layout: Layout, points: Bytes, chosen: Integers, out: Bytes, panels: Bytes) -> None:
+@njit(hot=False)
+def gather_points(
+    layout: Layout, points: Bytes, chosen: Integers, out: Bytes, panels: Bytes
+) -> None:
     """Copy the chosen points to `out`, and also pack them into `panels` unless that is empty."""
-    point_bytes = layout.point_bytes
-    # Words of 4 bytes serve both float types. Unsigned indices need no test of their sign.
-    source = points.view(np.uint32)
-    target = out.view(np.uint32)
-    point_words = np.uint64(point_bytes // 4)
+    size = layout.point_bytes
     for i in range(len(chosen)):
-        source_start = np.uint64(chosen[i]) * point_words
-        target_start = np.uint64(i) * point_words
-        for k in range(point_words):
-            target[target_start + k] = source[source_start + k]
+        copy_bytes(address(out) + i * size, address(points) + chosen[i] * size, size)
     if len(panels):
         layout.pack_all(out, len(chosen), panels)
 
@@ -388,7 +384,7 @@ class DenseTiledGram(Record):
         packed_count = count + layout.compiled.lanes if square else 0
         points = aligned_bytes(count * layout.point_bytes)
         panels = aligned_bytes(packed_count * layout.point_bytes)
-        _gather(layout, self.points, chosen, points, panels)
+        gather_points(layout, self.points, chosen, points, panels)
         if square:
             return DenseTiledGram(layout, points, panels, count, count)
         return DenseTiledGram(layout, points, self.panels, count, self.n_columns)

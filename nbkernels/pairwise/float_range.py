@@ -34,7 +34,7 @@ def _has_extreme_constant(compiled: CompiledKernel) -> bool:
     return found
 
 
-@jitable
+@jitable(late_returns=False)
 def _has_extreme_row(compiled: CompiledKernel, X: Rows) -> bool:
     """Return whether a row's norm, or the kernel's value on the longest row, is beyond a limit."""
     is_float32 = compiled.itemsize == 4
@@ -65,7 +65,7 @@ def _has_extreme_row(compiled: CompiledKernel, X: Rows) -> bool:
     return bool(abs(on_diagonal[0]) > most_value)
 
 
-@njit
+@njit(hot=False)
 def may_leave_range(compiled: CompiledKernel, X: Rows, Y: Rows) -> bool:
     """Return whether the values of K(X, Y) should be computed in float64, and checked."""
     if compiled.itemsize == 4 and _has_extreme_constant(compiled):

@@ -17,8 +17,6 @@ from nbkernels._compile import (
     njit,
     overload,
     present,
-    read_real,
-    write_real,
 )
 from nbkernels._compile.formula.routines import CompiledKernel, compile_for_dense
 from nbkernels._inputs import Bytes, DenseRows, Doubles, Integers
@@ -26,6 +24,7 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.pairwise.dense_tiles import (
     DenseTiledGram,
     Layout,
+    gather_points,
     measure_and_centre,
 )
 from nbkernels.pairwise.scheduling import THREADED_COST
@@ -109,19 +108,13 @@ def tile_small(compiled: CompiledKernel, X: Doubles, Y: Doubles) -> DenseTiledGr
     return DenseTiledGram(layout, points, panels, n, m)
 
 
-@jitable(cache=True, hot=False)
+@jitable
 def keep_columns(tiles: DenseTiledGram, chosen: Integers) -> DenseTiledGram:
     """Return a square K's chosen columns, with no rows."""
     layout = tiles.layout
-    size = layout.point_bytes
-    source = tiles.points
-    points = np.empty(len(chosen) * size, np.uint8)
-    for k in range(len(chosen)):
-        for offset in range(0, size, 8):
-            entry = read_real(address(source) + chosen[k] * size + offset, 8)
-            write_real(address(points) + k * size + offset, 8, entry)
-    panels = np.empty((len(chosen) + layout.compiled.lanes) * size, np.uint8)
-    layout.pack_all(points, len(chosen), panels)
+    points = np.empty(len(chosen) * layout.point_bytes, np.uint8)
+    panels = np.empty((len(chosen) + layout.compiled.lanes) * layout.point_bytes, np.uint8)
+    gather_points(layout, tiles.points, chosen, points, panels)
     return DenseTiledGram(layout, points, panels, 0, len(chosen))
 
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 SMALL_ROWS = 999  # With more rows, an SVM gains from float32 blocks and from threads.
 KKT_TOLERANCE = 1e-3  # The default for a violation of the KKT conditions. It is LIBSVM's.
 _GAP_TOLERANCE = 1e-5  # The default for a relative gap, which goes as the square of the error in f.
+_FLOAT32_COST = 2e6  # A product that costs less takes microseconds, in float64 too.
 _ROUNDING = 1e-12  # A relative difference below this, from a bound or a zero sum, is rounding.
 _STIFF_CURVATURE = 1e3  # With it, a dual step moves little further than to the nearest bound.
 _ERROR_MARGIN = 20  # So many typical errors of a product should cover the worst of its entries.
@@ -127,13 +128,18 @@ def dual_slopes(
     return most_rise, most_fall
 
 
-@njit
+@njit(hot=False)
 def kkt_violation(box: Box, c: Doubles, f: Doubles, fit_intercept: bool) -> tuple[float, float]:
     """Return the largest violation of the KKT conditions, as in LIBSVM, and the intercept."""
-    for value in f:
-        if not math.isfinite(value):
+    y, low, high, epsilon = box
+    most_rise = -math.inf
+    most_fall = -math.inf
+    for i in range(len(c)):
+        if not math.isfinite(f[i]):
             return math.inf, 0.0
-    most_rise, most_fall = dual_slopes(box, c, f, np.empty(len(c)), np.empty(len(c)))
+        up, down = slope_offsets(c[i], low[i], high[i], epsilon)
+        most_rise = max(most_rise, up + y[i] - f[i])
+        most_fall = max(most_fall, down - y[i] + f[i])
     if not fit_intercept:
         return max(most_rise, most_fall, 0.0), 0.0
     # The intercept lies between the two extreme slopes. One is infinite if all c are at one bound.
@@ -284,6 +290,8 @@ def dual_gram(K: GramOperator, kernel: Kernel | Precomputed, X: Rows, C: Doubles
     comes from the user is probed first.
     """
     pairwise.refuse_indefinite_matrix(kernel, K)
-    weighted = pairwise.with_float32(K, kernel, X, math.inf).restricted(np.flatnonzero(C))
+    is_small = K.cost() * K.size**2 < _FLOAT32_COST
+    most_error = 0.0 if is_small else math.inf
+    weighted = pairwise.with_float32(K, kernel, X, most_error).restricted(np.flatnonzero(C))
     pairwise.refuse_indefinite_kernel(kernel, weighted)
     return weighted

@@ -251,7 +251,7 @@ def _batch_slopes(
     return slopes
 
 
-@njit
+@njit(hot=False)
 def _gradient_step(
     now: _Iterate,
     preconditioner: EigenProPreconditioner,

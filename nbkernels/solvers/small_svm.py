@@ -43,8 +43,8 @@ from nbkernels._inputs import (
     Floats,
     Integers,
     as_doubles,
+    as_floats,
     as_optional_doubles,
-    copied_floats,
     empty_like_floats,
     usable_weights,
 )
@@ -128,18 +128,24 @@ def _solve(
     if pairwise.fill_symmetric(present(prepared), K) or not all_finite(K):
         return None
 
-    box = Box(y, np.empty(n), np.empty(n), _epsilon(loss))
+    work = np.zeros((4, n))
+    low = work[0]
+    high = work[1]
+    f = work[2]
+    c_before = work[3]
+    box = Box(y, low, high, _epsilon(loss))
+    classifies = loss.classifies
     largest = 0.0
     n_positive = 0
     for i in range(n):
         C[i] /= lam
-        if not LEAST_COST < C[i] < MOST_COST or (loss.classifies and abs(y[i]) != 1):
+        if not LEAST_COST < C[i] < MOST_COST or (classifies and abs(y[i]) != 1):
             return None
-        box.low[i] = 0.0 if loss.classifies and y[i] > 0 else -C[i]
-        box.high[i] = 0.0 if loss.classifies and y[i] < 0 else C[i]
+        low[i] = 0.0 if classifies and y[i] > 0 else -C[i]
+        high[i] = 0.0 if classifies and y[i] < 0 else C[i]
         largest = max(largest, K[i, i])
         n_positive += y[i] > 0
-    if loss.classifies and fit_intercept and (n_positive == 0 or n_positive == n):
+    if classifies and fit_intercept and (n_positive == 0 or n_positive == n):
         return None
     if not (compiled.is_stationary or largest <= _MOST_DIAGONAL):
         return None
@@ -147,7 +153,6 @@ def _solve(
         return None
 
     c = np.zeros(n)
-    f = np.zeros(n)
     if start is not None:
         if len(start) != n or not all_finite(start):
             return None
@@ -156,7 +161,6 @@ def _solve(
         make_feasible(loss, box, C, c, fit_intercept)
         call(compiled.blocks.forward, (K, n, n, n, c, f, 0, 0))
 
-    c_before = np.empty(n)
     for rounds in range(1, _MOST_ROUNDS + 1):
         for i in range(n):
             c_before[i] = c[i]
@@ -373,7 +377,7 @@ def fit(
     if found is None:
         return None
     solution = present(found)
-    centers, support, coef = _support_vectors(copied_floats(X), solution.coef)
+    centers, support, coef = _support_vectors(as_floats(X, "X"), solution.coef)
     report = new_report(CONVERGED, solution.rounds, solution.violation, "sdca")
     expansion = kernel, chosen, centers, support, coef, solution.intercept
     parts = _parts(chosen, expansion + (len(X), float(lam), solution.gap, report, labels))
