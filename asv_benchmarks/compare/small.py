@@ -8,7 +8,7 @@ import nbkernels as nbk
 
 from ..benchmarks import contests
 
-_ROUNDS = 7
+_ROUNDS = 5
 _ROUND_SECONDS = 0.05
 
 

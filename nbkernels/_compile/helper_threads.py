@@ -81,7 +81,7 @@ def _mailboxes(_: Any) -> Any:
     return types.CPointer(types.int64)(), codegen
 
 
-@jitable
+@jitable(hot=False, late_returns=None)
 def run_with_helpers(entry: int, queue: int, job: int, helpers: int) -> None:
     """Call `entry(queue, job)` on this thread and on `helpers` others, and wait for them all.
 

@@ -2,7 +2,8 @@
 
 Numba writes these four in Python, and compiles a whole function for each combination of types that
 it meets. That was a fifth of a first fit's time. So our functions are compiled as copies in which
-those names mean the stand-ins. The results are the same, and an unusual call goes to the original.
+those names mean the stand-ins. The results are the same, except that every new array starts on a
+cache line. An unusual call goes to the original.
 """
 
 import functools

@@ -247,7 +247,8 @@ def _normalize_rows(b: Doubles, x: Doubles) -> Doubles:
         for value in b[r]:
             largest = max(largest, abs(value))
         if largest == 0:
-            x[r].fill(0.0)
+            for i in range(x.shape[1]):
+                x[r, i] = 0.0
             continue
         squares = 0.0
         for value in b[r]:

@@ -69,7 +69,8 @@ class WeightedGram(GramOperator):
 
     def dense(self) -> Doubles:
         matrix = self.gram.dense()
-        scale_both_ways(matrix, self.scales.copy(), self.scales.copy())
+        if self.scales.min() != 1 or self.scales.max() != 1:
+            scale_both_ways(matrix, self.scales.copy(), self.scales.copy())
         return matrix
 
     def cost(self) -> float:

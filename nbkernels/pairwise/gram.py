@@ -130,8 +130,8 @@ def _fill_tasks(queue: Queue, tiles: TiledGram, plan: Schedule, out: int) -> int
     transpose = tiles.compiled().blocks.transpose
     strip_entries = _MIRROR_ROWS * (group + ROW_PADDING) if plan.symmetric else 0
     mirror_entries = group * (plan.height + ROW_PADDING) if plan.symmetric else 0
-    strip = aligned_bytes(strip_entries * itemsize)
-    mirror = aligned_bytes(mirror_entries * itemsize)
+    strip = np.empty(strip_entries * itemsize, np.uint8)
+    mirror = np.empty(mirror_entries * itemsize, np.uint8)
     for task in queue:
         top, bottom, left, right = plan.rectangle(task)
         for j in range(left, right, group):

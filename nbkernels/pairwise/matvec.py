@@ -40,6 +40,7 @@ from nbkernels._compile import (
     jitable,
     keep_alive,
     njit,
+    overload,
     parallel_for,
     present,
     run_in_slices,
@@ -118,10 +119,9 @@ def _strip_tasks(
     compiled = tiles.compiled()
     itemsize = compiled.itemsize
     routines = compiled.blocks
-    strip = aligned_bytes(STRIP_ROWS * group * itemsize)
+    strip = np.empty(STRIP_ROWS * group * itemsize, np.uint8)
     # For each vector, S' v summed over the strips of one group, in the kernel's float type.
-    partial = aligned_bytes(len(vectors) * group * itemsize)
-    partial[:] = 0
+    partial = np.zeros(len(vectors) * group * itemsize, np.uint8)
     for task in queue:
         top, bottom, left, right = plan.rectangle(task)
         mirrored = plan.symmetric and top != left
@@ -178,12 +178,20 @@ def _multiply_slice(
     return fault
 
 
-@njit
 def _write_rows(vectors: Doubles, itemsize: int, out: Bytes) -> None:
     """Write each vector at the start of its row of `out`, as floats of `itemsize` bytes."""
-    for t in range(len(vectors)):
-        for j in range(vectors.shape[1]):
-            write_real(address(out) + t * out.shape[1] + j * itemsize, itemsize, vectors[t, j])
+    with np.errstate(over="ignore"):  # A product that has overflowed is redone in float64.
+        out.view(np.float32 if itemsize == 4 else np.float64)[:, : vectors.shape[1]] = vectors
+
+
+@overload(_write_rows)
+def _write_rows_by_loops(vectors: Any, itemsize: Any, out: Any) -> Any:
+    def write(vectors: Doubles, itemsize: int, out: Bytes) -> None:
+        for t in range(len(vectors)):
+            for j in range(vectors.shape[1]):
+                write_real(address(out) + t * out.shape[1] + j * itemsize, itemsize, vectors[t, j])
+
+    return write
 
 
 @jitable
