@@ -157,6 +157,20 @@ def check_primal(
         record_check(convergence, t, w[k], b[k], relative(gap, primal), gap, primal)
 
 
+@jitable
+def slopes_at(
+    X: CenteredRows, loss: Loss, problem: Problem, w: Doubles, b: Doubles, parallel: bool
+) -> Doubles:
+    """Return the slope of each row's term at the weights w. Overwrites b with their intercepts."""
+    f = predictions(X, w, parallel)
+    slopes = np.empty(f.shape)
+    for t in range(len(w)):
+        if problem.fit_intercept:
+            b[t] = best_intercept(loss, problem.y[t], problem.C, f[t], b[t])
+        loss_slopes(loss, problem.y[t], problem.C, f[t], b[t], slopes[t])
+    return slopes
+
+
 @jitable(cache=True)
 def check_smooth(
     convergence: ConvergenceState,

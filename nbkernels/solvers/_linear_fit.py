@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from nbkernels._inputs import as_rows
+from nbkernels._inputs import Doubles, as_rows, as_start
 from nbkernels._iteration import (
     Control,
     Monitor,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def fit_linear_model(
-    solver: Callable[[Any, Loss, Problem, Control], Result],
+    solver: Callable[[Any, Loss, Problem, Control, Doubles], Result],
     X: Any,
     y: Any,
     *,
@@ -43,6 +43,7 @@ def fit_linear_model(
     tol: float | None,
     max_iter: int,
     seed: int,
+    start: LinearClassifier | LinearRegressor | None,
     store: bool | None,
     memory_budget: float | None,
     parallel: bool,
@@ -58,6 +59,8 @@ def fit_linear_model(
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
 
+    if start is not None and not isinstance(start, LinearClassifier | LinearRegressor):
+        raise TypeError(f"start must be a linear model, not {type(start).__name__}")
     with Monitor(progress, callback, time_limit) as monitor:
         tol = tolerance(tol, task.loss, task.y)
         control = checked_control(tol, max_iter, seed, parallel, monitor)
@@ -67,7 +70,8 @@ def fit_linear_model(
         def fit_targets() -> Fit:
             targets = task.targets()
             problem = checked_problem(targets, task.loss, lam, fit_intercept, task.weights)
-            result = solver(Z, task.loss, problem, control)
+            first = as_start(None if start is None else start.coef, Z.width, targets)
+            result = solver(Z, task.loss, problem, control, first)
             return as_fit(result.x, result, targets, problem.lam, method)
 
         fit = task.fit_present_classes(Z.width, fit_targets)

@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels import linalg, models, solvers
+from nbkernels import linalg, solvers
 from nbkernels._compile import (
     REORDER_SUMS,
     Queue,
@@ -442,17 +442,8 @@ def fit_coordinate_descent(
     Returns:
         A `LinearClassifier` or a `LinearRegressor`, as the loss decides.
     """
-    if start is not None and not isinstance(
-        start, models.LinearClassifier | models.LinearRegressor
-    ):
-        raise TypeError(f"start must be a linear model, not {type(start).__name__}")
-
-    def solver(rows: Rows, loss: Loss, problem: Problem, control: Control) -> Result:
-        coef = as_start(None if start is None else start.coef, rows.width, problem.y.T)
-        return coordinate_descent(rows, loss, problem, control, coef)
-
     return solvers.fit_linear_model(
-        solver,
+        coordinate_descent,
         X,
         y,
         method="coordinate descent",
@@ -465,6 +456,7 @@ def fit_coordinate_descent(
         tol=tol,
         max_iter=max_iter,
         seed=seed,
+        start=start,
         store=True,  # Only stored features can be read by column.
         memory_budget=memory_budget,
         parallel=parallel,

@@ -37,7 +37,7 @@ from numpy.typing import NDArray
 
 from nbkernels import solvers
 from nbkernels._compile import Queue, borrowed, entry_point, jitable, njit, parallel_for, worker
-from nbkernels._inputs import Doubles, Integers, as_targets, fits_table
+from nbkernels._inputs import Doubles, Integers, as_start, as_targets, fits_table
 from nbkernels._iteration import (
     RUNNING,
     Control,
@@ -65,6 +65,7 @@ from nbkernels.solvers._convergence import (
     new_convergence_state,
     record_check,
     running_targets,
+    slopes_at,
     worst_residual,
 )
 from nbkernels.solvers._dual import (
@@ -316,19 +317,28 @@ def _check(
 
 
 @jitable(cache=True)
-def linear_sdca(rows: Source, loss: Loss, problem: Problem, control: Control) -> Result:
+def linear_sdca(
+    rows: Source, loss: Loss, problem: Problem, control: Control, start: Doubles
+) -> Result:
     """Solve for each target, from c = 0. The result's `x` has the weights of each as a row."""
     C = problem.C
     n_targets = len(problem.y)
     parallel = control.parallel
     X = centred(rows, C, problem.fit_intercept, parallel)
     intercept_penalty = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
+    b = best_constants(loss, problem)
+    if len(start):  # A warm start: the optimal c is minus the slopes at the optimal weights.
+        c = -slopes_at(X, loss, problem, start, b, parallel)
+        lazy_weights = lazy_weights_of(X, c, parallel)
+    else:
+        c = np.zeros(problem.y.shape)
+        lazy_weights = X.new_lazy_weights(n_targets)
     state = dual_state(
         y=problem.y,
         C=C,
-        c=np.zeros(problem.y.shape),
-        lazy_weights=X.new_lazy_weights(n_targets),
-        b=best_constants(loss, problem),
+        c=c,
+        lazy_weights=lazy_weights,
+        b=b,
         intercept_penalty=intercept_penalty,
         offsets=np.empty((n_targets, 0)),
         damping=np.empty(0),
@@ -383,6 +393,7 @@ def solve_linear_sdca(
     max_iter: int = 10_000,
     seed: int = 0,
     parallel: bool = True,
+    start: Any = None,
 ) -> Fit:
     """Solve a linear model by SDCA, from Python or from compiled code. It does not warn.
 
@@ -399,6 +410,7 @@ def solve_linear_sdca(
         max_iter: The most epochs. A pass over only some of the rows counts as part of one.
         seed: For the order of the rows.
         parallel: Whether to use Numba's threads, which share out the columns of y.
+        start: Coefficients to start from, as in the `coef` of an earlier result.
 
     Returns:
         A named tuple of `coef`, with a row for each column of X, `intercept`, `converged`, the
@@ -408,7 +420,7 @@ def solve_linear_sdca(
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
-    result = linear_sdca(rows, loss, problem, control)
+    result = linear_sdca(rows, loss, problem, control, as_start(start, rows.width, targets))
     return as_fit(result.x, result, targets, problem.lam, "linear sdca")
 
 
@@ -427,6 +439,7 @@ def fit_linear_sdca(
     tol: float | None = None,
     max_iter: int = 10_000,
     seed: int = 0,
+    start: LinearClassifier | LinearRegressor | None = None,
     store: bool | None = None,
     memory_budget: float | None = None,
     parallel: bool = True,
@@ -451,6 +464,7 @@ def fit_linear_sdca(
             conditions, by default 1e-3. Otherwise the relative duality gap, by default 1e-5.
         max_iter: The most epochs. A pass over only some of the rows counts as part of one.
         seed: For the order of the rows.
+        start: A linear model to start from, with the same columns or features, and classes.
         store: Whether to keep the features in memory, or compute them again in each epoch. By
             default they are kept if they fit the budget.
         memory_budget: Bytes for stored features. By default, half of the memory.
@@ -478,6 +492,7 @@ def fit_linear_sdca(
         tol=tol,
         max_iter=max_iter,
         seed=seed,
+        start=start,
         store=store,
         memory_budget=memory_budget,
         parallel=parallel,

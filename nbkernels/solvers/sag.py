@@ -29,7 +29,7 @@ import numpy as np
 
 from nbkernels import solvers
 from nbkernels._compile import Queue, borrowed, entry_point, jitable, njit, parallel_for, worker
-from nbkernels._inputs import Doubles, Integers, as_targets, fits_table
+from nbkernels._inputs import Doubles, Integers, as_start, as_targets, fits_table
 from nbkernels._iteration import (
     RUNNING,
     Control,
@@ -44,7 +44,9 @@ from nbkernels.solvers._centered_rows import (
     LOOKAHEAD,
     CenteredRows,
     Source,
+    as_lazy_weights,
     centred,
+    lazy_weights_of,
     slices,
     weights_of,
 )
@@ -54,6 +56,7 @@ from nbkernels.solvers._convergence import (
     new_convergence_state,
     require_smooth,
     running_targets,
+    slopes_at,
     worst_residual,
 )
 from nbkernels.solvers._dual import choose_intercept_penalty, tolerance
@@ -204,7 +207,7 @@ def _pool_and_step(curvatures: Doubles, C: Doubles) -> tuple[Integers, float]:
 
 
 @jitable(cache=True)
-def sag(rows: Source, loss: Loss, problem: Problem, control: Control) -> Result:
+def sag(rows: Source, loss: Loss, problem: Problem, control: Control, start: Doubles) -> Result:
     """Solve for each target, from w = 0. The result's `x` has the weights of each as a row."""
     require_smooth(loss, "SAG")
     C = problem.C
@@ -216,13 +219,22 @@ def sag(rows: Source, loss: Loss, problem: Problem, control: Control) -> Result:
     intercept_scale = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
     curvatures = loss.smoothness * C * (X.norms + intercept_scale)
     pool, step = _pool_and_step(curvatures, C)
+    b = best_constants(loss, problem)
+    if len(start):  # A warm start: remember every row's slope there.
+        slopes = slopes_at(X, loss, problem, start, b, parallel)
+        z = as_lazy_weights(X, start)
+        G = lazy_weights_of(X, slopes, parallel)
+    else:
+        slopes = np.zeros(problem.y.shape)
+        z = X.new_lazy_weights(n_targets)
+        G = X.new_lazy_weights(n_targets)
     state = _State(
-        slopes=np.zeros(problem.y.shape),
-        z=X.new_lazy_weights(n_targets),
-        G=X.new_lazy_weights(n_targets),
+        slopes=slopes,
+        z=z,
+        G=G,
         scale=np.ones(n_targets),
         lag=np.zeros(n_targets),
-        b=best_constants(loss, problem),
+        b=b,
         step=step,
         intercept_step=step * intercept_scale,
     )
@@ -263,6 +275,7 @@ def solve_sag(
     max_iter: int = 1000,
     seed: int = 0,
     parallel: bool = True,
+    start: Any = None,
 ) -> Fit:
     """Solve a linear model by SAG, from Python or from compiled code. It does not warn.
 
@@ -278,6 +291,7 @@ def solve_sag(
         max_iter: The most epochs.
         seed: For the choice of rows.
         parallel: Whether to use Numba's threads, which share out the columns of y.
+        start: Coefficients to start from, as in the `coef` of an earlier result.
 
     Returns:
         A named tuple of `coef`, with a row for each column of X, `intercept`, `converged`, the
@@ -287,7 +301,7 @@ def solve_sag(
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
-    result = sag(rows, loss, problem, control)
+    result = sag(rows, loss, problem, control, as_start(start, rows.width, targets))
     return as_fit(result.x, result, targets, problem.lam, "sag")
 
 
@@ -306,6 +320,7 @@ def fit_sag(
     tol: float | None = None,
     max_iter: int = 1000,
     seed: int = 0,
+    start: LinearClassifier | LinearRegressor | None = None,
     store: bool | None = None,
     memory_budget: float | None = None,
     parallel: bool = True,
@@ -329,6 +344,7 @@ def fit_sag(
         tol: The duality gap to reach, relative to the primal objective. By default 1e-5.
         max_iter: The most epochs.
         seed: For the choice of rows.
+        start: A linear model to start from, with the same columns or features, and classes.
         store: Whether to keep the features in memory, or compute them again in each epoch. By
             default they are kept if they fit the budget.
         memory_budget: Bytes for stored features. By default, half of the memory.
@@ -356,6 +372,7 @@ def fit_sag(
         tol=tol,
         max_iter=max_iter,
         seed=seed,
+        start=start,
         store=store,
         memory_budget=memory_budget,
         parallel=parallel,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numba import njit
 
 import nbkernels as nbk
@@ -48,13 +49,19 @@ def test_kernel_sgd(data):
     assert primal(warm) - primal(best) < 0.1 * (primal(cold) - primal(best))
 
 
-def test_coordinate_descent(data):
+@pytest.mark.parametrize("fit", [nbk.fit_coordinate_descent, nbk.fit_sag, nbk.fit_linear_sdca])
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+def test_linear_solvers(data, fit, kind):
     X, y = data
-    X = X + X[:, :1]
-    cold = nbk.fit_coordinate_descent(X, y > 0, lam=0.1)
-    warm = nbk.fit_coordinate_descent(X, y > 0, lam=0.1, start=cold)
-    assert warm.report.iterations == 1 < cold.report.iterations
-    np.testing.assert_allclose(warm.coef, cold.coef, atol=0.02)
+    X = kind(X + X[:, :1] + 1)
+    labels = np.digitize(y, [-0.5, 0.5])
+    best = fit(X, labels, loss="logistic", lam=0.1, tol=1e-11)
+    cold = fit(X, labels, loss="logistic", lam=0.1)
+    warm = fit(X, labels, loss="logistic", lam=0.1, start=best)
+    assert warm.report.iterations < cold.report.iterations / 3
+    np.testing.assert_allclose(warm.coef, best.coef, atol=0.02)
+    with pytest.raises(ValueError, match="start has 3 columns"):
+        fit(X, y > 0, loss="logistic", lam=0.1, start=best)
 
 
 @pytest.mark.cold
