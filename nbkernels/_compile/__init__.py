@@ -49,7 +49,6 @@ if TYPE_CHECKING:
     from nbkernels._compile.fourier import Spectra, fast_length, irfft_rows, rfft_rows
     from nbkernels._compile.hidden import Hidden, Origin, hide, origin_of
     from nbkernels._compile.internals import compile_like
-    from nbkernels._compile.lapack import blas_threads
     from nbkernels._compile.pointers import (
         CACHE_LINE,
         STACK_DOUBLES,
@@ -85,6 +84,7 @@ if TYPE_CHECKING:
     from nbkernels._compile.thread_switch import with_threads
     from nbkernels._compile.threads import (
         Queue,
+        blas_threads,
         one_thread,
         parallel_for,
         pool_size,

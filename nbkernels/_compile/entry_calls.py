@@ -36,11 +36,11 @@ from nbkernels._compile.entry_points import (
 from nbkernels._compile.fallbacks import borrowed_argument, holds_gil
 from nbkernels._compile.faults import CALLER_WARNS, LOST_ERRORS, RelayedError, TypingError, callback
 from nbkernels._compile.internals import without_literals
-from nbkernels._compile.lapack import blas_threads
 from nbkernels._compile.late_calls import LateCallee, generate_late_call
 from nbkernels._compile.mistakes import bound_arguments, check_types
 from nbkernels._compile.python_calls import KEPT_FIELDS, example_of, generate_python_call, unboxable
 from nbkernels._compile.static import Static, StaticType
+from nbkernels._compile.threads import blas_threads
 
 # A call that has come this often is in a loop, which is likely to repay compiling the solver.
 _CALLS_BEFORE_COMPILING = 256

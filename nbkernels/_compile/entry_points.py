@@ -29,8 +29,8 @@ from numba.extending import lower_builtin
 from nbkernels._compile import linking
 from nbkernels._compile.decorators import Function
 from nbkernels._compile.internals import type_calls
-from nbkernels._compile.lapack import blas_threads
 from nbkernels._compile.static import StaticType
+from nbkernels._compile.threads import blas_threads
 
 Test = Callable[[Any], bool]  # Of an argument: a value from Python, or a type from compiled code.
 

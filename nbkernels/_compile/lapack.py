@@ -8,10 +8,8 @@ right are swapped, and a @ b is computed as b' a'. A routine's arguments are one
 cannot unpack them into a call, and the comment on each is its name in the reference BLAS or LAPACK.
 """
 
-import contextlib
 import ctypes
 import functools
-import threading
 from typing import Any
 
 import numpy as np
@@ -444,42 +442,3 @@ def eigenpairs_in_steps(a: Matrix) -> tuple[Matrix, Matrix]:
     vectors = _tridiagonal_eigenvectors(values, off_diagonal, work)
     _back_transform(a, tau, vectors, work)
     return values, vectors
-
-
-# BLAS's threads
-
-
-class _OneThread:
-    """Holds BLAS to one thread for as long as any caller is within. The limit is process-wide."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
-        self._limits: Any = None
-
-    @functools.cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController  # It takes milliseconds to make.
-
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._callers == 0:
-                self._limits = self._controller.limit(limits=1, user_api="blas")
-            self._callers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if self._callers == 0:
-                self._limits.restore_original_limits()
-
-
-_ONE_THREAD = _OneThread()
-_ANY_THREADS = contextlib.nullcontext()
-
-
-def blas_threads(parallel: bool) -> contextlib.AbstractContextManager[None]:
-    """Return a context in which BLAS works on the caller's thread alone, unless `parallel`."""
-    return _ANY_THREADS if parallel else _ONE_THREAD

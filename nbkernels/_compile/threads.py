@@ -8,7 +8,9 @@ Tasks never depend on the thread that takes them, so neither do results.
 """
 
 import contextlib
+import functools
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -230,3 +232,42 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         numba.set_num_threads(threads)
+
+
+# BLAS's threads
+
+
+class _OneThread:
+    """Holds BLAS to one thread for as long as any caller is within. The limit is process-wide."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limits: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController  # It takes milliseconds to make.
+
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._limits = self._controller.limit(limits=1, user_api="blas")
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._limits.restore_original_limits()
+
+
+_ONE_THREAD = _OneThread()
+_ANY_THREADS = contextlib.nullcontext()
+
+
+def blas_threads(parallel: bool) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which BLAS works on the caller's thread alone, unless `parallel`."""
+    return _ANY_THREADS if parallel else _ONE_THREAD

@@ -15,6 +15,7 @@ import numpy as np
 
 from nbkernels._compile import PYTHON_ONLY, InputError, Static
 from nbkernels._compile.formula.gradient_code import NO_GRADIENT_CODE, gradient_request
+from nbkernels._compile.formula.pair_gradient import RELATIVE_STEP, STENCIL
 from nbkernels._inputs import Doubles, Floats, Rows, SparseRows, as_rows, first_not_finite
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.pairwise.matvec import multiply_rows
@@ -33,10 +34,6 @@ _MIN_FLOAT32_CENTRES = 256  # With fewer, float32 saves too little to pay for it
 _FLOAT32_TRIAL_POINTS = 48  # About so many centres are scored in both precisions, at each packing.
 _MAX_FLOAT32_ERROR = 1e-5  # As a share of the range of the scores in that trial.
 
-# The step of a difference, as a share of its column's range. A longer step has more truncation
-# error, and a shorter one more rounding error.
-_RELATIVE_STEP = 1e-4
-_STENCIL = (-2.0, 1 / 12), (-1.0, -8 / 12), (1.0, 8 / 12), (2.0, -1 / 12)  # (Steps, weight).
 _MAX_RANGE_IN_IQRS = 4  # Caps a column's range, so that an outlier does not set its step.
 _QUARTILE_SAMPLE = 4096  # The most rows to take quartiles from. They need only be rough.
 
@@ -105,7 +102,7 @@ class Expansion(Predictor):
         sums[0] += scores[output]
         for k, step in enumerate(self.steps):
             original = x[k]
-            for offset, weight in _STENCIL:
+            for offset, weight in STENCIL:
                 x[k] = original + offset * step
                 if not fault:
                     fault = self.score_point(x, scratch, scores)
@@ -150,7 +147,7 @@ def _difference_steps(centres: Rows) -> Doubles:
         iqr = upper_quartile - lower_quartile
         ranges = np.where(iqr > 0, np.minimum(ranges, _MAX_RANGE_IN_IQRS * iqr), ranges)
     # A power of two is added to a coordinate without rounding.
-    return np.exp2(np.round(np.log2(_RELATIVE_STEP * ranges)))
+    return np.exp2(np.round(np.log2(RELATIVE_STEP * ranges)))
 
 
 def kernel_expansion(kernel: Kernel, centers: Any, coef: Doubles, intercept: Any) -> Expansion:

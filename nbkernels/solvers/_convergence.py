@@ -141,8 +141,8 @@ def check_primal(
 ) -> None:
     """Record the relative duality gap between the models (w, b) and the dual coefficients c.
 
-    w, b, f = X w and c have a row, or an entry, for each of `targets`. With an intercept, c is
-    changed in place so that each of its rows sums to zero.
+    f holds the predictions X w. Each array has a row, or an entry, for each of `targets`. With an
+    intercept, c is changed in place so that each of its rows sums to zero.
     """
     y = problem.y
     C = problem.C
@@ -158,16 +158,16 @@ def check_primal(
 
 
 @jitable
-def slopes_at(
-    X: CenteredRows, loss: Loss, problem: Problem, w: Doubles, b: Doubles, parallel: bool
-) -> Doubles:
-    """Return the slope of each row's term at the weights w. Overwrites b with their intercepts."""
-    f = predictions(X, w, parallel)
+def slopes_at(loss: Loss, problem: Problem, targets: Integers, f: Doubles, b: Doubles) -> Doubles:
+    """Return the slope of each row's term at f, and overwrite b with the best intercepts there.
+
+    f has a row, and b an entry, for each of `targets`.
+    """
     slopes = np.empty(f.shape)
-    for t in range(len(w)):
+    for k, t in enumerate(targets):
         if problem.fit_intercept:
-            b[t] = best_intercept(loss, problem.y[t], problem.C, f[t], b[t])
-        loss_slopes(loss, problem.y[t], problem.C, f[t], b[t], slopes[t])
+            b[k] = best_intercept(loss, problem.y[t], problem.C, f[k], b[k])
+        loss_slopes(loss, problem.y[t], problem.C, f[k], b[k], slopes[k])
     return slopes
 
 
@@ -188,12 +188,8 @@ def check_smooth(
     its weights, for which b is the first guess. Its dual point is minus the slopes of its losses.
     """
     f = predictions(X, w, parallel)
-    slopes = np.empty(f.shape)
     best_b = b.copy()
-    for k, t in enumerate(targets):
-        if problem.fit_intercept:
-            best_b[k] = best_intercept(loss, problem.y[t], problem.C, f[k], b[k])
-        loss_slopes(loss, problem.y[t], problem.C, f[k], best_b[k], slopes[k])
+    slopes = slopes_at(loss, problem, targets, f, best_b)
     check_primal(convergence, X, loss, problem, targets, w, best_b, f, -slopes, parallel)
 
 

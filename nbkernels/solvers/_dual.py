@@ -15,7 +15,6 @@ from nbkernels import losses, pairwise
 from nbkernels._compile import (
     REORDER_MAXIMA,
     REORDER_SUMS,
-    InputError,
     RecordType,
     by_type,
     is_a,
@@ -23,7 +22,7 @@ from nbkernels._compile import (
     jitable,
     njit,
 )
-from nbkernels._inputs import Doubles, Floats, Rows, as_vectors, check_positive, stacked
+from nbkernels._inputs import Doubles, Floats, Rows, check_positive
 from nbkernels.solvers.duality import INSIDE, fenchel_young, relative
 
 if TYPE_CHECKING:
@@ -188,17 +187,6 @@ def worst_gap(
 
 
 # Feasible coefficients
-
-
-@jitable
-def starting_point(start: Any, y: Doubles) -> Doubles:
-    """Return the user's coefficients with a row for each target, as y has; or zeros, for None."""
-    if start is None:
-        return np.zeros(y.shape)
-    c = stacked(as_vectors(start, "start", y.shape[1]))
-    if len(c) != len(y):
-        raise InputError("start has {} columns and y has {}", len(c), len(y))
-    return c
 
 
 @njit(hot=False)

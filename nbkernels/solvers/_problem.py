@@ -250,13 +250,14 @@ def failed_linear_fit(reason: str, X: Any, y: Floats) -> Fit:
 
 def failed_kernel_model(reason: str, X: Any, y: Floats, kernel: Any, loss: Loss | str) -> Any:
     """What the `fit_*` function of a kernel solver returns for an error inside `prange`."""
-    return models.failed_kernel_model(reason, X, y, kernel, _as_loss(loss))
+    return models.failed_kernel_model(reason, X, y, kernel, loss_if_named(loss))
 
 
 def failed_linear_model(reason: str, X: Any, y: Floats, features: Any, loss: Loss | str) -> Any:
     """What the `fit_*` function of a linear solver returns for an error inside `prange`."""
-    return models.failed_linear_model(reason, X, y, features, _as_loss(loss), labels=y)
+    return models.failed_linear_model(reason, X, y, features, loss_if_named(loss), labels=y)
 
 
-def _as_loss(loss: Any) -> Any:
+def loss_if_named(loss: Any) -> Any:
+    """Look a name up. Unlike `named_loss`, this lets the example of a loss's Numba type pass."""
     return solvers.named_loss(loss) if isinstance(loss, str) else loss

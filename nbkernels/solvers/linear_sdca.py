@@ -328,7 +328,8 @@ def linear_sdca(
     intercept_penalty = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
     b = best_constants(loss, problem)
     if len(start):  # A warm start: the optimal c is minus the slopes at the optimal weights.
-        c = -slopes_at(X, loss, problem, start, b, parallel)
+        f = predictions(X, start, parallel)
+        c = -slopes_at(loss, problem, np.arange(n_targets), f, b)
         lazy_weights = lazy_weights_of(X, c, parallel)
     else:
         c = np.zeros(problem.y.shape)

@@ -86,6 +86,7 @@ from nbkernels.solvers._problem import (
     batch_problem,
     best_constants,
     failed_linear_fit,
+    loss_if_named,
     typical_curvature,
 )
 from nbkernels.solvers._sgd import SGD_TOLERANCE, is_unexpected, newest_share, sum_of_weights
@@ -526,8 +527,7 @@ def _failed_model(
     if start is not None:
         features = start.features
         labels = getattr(start, "classes", labels)
-    named = solvers.named_loss(loss) if isinstance(loss, str) else loss
-    return models.failed_linear_model(reason, X, y, features, named, labels)
+    return models.failed_linear_model(reason, X, y, features, loss_if_named(loss), labels)
 
 
 @entry_point(_failed_model)

@@ -47,6 +47,7 @@ from nbkernels.solvers._centered_rows import (
     as_lazy_weights,
     centred,
     lazy_weights_of,
+    predictions,
     slices,
     weights_of,
 )
@@ -221,7 +222,8 @@ def sag(rows: Source, loss: Loss, problem: Problem, control: Control, start: Dou
     pool, step = _pool_and_step(curvatures, C)
     b = best_constants(loss, problem)
     if len(start):  # A warm start: remember every row's slope there.
-        slopes = slopes_at(X, loss, problem, start, b, parallel)
+        f = predictions(X, start, parallel)
+        slopes = slopes_at(loss, problem, np.arange(n_targets), f, b)
         z = as_lazy_weights(X, start)
         G = lazy_weights_of(X, slopes, parallel)
     else:

@@ -40,6 +40,7 @@ from nbkernels._inputs import (
     Floats,
     Integers,
     as_rows,
+    as_start,
     as_targets,
     backend_for,
     budget_bytes,
@@ -73,7 +74,6 @@ from nbkernels.solvers._dual import (
     dual_gram,
     is_piecewise_linear,
     make_feasible,
-    starting_point,
     tolerance,
     worst_gap,
 )
@@ -223,7 +223,8 @@ def _fit_targets(
 ) -> Fit:
     """Solve for each column of the targets. K has only the rows that have a weight."""
     weighted, problem = weighted_rows(whole_problem)
-    c = gathered(starting_point(start, whole_problem.y), weighted)
+    first = as_start(start, len(targets), targets)
+    c = gathered(first, weighted) if len(first) else np.zeros(problem.y.shape)
     for t in range(len(c)):
         box = box_of(loss, problem.y[t], problem.C)
         make_feasible(loss, box, problem.C, c[t], problem.fit_intercept)

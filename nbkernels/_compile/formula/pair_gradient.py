@@ -22,8 +22,10 @@ from nbkernels._compile.static import emit, request
 
 Vector = NDArray[np.float64]
 
-_RELATIVE_STEP = 1e-4  # A longer step has more truncation error, and a shorter more rounding error.
-_STENCIL = (-2.0, 1 / 12), (-1.0, -8 / 12), (1.0, 8 / 12), (2.0, -1 / 12)  # (Steps, weight).
+# The step of a difference, as a share of its coordinate's scale. A longer step has more truncation
+# error, and a shorter one more rounding error.
+RELATIVE_STEP = 1e-4
+STENCIL = (-2.0, 1 / 12), (-1.0, -8 / 12), (1.0, 8 / 12), (2.0, -1 / 12)  # (Steps, weight).
 _STACK_WORK = 3072  # The doubles for two points and a gradient. Any more go on the heap.
 
 
@@ -36,9 +38,9 @@ def _by_differences(formula: Formula, x: Vector, y: Vector, gradient: Vector) ->
             scale = min(abs(original), 1.0) if original != 0 else 1.0
         # A power of two is added to a coordinate without rounding.
         step = 2.0 ** math.ceil(
-            math.log2(max(_RELATIVE_STEP * scale, 4 * np.spacing(abs(original))))
+            math.log2(max(RELATIVE_STEP * scale, 4 * np.spacing(abs(original))))
         )
-        for offset, weight in _STENCIL:
+        for offset, weight in STENCIL:
             x[k] = original + offset * step
             gradient[k] += weight * pair_value(formula, x, y) / step
         x[k] = original
