@@ -54,7 +54,9 @@ class DeviceGram(RemoteGram):
     def _product(self, rows: Any, columns: Any, vectors: Any, exact: bool) -> Any:
         """Return K[rows, columns] times each row of `vectors`."""
         tiles, points = self.fast if self.has_fast_product() and not exact else self.exact
-        product = tiles.multiply(points[:, rows], points[:, columns], on_device(vectors))
+        A = points if rows is _EVERY else points[:, rows]
+        B = points if columns is _EVERY else points[:, columns]
+        product = tiles.multiply(A, B, on_device(vectors))
         return product if is_on_gpu(vectors) else to_host(product)
 
     def multiply(self, vectors: Doubles, exact: bool) -> Doubles:

@@ -4,6 +4,7 @@ The tests replace this module, and so run the rest without either.
 """
 
 import math
+import operator
 import warnings
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from nbkernels._compile.formula.operations import ELEMENTARY
+from nbkernels.backends.cuda.exp2 import exp2
 
 if find_spec("numba_cuda") is None:
     raise ModuleNotFoundError('A GPU needs the extra: pip install "nbkernels[cuda]"')
@@ -19,16 +21,33 @@ vars(np).setdefault("row_stack", np.vstack)  # Gone from NumPy 2.5, and named by
 
 from numba import cuda
 from numba.cuda import types
-from numba.cuda.extending import intrinsic
+from numba.cuda.extending import intrinsic, register_jitable
 
-_FLOAT = ir.FloatType()
 _WORD = ir.IntType(32)
-# The operands are the result, A, B and C. A and B are TF32 numbers, which go in integer registers.
+_TF32_UNIT = 1 << 13  # The last of a float32's bits that the tensor cores read.
+_REGISTERS = {4: 168, 8: 255}  # For each lane, by the floats' size. Fewer let more warps run.
+# The operands are the result, A, B and C.
 _MMA = (
-    "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-    " {$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};"
+    "mma.sync.aligned.m16n8k8.row.col.{types}"
+    " {{$0,$1,$2,$3}}, {{$4,$5,$6,$7}}, {{$8,$9}}, {{$10,$11,$12,$13}};"
 )
-_MMA_REGISTERS = "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f"
+
+
+@intrinsic
+def _four(_: Any, array: Any, place: Any) -> Any:
+    """Load `array[place : place + 4]` at once. `place` is a multiple of 4; no one writes there."""
+    four = types.UniTuple(array.dtype, 4)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        vector_type = ir.VectorType(context.get_value_type(array.dtype), 4)
+        pointer = builder.bitcast(builder.gep(data, [args[1]]), vector_type.as_pointer())
+        vector = builder.load(pointer, align=16)
+        vector.set_metadata("invariant.load", builder.module.add_metadata([]))
+        entries = [builder.extract_element(vector, _WORD(k)) for k in range(4)]
+        return context.make_tuple(builder, four, entries)
+
+    return four(array, types.int64), codegen
 
 
 @intrinsic
@@ -36,9 +55,8 @@ def _tf32(_: Any, x: Any) -> Any:
     """Round a float32 to the 11 bits that the tensor cores read."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        prototype = ir.FunctionType(_WORD, [_FLOAT])
-        bits = builder.asm(prototype, "cvt.rna.tf32.f32 $0, $1;", "=r,f", args, side_effect=False)
-        return builder.bitcast(bits, _FLOAT)
+        bits = builder.add(builder.bitcast(args[0], _WORD), _WORD(_TF32_UNIT // 2))
+        return builder.bitcast(builder.and_(bits, _WORD(-_TF32_UNIT)), args[0].type)
 
     return types.float32(types.float32), codegen
 
@@ -47,36 +65,85 @@ def _tf32(_: Any, x: Any) -> Any:
 def _mma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a lane's 4 entries of A B + C, from its 4 of the 16 x 8 A, 2 of the 8 x 8 B, 4 of C.
 
-    All 32 lanes of a warp must call it together.
+    All 32 lanes of a warp must call it together. A float32 factor is cut to TF32.
     """
-    four = types.UniTuple(types.float32, 4)
-    two = types.UniTuple(types.float32, 2)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def entries(value: Any, count: int) -> list[Any]:
             return [builder.extract_value(value, k) for k in range(count)]
 
         factors = entries(args[0], 4) + entries(args[1], 2)
-        operands = [builder.bitcast(entry, _WORD) for entry in factors] + entries(args[2], 4)
-        result_type = ir.LiteralStructType([_FLOAT] * 4)
+        if c.dtype == types.float32:  # TF32 numbers go in integer registers.
+            factors = [builder.bitcast(entry, _WORD) for entry in factors]
+            instruction = _MMA.format(types="f32.tf32.tf32.f32")
+            registers = "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f"
+        else:
+            instruction = _MMA.format(types="f64.f64.f64.f64")
+            registers = "=d,=d,=d,=d,d,d,d,d,d,d,d,d,d,d"
+        operands = factors + entries(args[2], 4)
+        result_type = ir.LiteralStructType([context.get_value_type(c.dtype)] * 4)
         prototype = ir.FunctionType(result_type, [operand.type for operand in operands])
-        assembly = ir.InlineAsm(prototype, _MMA, _MMA_REGISTERS, side_effect=True)
+        assembly = ir.InlineAsm(prototype, instruction, registers, side_effect=True)
         result = builder.call(assembly, operands, attrs=("convergent",))
-        return context.make_tuple(builder, four, entries(result, 4))
+        return context.make_tuple(builder, c, entries(result, 4))
 
-    return four(four, two, four), codegen
+    return c(a, b, c), codegen
+
+
+def _float32_instruction(builder: Any, name: str, args: Any) -> Any:
+    """Call a PTX instruction whose operands and result are float32."""
+    operands = ", ".join(f"${k}" for k in range(len(args) + 1))
+    prototype = ir.FunctionType(args[0].type, [arg.type for arg in args])
+    registers = "=f" + ",f" * len(args)
+    return builder.asm(prototype, f"{name}.f32 {operands};", registers, args, side_effect=False)
+
+
+def _unary(name: str) -> Any:
+    @intrinsic
+    def function(_: Any, x: Any) -> Any:
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _float32_instruction(builder, name, args)
+
+        return types.float32(types.float32), codegen
+
+    return function
+
+
+@intrinsic
+def _divide(_: Any, x: Any, y: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _float32_instruction(builder, "div.full", args)
+
+    return types.float32(types.float32, types.float32), codegen
+
+
+# The hardware's own instructions are within two units in the last place, and several times faster
+# than the correctly rounded ones. As on the CPU, a power too small to be normal becomes 0.
+_FLOAT32_NAMES = {
+    "real": np.float32,
+    "exp2": _unary("ex2.approx.ftz"),
+    "sqrt": _unary("sqrt.approx"),
+    "divide": _divide,
+}
+_FLOAT64_NAMES = {"real": np.float64, "exp2": register_jitable(exp2), "divide": operator.truediv}
 
 
 def names(itemsize: int) -> dict[str, Any]:
     """Return the globals of generated code whose floats have this size."""
     functions = {name: getattr(math, name) for name in (*ELEMENTARY.values(), "fmod")}
-    number_types = {"real": np.float32 if itemsize == 4 else np.float64, "index": np.uint64}
-    return functions | number_types | {"cuda": cuda, "tf32": _tf32, "mma": _mma}
+    warp = {"cuda": cuda, "four": _four, "tf32": _tf32, "mma": _mma}
+    return functions | warp | (_FLOAT32_NAMES if itemsize == 4 else _FLOAT64_NAMES)
 
 
-def has_tensor_cores() -> bool:
-    """Whether the current GPU multiplies TF32."""
-    return bool(cuda.get_current_device().compute_capability >= (8, 0))
+def compile_kernel(function: Any, itemsize: int) -> Any:
+    """Return the function as a kernel for `launch`. It compiles when it is first launched."""
+    return cuda.jit(function, max_registers=_REGISTERS[itemsize])
+
+
+def has_tensor_cores(itemsize: int) -> bool:
+    """Whether the current GPU has `mma` for floats of this size."""
+    least = (8, 0) if itemsize == 4 else (9, 0)
+    return bool(cuda.get_current_device().compute_capability >= least)
 
 
 def launch(kernel: Any, grid: tuple[int, int], threads: int, stream: int, *args: Any) -> None:

@@ -22,10 +22,13 @@ from nbkernels.kernels.base import Kernel
 from nbkernels.pairwise.gram import NEVER_STORED
 
 
-def _checked_pair(X: Any, Y: Any, y_name: str) -> tuple[Any, Array]:
+def _checked_pair(X: Any, Y: Any) -> tuple[Any, Array]:
     """Return X where it was, with its entries not yet checked; and Y on the device."""
+    if X is Y:
+        rows = finite_on_device(dense_floats(X, "X"), "X")
+        return rows, rows
     left = dense_floats(X, "X")
-    right = finite_on_device(dense_floats(Y, y_name), y_name)
+    right = finite_on_device(dense_floats(Y, "Y"), "Y")
     if left.shape[1] != right.shape[1]:
         raise InputError(f"X has {left.shape[1]} columns and Y has {right.shape[1]}")
     return left, right
@@ -45,8 +48,11 @@ def product(kernel: Kernel, X: Any, Y: Array, vectors: Array, dtype: Any) -> Arr
         for run in runs(*X.shape):
             finite_on_device(X[run], "X", run.start)
         return result
-    tiles = Tiles(kernel, Y, "Y", dtype)
-    columns = tiles.prepare(Y, "Y")
+    y_name = "X" if X is Y else "Y"
+    tiles = Tiles(kernel, Y, y_name, dtype)
+    columns = tiles.prepare(Y, y_name)
+    if X is Y:
+        return tiles.multiply(columns, columns, vectors)
     for run in runs(*X.shape):
         rows = tiles.prepare(finite_on_device(X[run], "X", run.start), "X", run.start)
         result[:, run] = tiles.multiply(rows, columns, vectors)
@@ -55,7 +61,7 @@ def product(kernel: Kernel, X: Any, Y: Array, vectors: Array, dtype: Any) -> Arr
 
 def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> Any:
     """Return K(X, Y) @ v, in the library of the inputs."""
-    left, right = _checked_pair(X, Y, "X" if X is Y else "Y")
+    left, right = _checked_pair(X, Y)
     vectors = finite_on_device(dense_floats(v, "v", dimensions=(1, 2)), "v")
     if len(vectors) != len(right):
         raise InputError(f"v has {len(vectors)} rows, where {len(right)} are needed")
@@ -78,7 +84,7 @@ def gram(kernel: Kernel, X: Any, Y: Any = None, *, out: Any = None, parallel: bo
     """Return K(X, Y), or K(X, X): in `out` if that is given, and otherwise like the inputs."""
     symmetric = Y is None or Y is X
     y_name = "X" if symmetric else "Y"
-    left, right = _checked_pair(X, X if symmetric else Y, y_name)
+    left, right = _checked_pair(X, X if symmetric else Y)
     dtype = _float_type(left, right)
     K = begin_output(out, (len(left), len(right)), dtype, "The Gram matrix", NEVER_STORED)
     if len(right) == 0:

@@ -16,18 +16,22 @@ from nbkernels._compile.formula.nodes import Node
 from nbkernels._compile.formula.plan import plan, views_of
 from nbkernels.backends.cuda import primitives
 from nbkernels.backends.cuda.arrays import Array, cupy, new_matrix, require_room, runs, to_host
+from nbkernels.backends.cuda.exp2 import POWERS
 from nbkernels.backends.cuda.points import Evaluator
-from nbkernels.backends.cuda.source import DEPTH, LANES_PER_ROW, WARP, WARPS, Design, source
+from nbkernels.backends.cuda.source import WARP, WARPS, Design, padded_width, source
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.pairwise.gram import gram
 
 _FOREIGN_CODE = "call", "map", "pair_call"  # Nodes that call code which was compiled for the CPU.
 _SAMPLE = 128  # Points from which the features' centres are found. Any point near the mean will do.
-_ENOUGH_BLOCKS = 1024  # To keep every multiprocessor busy.
+_ENOUGH_BLOCKS = 8192  # So that few multiprocessors are idle while the last blocks finish.
 _LEAST_SPAN = 8 * WARP  # Columns for a block, so that it has more to do than to write its sums.
-_MOST_VECTORS = (
-    4  # In one launch, where each takes registers. Code is made for 1 and for this many.
-)
+# Vectors in one launch, where each takes registers. Code is made for 1 and for this many.
+_MOST_VECTORS = 4
+# A symmetric product cuts the matrix into squares, and keeps a row of sums for each band of them.
+_MOST_BANDS = 256
+_LEAST_BANDS = 80  # Fewer squares would leave so much of the GPU idle that symmetry gains nothing.
+_SUMS_BYTES = 1 << 30  # The most that those sums may take.
 
 # Newly compiled code is compared with the CPU's.
 _TRIAL_POINTS = 40  # More than a warp's rows, so that the trial crosses the edge of a tile.
@@ -38,20 +42,42 @@ _TRIED: set[Design] = set()
 
 def python_kernel(design: Design) -> Any:
     """Return the generated function, not yet compiled."""
-    names = primitives.names(design.itemsize) | {"inf": math.inf, "float64": np.float64}
+    constants = {"inf": math.inf, "float64": np.float64, "index": np.uint64}
+    names = primitives.names(design.itemsize) | constants
     exec(source(design), names)  # Made from a graph, which holds no text of a user's.
     return names["tiles"]
 
 
 @functools.cache
 def _compiled(design: Design) -> Any:
-    cuda = primitives.names(design.itemsize)["cuda"]
-    return cuda.jit(python_kernel(design))
+    return primitives.compile_kernel(python_kernel(design), design.itemsize)
 
 
-def _padded(width: int) -> int:
-    """Return the rows that a feature takes, so that a tensor core never reads the next one's."""
-    return width if width < DEPTH else DEPTH * math.ceil(width / DEPTH)
+def packed(columns: Array, padding: Any) -> Array:
+    """Return points, or vectors' entries, as the flat array that `source` describes.
+
+    They are the columns of the matrix. `padding` fills the last tile.
+    """
+    height, count = columns.shape
+    whole = count - count % WARP
+    result = cupy.empty((math.ceil(count / WARP), height, 8, 4), columns.dtype)
+    in_order = result.transpose(1, 0, 3, 2)
+    in_order[:, : whole // WARP] = columns[:, :whole].reshape(height, whole // WARP, 4, 8)
+    if whole < count:
+        last = cupy.empty((height, WARP), columns.dtype)
+        last[...] = padding
+        last[:, : count - whole] = columns[:, whole:]
+        in_order[:, -1] = last.reshape(height, 4, 8)
+    return result.reshape(-1)
+
+
+def _bands(n: int, vectors: int) -> int:
+    """Return the bands that a symmetric product with n rows has work and room for."""
+    return min(_MOST_BANDS, math.ceil(n / WARP), _SUMS_BYTES // (8 * n * vectors))
+
+
+def _whole_tiles(count: float) -> int:
+    return WARP * math.ceil(count / WARP)
 
 
 def _refuse_unequal_widths(pair: Node, widths: tuple[int, ...], name: str) -> None:
@@ -81,6 +107,7 @@ class Tiles:
         self.dtype = np.dtype(dtype)
         self._constants = formula.constants
         self._device_constants = cupy.asarray(formula.constants)
+        self._powers = cupy.asarray(POWERS)
         self._sample = Y[:: len(Y) // _SAMPLE + 1]
         self._centres: dict[int, Array] = {}
         self._features, pair = plan(formula.graph.value, self.dtype.itemsize, sparse=False)
@@ -90,11 +117,10 @@ class Tiles:
         _refuse_unequal_widths(pair, widths, name)
         self._design = Design(
             pair=pair,
-            starts=tuple(itertools.accumulate(map(_padded, widths), initial=0)),
+            starts=tuple(itertools.accumulate(map(padded_width, widths), initial=0)),
             widths=widths,
             itemsize=self.dtype.itemsize,
-            tensor_cores=primitives.has_tensor_cores(),
-            vectors=0,
+            tensor_cores=primitives.has_tensor_cores(self.dtype.itemsize),
         )
 
     def prepare(self, X: Array, name: str, first_row: int = 0) -> Array:
@@ -116,21 +142,28 @@ class Tiles:
         """Return the kernel's values between prepared points: in `out`, if that is given."""
         if out is None:
             out = new_matrix((A.shape[1], B.shape[1]), self.dtype, "A block of the Gram matrix")
-        if out.size:
-            self._run(self._tried_design(vectors=0), A, B, None, out)
+        if not out.flags.c_contiguous:
+            out[...] = self.fill(A, B)
+        elif out.size:
+            self._run(self._tried(self._design), A, B, None, out)
         return out
 
     def multiply(self, A: Array, B: Array, vectors: Array) -> Array:
-        """Return those values times each row of `vectors`, as the rows of a float64 array."""
+        """Return those values times each row of `vectors`, as the rows of a float64 array.
+
+        If A is B, only half of the values may be computed.
+        """
         products = cupy.zeros((len(vectors), A.shape[1]))
         if A.shape[1] == 0 or B.shape[1] == 0:
             return products
         for first in range(0, len(vectors), _MOST_VECTORS):
             part = vectors[first : first + _MOST_VECTORS]
-            padded = cupy.zeros((1 if len(part) == 1 else _MOST_VECTORS, B.shape[1]), self.dtype)
+            count = 1 if len(part) == 1 else _MOST_VECTORS
+            padded = cupy.zeros((count, B.shape[1]), self.dtype)
             padded[: len(part)] = part
-            sums = self._run(self._tried_design(vectors=len(padded)), A, B, padded, None)
-            products[first : first + len(part)] = sums[: len(part)]
+            symmetric = A is B and _bands(A.shape[1], count) >= _LEAST_BANDS
+            design = self._tried(self._design._replace(vectors=count, symmetric=symmetric))
+            products[first : first + len(part)] = self._run(design, A, B, padded, None)[: len(part)]
         return products
 
     def _evaluate(self, X: Array, name: str, first_row: int) -> list[Array]:
@@ -152,28 +185,41 @@ class Tiles:
         """Launch the code. Returns the products with v; or, without v, the values in `out`."""
         n = A.shape[1]
         m = B.shape[1]
-        # With few rows, the columns are cut into spans too, so that there are enough blocks.
-        row_blocks = math.ceil(n / (WARP * WARPS))
-        wanted_spans = math.ceil(_ENOUGH_BLOCKS / row_blocks)
-        span = max(WARP * math.ceil(m / (WARP * wanted_spans)), _LEAST_SPAN)
-        n_spans = math.ceil(m / span)
+        if design.symmetric:
+            depth = _whole_tiles(n / _bands(n, design.vectors))
+            span = depth
+        else:  # The columns are cut into spans too, so that there are enough blocks.
+            depth = WARP
+            wanted_spans = math.ceil(_ENOUGH_BLOCKS * WARP * WARPS / n)
+            span = max(_whole_tiles(m / wanted_spans), _LEAST_SPAN)
+        grid = math.ceil(n / (depth * WARPS)), math.ceil(m / span)
+
+        # The last point fills the last tile, since every formula is defined there.
+        rows = packed(A, A[:, -1:])
+        columns = rows if B is A else packed(B, B[:, -1:])
 
         def launch(vectors: Array, target: Array) -> None:
             stream = cupy.cuda.get_current_stream().ptr
-            points = cupy.ascontiguousarray(A), cupy.ascontiguousarray(B)
-            args = *points, self._device_constants, vectors, target, span
-            primitives.launch(_compiled(design), (row_blocks, n_spans), WARP * WARPS, stream, *args)
+            arrays = (
+                rows,
+                columns,
+                self._device_constants,
+                self._powers,
+                vectors,
+                target.reshape(-1),
+            )
+            sizes = n, m, depth, span
+            primitives.launch(_compiled(design), grid, WARP * WARPS, stream, *arrays, *sizes)
 
         if v is None:
-            launch(out, out)  # The code reads no vectors, but needs an array in their place.
+            launch(rows, out)  # The code reads no vectors, but needs an array in their place.
             return out
-        partial_sums = cupy.empty((LANES_PER_ROW * n_spans * len(v), n))
-        launch(v, partial_sums)
-        return partial_sums.reshape(-1, len(v), n).sum(axis=0)
+        partial_sums = cupy.zeros((grid[1], len(v), n))
+        launch(packed(v, 0), partial_sums)
+        return partial_sums.sum(axis=0)
 
-    def _tried_design(self, vectors: int) -> Design:
-        """Return the design for so many vectors, once its code has been seen to work."""
-        design = self._design._replace(vectors=vectors)
+    def _tried(self, design: Design) -> Design:
+        """Return the design, once its code has been seen to work."""
         if design not in _TRIED:
             self._compare_with_cpu(design)
             _TRIED.add(design)

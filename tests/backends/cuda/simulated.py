@@ -20,6 +20,7 @@ from numba import cuda, njit
 
 from nbkernels._compile.formula.operations import ELEMENTARY
 from nbkernels.backends.cuda import source
+from nbkernels.backends.cuda.exp2 import exp2
 
 TRANSFERS = []  # The entries of each copy to or from the device.
 WAITS = []
@@ -112,36 +113,59 @@ WARPS = [
 
 
 def mma(a, b, c):
-    """With the fragments of mma.m16n8k8 for TF32, as the PTX manual lays them out."""
+    """With the fragments of mma.m16n8k8, as the PTX manual lays them out."""
     warp, lane = divmod(threading.current_thread().threadIdx.x, 32)
     (barrier, A, B), (group, member) = WARPS[warp], divmod(lane, 4)
+    real = type(c[0])
+    if real is np.float32:  # The cores read only the first 11 bits.
+        a, b = ((np.float32(x).view(np.uint32) >> 13 << 13).view(np.float32) for x in (a, b))
     A[[group, group + 8] * 2, [member] * 2 + [member + 4] * 2] = a
     B[[member, member + 4], group] = b
     barrier.wait()
     product = (A @ B)[[group] * 2 + [group + 8] * 2, [2 * member, 2 * member + 1] * 2]
     barrier.wait()
     CARD.tensor_products += 1
-    return tuple(np.float32(product + c))
+    return tuple(real(product + c))
+
+
+def shuffle(cuda, mask, value, bit):
+    warp, lane = divmod(threading.current_thread().threadIdx.x, 32)
+    barrier, A, _ = WARPS[warp]
+    A.flat[lane] = value
+    barrier.wait()
+    received = type(value)(A.flat[lane ^ bit])
+    barrier.wait()
+    return received
+
+
+def four(array, place):
+    assert place % 4 == 0
+    assert place >= 0
+    return array[place], array[place + 1], array[place + 2], array[place + 3]
 
 
 def names(itemsize):
     functions = {
         c_name: getattr(np, name, scipy.special.erf) for name, c_name in ELEMENTARY.items()
     }
-    kinds = {"real": np.float32 if itemsize == 4 else np.float64, "index": np.uint64}
-    return functions | kinds | {"cuda": cuda, "tf32": tf32, "mma": mma}
+    functions |= {"divide": np.divide, "fmod": np.fmod, "real": np.float32}
+    if itemsize == 8:
+        functions |= {"exp2": exp2, "real": np.float64}
+    return functions | {"cuda": cuda, "four": four, "tf32": tf32, "mma": mma}
 
 
 def launch(kernel, grid, threads, stream, *args):
     assert all(isinstance(a, int) or a.data.flags.c_contiguous for a in args)
-    args[4].data.fill(np.nan)
     kernel[grid, threads](*unwrap(args))
 
 
 def compiled_for_cpu(design):
     """The tile's source with a thread's numbers as arguments, in a loop over the threads."""
     text = source.source(design).replace("span):", "span, threadIdx_x, blockIdx_x, blockIdx_y):", 1)
-    scope = names(design.itemsize) | {"erf": math.erf, "float64": np.float64, "inf": math.inf}
+    scope = names(design.itemsize) | {"erf": math.erf, "four": njit(four, boundscheck=True)}
+    scope |= {"float64": np.float64, "index": np.uint64, "inf": math.inf}
+    if design.itemsize == 8:
+        scope["exp2"] = njit(exp2)
     exec(re.sub(r"cuda\.(\w+)\.", r"\1_", text), scope)
     one_thread = njit(scope["tiles"], error_model="numpy", boundscheck=True)
 
@@ -153,8 +177,15 @@ def compiled_for_cpu(design):
     return run
 
 
+def add_row_sums_in_turn(code, vector):
+    """Lanes that run one after another cannot exchange their sums, and need not."""
+    for r in range(4):
+        with code.block(f"if top + g + {8 * r} < n"):
+            place = f"(share * {code.design.vectors} + {vector}) * n + top + g + {8 * r}"
+            code.line(f"out[{place}] += s{vector}_{r}")
+
+
 def launch_on_cpu(kernel, grid, threads, stream, *args):
-    args[4].data.fill(np.nan)
     kernel(grid, threads, *unwrap(args))
 
 
@@ -172,6 +203,7 @@ cupy = install(
     "cupy",
     ndarray=Array,
     asarray=asarray,
+    empty=lambda shape, dtype=float: Array(np.full(shape, np.nan, dtype)),
     asnumpy=asnumpy,
     linalg=SimpleNamespace(cholesky=lifted(np.linalg.cholesky)),
     cuda=SimpleNamespace(runtime=runtime, get_current_stream=lambda: STREAM),
@@ -185,17 +217,23 @@ if os.environ.get("NUMBA_ENABLE_CUDASIM"):
     from numba.cuda.simulator.kernelapi import FakeCUDAModule
 
     FakeCUDAModule.syncwarp = lambda self: None  # `mma` has its own barrier.
+    FakeCUDAModule.shfl_xor_sync = shuffle
     install(
         "nbkernels.backends.cuda.primitives",
         names=names,
         launch=launch,
-        has_tensor_cores=lambda: True,
+        has_tensor_cores=lambda itemsize: True,
+        compile_kernel=lambda function, itemsize: cuda.jit(function),
     )
 elif os.environ.get("TILES_ON_CPU"):
     install(
-        "nbkernels.backends.cuda.primitives", launch=launch_on_cpu, has_tensor_cores=lambda: False
+        "nbkernels.backends.cuda.primitives",
+        launch=launch_on_cpu,
+        has_tensor_cores=lambda itemsize: False,
     )
     from nbkernels.backends.cuda import tiles
 
     source._MOST_NODES = 0  # Narrow tiles compile faster.
+    source._Writer.write_row_sums = add_row_sums_in_turn
+    tiles._LEAST_BANDS = math.inf
     tiles._compiled = functools.cache(compiled_for_cpu)

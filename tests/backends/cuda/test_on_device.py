@@ -49,7 +49,27 @@ def test_products_at_ragged_sizes(n, m, d, t, dtype, rng):
     assert_close(
         nbk.matvec(nbk.RBF(1 / d) + 0.1 * nbk.Linear(), A, B, v, **CUDA), expected, dtype, 3
     )
-    assert SCALE > 1 or d < 16 or dtype == np.float64 or SIMULATED.CARD.tensor_products
+    assert SCALE > 1 or d < 6 or SIMULATED.CARD.tensor_products
+
+
+@pytest.mark.parametrize(("d", "t"), [(2, 1), (6, 3), (33, 1)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_symmetric_products_at_ragged_sizes(d, t, dtype, monkeypatch, rng):
+    if SIMULATED:  # Two bands, of which the first has two tiles.
+        monkeypatch.setattr("nbkernels.backends.cuda.tiles._LEAST_BANDS", 2)
+        monkeypatch.setattr("nbkernels.backends.cuda.tiles._MOST_BANDS", 2)
+    n = 67 if SIMULATED else 9001
+    A, v = dtype(rng.standard_normal((n, d))), dtype(rng.standard_normal((n, t)))
+    product = nbk.matvec(nbk.RBF(1 / d), A, A, v, **CUDA)
+    assert_close(product, rbf(A, A, 1 / d) @ v, dtype, 3)
+    assert SIMULATED or np.array_equal(product, nbk.matvec(nbk.RBF(1 / d), A, A, v, **CUDA))
+
+
+def test_a_symmetric_product_of_a_large_formula(monkeypatch, rng):
+    monkeypatch.setattr("nbkernels.backends.cuda.tiles._LEAST_BANDS", 2)
+    kernel, A = MAKERS["kernel"](), rng.random((35 * SCALE, 6))
+    product = nbk.matvec(kernel, A, A, A[:, 0], **CUDA)
+    assert_close(product, nbk.gram(kernel, A) @ A[:, 0], slack=10)
 
 
 @pytest.mark.parametrize("d", [1, 24])

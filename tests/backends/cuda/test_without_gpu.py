@@ -37,6 +37,7 @@ def test_the_gpu_tests_pass_on_a_stand_in(mode, chosen, programs):
 
 COMPILE = """
     import sys
+    from types import SimpleNamespace
     import numpy as np
     import nbkernels as nbk
     import scipy.special, sklearn.metrics
@@ -49,7 +50,8 @@ COMPILE = """
     from nbkernels.backends.cuda.tiles import Tiles, python_kernel
     from tests.saved_models import MAKERS
 
-    primitives.has_tensor_cores = lambda: True
+    primitives.has_tensor_cores = lambda itemsize: True
+    cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
     every = MAKERS["kernel"]() + nbk.OnColumns(nbk.Table(np.eye(2)), [0])
     for kernel, d, name, vectors in [
         (nbk.RBF(), 3, "float32", 1),
@@ -57,9 +59,11 @@ COMPILE = """
         (nbk.Matern(), 64, "float64", 0),
         (every, 6, "float32", 1),
     ]:
-        design = Tiles(kernel, cupy.ones((2, d)), "X", name)._design._replace(vectors=vectors)
-        real, doubles = getattr(types, name)[:, ::1], types.float64[:, ::1]
-        signature = real, real, types.float64[::1], real, doubles if vectors else real, types.int64
+        design = Tiles(kernel, cupy.ones((2, d)), "X", name)._design
+        design = design._replace(vectors=vectors, symmetric=vectors == 1)
+        real, doubles = getattr(types, name)[::1], types.float64[::1]
+        arrays = real, real, doubles, doubles, real, doubles if vectors else real
+        signature = arrays + (types.int64,) * 4
         ptx = cuda.compile_ptx(python_kernel(design), signature, cc=(9, 0))[0]
         print("mma.sync" in ptx, "ex2.approx" in ptx, "fma.rn.f64" in ptx, "atom." in ptx)
 """
@@ -71,6 +75,6 @@ def test_tiles_compile_to_ptx_in_their_own_precision(programs):
     assert programs.run("compile.py", str(ROOT)).splitlines() == [
         "False True False False",
         "True True False False",
-        "False False True False",
+        "True False True False",
         "False True False False",
     ]
