@@ -116,6 +116,10 @@ class Backend(abc.ABC):
         """Return `inv(lower) @ b`, or `inv(lower.T) @ b`."""
         return scipy.linalg.solve_triangular(lower, b, trans="T" if transposed else "N", lower=True)
 
+    def multiply_in_float64(self, matrix: Any, transposed: bool, vectors: Any) -> Any:
+        """Return a matrix of either float type, or its transpose, times each float64 row."""
+        return vectors @ (matrix if transposed else matrix.T)
+
 
 # For "cpu", "cuda" and "dask": a function that imports that back end and returns it.
 LOADERS: dict[str, Callable[[], Backend]] = {}

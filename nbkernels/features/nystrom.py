@@ -69,8 +69,9 @@ from nbkernels.prediction.predictor import Predictor
 
 # The share of each diagonal entry that is added to it. It grows tenfold while the factorisation
 # fails. A matrix that needs the limit is indefinite by more than rounding can explain.
-_FIRST_JITTER = 1e-13
-_JITTER_LIMIT = 1e-3
+FIRST_JITTER = 1e-13
+JITTER_LIMIT = 1e-3
+CENTERS_MATRIX = "the kernel matrix of the centers"
 
 # The most that inv(L) may amplify the variance of a kernel value's error, for float32 to serve. A
 # feature is then good to about 1e-4 of the row's length.
@@ -259,15 +260,15 @@ def factor_centers(columns: KernelColumns, centers: Rows, parallel: bool) -> Dou
     require_memory(16.0 * m * m, "The Gram matrix of the centers", "Lower n_centers.")
     tiles = columns.centres64.with_rows(centers, 0, m, "centers", parallel)
     matrix = np.empty((m, m))
-    jitter = _FIRST_JITTER
-    while jitter < _JITTER_LIMIT:
+    jitter = FIRST_JITTER
+    while jitter < JITTER_LIMIT:
         gram.fill(tiles, symmetric=True, out=matrix, parallel=parallel)
         _raise_diagonal(matrix, jitter)
         is_factored = cholesky.factor(matrix, None) == RUNNING
         if is_factored and np.isfinite(matrix[-1, -1]):  # An overflow spreads to the last entry.
             return matrix
         jitter *= 10
-    raise IndefiniteError("the kernel matrix of the centers", ", or overflows")
+    raise IndefiniteError(CENTERS_MATRIX, ", or overflows")
 
 
 @dataclass(frozen=True, eq=False)

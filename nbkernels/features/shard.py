@@ -38,7 +38,7 @@ from nbkernels.features.feature_matrix import (
     normal_product,
     write_features,
 )
-from nbkernels.features.nystrom import kernel_columns, whitened
+from nbkernels.features.nystrom import factor_centers, kernel_columns, whitened
 from nbkernels.features.sketch import sketch
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg.vectors import dots
@@ -207,6 +207,10 @@ class Examples(Record):
     weights: Doubles
     like: Doubles  # It has no rows, and otherwise the shape of the user's y.
     origin: int  # The number of the first row in the whole data.
+
+    def factor_centers(self, kernel: Kernel, centers: Rows, parallel: bool) -> Doubles:
+        """Return `nystrom.factor_centers`, in the memory where the shards take their products."""
+        return factor_centers(kernel_columns(kernel, centers, parallel), centers, parallel)
 
     def kernel_shard(self, kernel: Kernel, centers: Rows, parallel: bool) -> Shard:
         """Make the shard of the kernel's values at the centres."""

@@ -10,6 +10,8 @@ from nbkernels._compile import lapack
 from nbkernels._inputs import Floats, backend_for
 from nbkernels.linalg.vectors import array_expression
 
+_BAND = 1024  # Rows of a symmetric product at a time. Little of its upper triangle is computed.
+
 
 @array_expression(lapack.subtract_product, overwrites=0)
 def subtract_product(
@@ -22,13 +24,15 @@ def subtract_product(
 @array_expression(lapack.add_gram, overwrites=0)
 def add_gram(c: Floats, factor: float, a: Floats) -> None:
     """Add `factor * a @ a.T` to c. Only its lower triangle is then valid."""
-    c += factor * (a @ a.T)
+    for top in range(0, len(a), _BAND):
+        bottom = top + _BAND
+        c[top:bottom, :bottom] += factor * (a[top:bottom] @ a[:bottom].T)
 
 
 @array_expression(lapack.add_column_gram, overwrites=0)
 def add_column_gram(c: Floats, a: Floats) -> None:
     """Add `a.T @ a` to c. Only its lower triangle is then valid."""
-    c += a.T @ a
+    add_gram(c, 1.0, a.T.copy())
 
 
 @array_expression(lapack.solve_from_left, overwrites=1)

@@ -29,8 +29,8 @@ from nbkernels._compile import (
     worker,
 )
 from nbkernels._compile.simd.block_routines import BlockRoutines, block_routines
-from nbkernels._inputs import Bytes, Doubles, Floats, Integers
-from nbkernels.linalg.vectors import array_expression, bands, in_type, zeros_beside
+from nbkernels._inputs import Bytes, Doubles, Floats, Integers, backend_for
+from nbkernels.linalg.vectors import array_expression
 
 COST_PER_BYTE = 5.0  # Of reading memory, in float32 vector operations per lane.
 _BLOCK_ROWS = 8  # Rows read together, and kept in cache while they meet every vector.
@@ -149,15 +149,8 @@ def _multiply(matrix: Stored, transposed: bool, vectors: Doubles, parallel: bool
 @array_expression(_multiply)
 def multiply(matrix: Any, transposed: bool, vectors: Doubles, parallel: bool) -> Doubles:
     """Return the `stored` matrix, or its transpose, times each row of `vectors`."""
-    n, m = matrix.shape
-    out = zeros_beside(vectors, (len(vectors), m if transposed else n))
-    for band in bands(matrix):
-        rows = in_type(matrix[band], np.float64)  # Woodbury's identity cancels, and needs this.
-        if transposed:
-            out += vectors[:, band] @ rows
-        else:
-            out[:, band] = vectors @ rows.T
-    return out
+    # Woodbury's identity cancels, and so needs float64.
+    return backend_for(matrix).multiply_in_float64(matrix, transposed, vectors)
 
 
 @worker

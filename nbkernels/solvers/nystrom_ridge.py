@@ -74,8 +74,7 @@ def _nystrom_ridge(
     parallel = control.parallel
     # Four m x m matrices are needed at the least, so a hopeless fit is refused before any is made.
     require_budget(32.0 * centers.count**2, control.budget, "The preconditioner")
-    columns = features.kernel_columns(kernel, centers, parallel)
-    lower = features.factor_centers(columns, centers, parallel)
+    lower = examples.factor_centers(kernel, centers, parallel)
 
     K_nm = examples.kernel_shard(kernel, centers, parallel)
     if store:

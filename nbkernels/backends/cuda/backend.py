@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from cupyx import errstate
 from cupyx.scipy.linalg import solve_triangular
 
 from nbkernels._compile import InputError
 from nbkernels._inputs import Backend
-from nbkernels.backends.cuda import models, products
-from nbkernels.backends.cuda.arrays import DeviceRows, cupy, free_bytes, on_device, to_host
+from nbkernels.backends.cuda import mixed, models, products
+from nbkernels.backends.cuda.arrays import DeviceRows, cupy, free_bytes, on_device, runs, to_host
 from nbkernels.backends.cuda.operator import device_gram
 from nbkernels.backends.cuda.shards import NO_MAPS, DeviceExamples, device_examples
 
 _BUDGET_SHARE = 0.7  # Of the device's free memory. The rest is for the points and for temporaries.
+_FEW_VECTORS = 4  # For more, converting a matrix to float64 costs less than reading it for each.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"gram": products.gram, "matvec": products.matvec}
 
 
@@ -76,3 +78,17 @@ class CudaBackend(Backend):
     def solve_triangular(self, lower: Any, b: Any, transposed: bool) -> Any:
         # The transpose is in Fortran's order, which saves a copy.
         return solve_triangular(lower.T, b, trans=int(not transposed), lower=False)
+
+    def multiply_in_float64(self, matrix: Any, transposed: bool, vectors: Any) -> Any:
+        if matrix.itemsize == 4 and matrix.size and len(vectors) <= _FEW_VECTORS:
+            rows = cupy.ascontiguousarray(vectors)
+            return cupy.stack([mixed.product(matrix, transposed, vector) for vector in rows])
+        n, m = matrix.shape
+        out = cupy.zeros((len(vectors), m if transposed else n))
+        for run in runs(n, m):
+            rows = matrix[run].astype(np.float64, copy=False)
+            if transposed:
+                out += vectors[:, run] @ rows
+            else:
+                out[:, run] = vectors @ rows.T
+        return out

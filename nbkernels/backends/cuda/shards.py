@@ -12,26 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile import InputError
+from nbkernels._compile import IndefiniteError, InputError
 from nbkernels._inputs import Doubles, Floats, Rows, as_targets, sample_weights, stacked
+from nbkernels._iteration import RUNNING
 from nbkernels.backends.cuda.arrays import (
-    CHUNK_ENTRIES,
     Array,
     DeviceRows,
     cupy,
     dense_floats,
     free_bytes,
+    new_matrix,
     on_device,
     require_room,
     runs,
     to_host,
 )
 from nbkernels.backends.cuda.tiles import Tiles
+from nbkernels.features import nystrom
 from nbkernels.features.base import FeatureMap
 from nbkernels.features.feature_matrix import FeatureRows
 from nbkernels.features.shard import Examples, LogisticShard, Shard, sample_rows
 from nbkernels.kernels.base import Kernel
-from nbkernels.linalg import dense
+from nbkernels.linalg import cholesky, dense
 
 NO_MAPS = "X is on a GPU, and the solvers on a map's features are for the CPU only"
 _KEPT_SHARE = 0.2  # Of the device's free memory. The rest is for the sketch and for temporaries.
@@ -53,6 +55,10 @@ class _Strip(abc.ABC):
     def backward(self, u: Array) -> Array:
         """Return Z' times each row of u."""
 
+    @abc.abstractmethod
+    def group_sums(self, members: Array, factors: Array) -> Array:
+        """Return a row for each row g of `members`: the sum of factors[g, k] Z[members[g, k]]."""
+
 
 @dataclass(frozen=True)
 class _KernelStrip(_Strip):
@@ -71,6 +77,9 @@ class _KernelStrip(_Strip):
     def backward(self, u: Array) -> Array:
         return self.tiles.multiply(self.centers, self.rows, u)
 
+    def group_sums(self, members: Array, factors: Array) -> Array:
+        return self.tiles.multiply_groups(self.centers, self.rows, members, factors)
+
 
 @dataclass(frozen=True)
 class _StoredStrip(_Strip):
@@ -86,6 +95,22 @@ class _StoredStrip(_Strip):
 
     def backward(self, u: Array) -> Array:
         return u @ self.Z
+
+    def group_sums(self, members: Array, factors: Array) -> Array:
+        return (self.Z[members] * factors[:, :, None]).sum(axis=1)
+
+
+def _deal(count: int, most_groups: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """Deal so many rows at random into groups. Returns each group's members, and their signs.
+
+    Where a group is one short, its last sign is zero.
+    """
+    n_groups = min(count, most_groups)
+    members = np.zeros((math.ceil(count / n_groups), n_groups), np.int64)
+    signs = np.zeros(members.shape)
+    members.reshape(-1)[:count] = generator.permutation(count)
+    signs.reshape(-1)[:count] = generator.choice([-1.0, 1.0], count)
+    return on_device(members).T, on_device(signs).T
 
 
 class DeviceShard(Shard):
@@ -137,27 +162,31 @@ class DeviceShard(Shard):
         return self._backward_product(len(v), v.dtype, scores)
 
     def sketch(self, height: int, whole: bool, dtype: Any) -> tuple[Floats, Doubles]:
-        """Add a run's rows, with random signs, to *distinct* rows of each stack of the sketch.
+        """Deal a run's rows into groups, and add each group to its own row of each stack.
 
-        So no two threads add to one entry, and the result is repeatable.
+        The rows have random signs. No two threads add to one entry, so the result is repeatable.
         """
         m = self._sample.width
         require_room(float(height) * m * np.dtype(dtype).itemsize, "The sketch", "Lower n_centers.")
         rows = cupy.zeros((height, m), dtype)
         ones = cupy.zeros(height)
-        n_stacks = 1 if whole else _STACKS
-        depth = height // n_stacks
-        width = max(m, math.ceil(CHUNK_ENTRIES / depth))  # So that no run is taller than a stack.
+        if whole:
+            for run, strip, weights in self._strips(dtype, m):
+                ones[run] = cupy.sqrt(weights)
+                rows[run] = ones[run, None] * strip.matrix()
+            return rows, ones
+
+        depth = height // _STACKS
         generator = np.random.default_rng(0)
-        for run, strip, weights in self._strips(dtype, width):
-            Z = strip.matrix()
-            roots = cupy.sqrt(weights / n_stacks)
-            for stack in range(n_stacks):
-                drawn = stack * depth + generator.choice(depth, len(Z), replace=False)
-                places = run if whole else on_device(drawn)
-                factors = roots * on_device(generator.choice([-1.0, 1.0], len(Z)))
-                rows[places] += factors.astype(dtype)[:, None] * Z
-                ones[places] += factors
+        for _, strip, weights in self._strips(dtype, 1):
+            roots = cupy.sqrt(weights / _STACKS)
+            for stack in range(_STACKS):
+                members, signs = _deal(len(weights), depth, generator)
+                factors = signs * roots[members]
+                places = on_device(stack * depth + generator.permutation(depth)[: len(members)])
+                ones[places] += factors.sum(axis=1)
+                for part in runs(len(members), m):
+                    rows[places[part]] += strip.group_sums(members[part], factors[part])
         return rows, ones
 
     def _strips(self, dtype: Any, width: int) -> Iterator[tuple[slice, _Strip, Array]]:
@@ -198,6 +227,22 @@ class DeviceExamples(Examples):
 
     weights_for_passes: Any  # The same weights, on the device if they have room there.
 
+    def factor_centers(self, kernel: Kernel, centers: Rows, parallel: bool) -> Array:
+        points = on_device(dense_floats(centers, "centers"))
+        tiles = Tiles(kernel, points, "centers", np.float64)
+        prepared = tiles.prepare(points, "centers")
+        m = centers.count
+        matrix = new_matrix((m, m), np.float64, "The Gram matrix of the centers")
+        diagonal = matrix.reshape(-1)[:: m + 1]
+        jitter = nystrom.FIRST_JITTER
+        while jitter < nystrom.JITTER_LIMIT:
+            tiles.fill(prepared, prepared, matrix)
+            diagonal += jitter * cupy.where(diagonal == 0, 1.0, abs(diagonal))
+            if cholesky.factor(matrix, None) == RUNNING:
+                return matrix
+            jitter *= 10
+        raise IndefiniteError(nystrom.CENTERS_MATRIX, ", or overflows")
+
     def kernel_shard(self, kernel: Kernel, centers: Rows, parallel: bool) -> DeviceShard:
         sample = self._few_on_host().kernel_shard(kernel, centers, parallel).sample()
         return DeviceShard(self, sample, kernel, centers, lower=None)
@@ -205,7 +250,9 @@ class DeviceExamples(Examples):
     def nystrom_shard(
         self, kernel: Kernel, centers: Rows, lower: Doubles, parallel: bool
     ) -> DeviceShard:
-        sample = self._few_on_host().nystrom_shard(kernel, centers, lower, parallel).sample()
+        sample = (
+            self._few_on_host().nystrom_shard(kernel, centers, to_host(lower), parallel).sample()
+        )
         return DeviceShard(self, sample, kernel, centers, lower)
 
     def map_shard(self, feature_map: FeatureMap, whiten: bool, parallel: bool) -> LogisticShard:

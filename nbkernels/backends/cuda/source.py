@@ -350,7 +350,7 @@ class _Writer:
 
 
 def source(design: Design) -> str:
-    """Return the code of `tiles(A, B, c, powers, V, out, n, m, depth, span)`, whose arrays are all flat.
+    """Return the code of `tiles(A, B, c, powers, V, out, n, m, depth, span)`. Its arrays are flat.
 
     Each warp takes a *band* of `depth` rows, and a *share* of `span` columns. With no vectors, it
     writes the kernel's values to `out`. Otherwise `out` holds float64 sums, for the caller to add

@@ -26,6 +26,7 @@ _FOREIGN_CODE = "call", "map", "pair_call"  # Nodes that call code which was com
 _SAMPLE = 128  # Points from which the features' centres are found. Any point near the mean will do.
 _ENOUGH_BLOCKS = 8192  # So that few multiprocessors are idle while the last blocks finish.
 _LEAST_SPAN = 8 * WARP  # Columns for a block, so that it has more to do than to write its sums.
+_MOST_SHARES = 65_535  # Spans of columns in one launch: the limit of a grid's second side.
 # Vectors in one launch, where each takes registers. Code is made for 1 and for this many.
 _MOST_VECTORS = 4
 # A symmetric product cuts the matrix into squares, and keeps a row of sums for each band of them.
@@ -166,6 +167,23 @@ class Tiles:
             products[first : first + len(part)] = self._run(design, A, B, padded, None)[: len(part)]
         return products
 
+    def multiply_groups(self, A: Array, B: Array, members: Array, weights: Array) -> Array:
+        """Return a float64 row for each row g of `members`: K(A, B)[:, members[g]] @ weights[g].
+
+        These are the partial sums of one product, whose columns are in the order of the groups.
+        """
+        n_groups, size = members.shape
+        span = _whole_tiles(size)
+        padding = (0, 0), (0, span - size)
+        design = self._tried(self._design._replace(vectors=1))
+        sums = cupy.zeros((n_groups, A.shape[1]))
+        for first in range(0, n_groups, _MOST_SHARES):
+            part = slice(first, first + _MOST_SHARES)
+            points = B[:, cupy.pad(members[part], padding).reshape(-1)]
+            v = cupy.pad(weights[part], padding).astype(self.dtype).reshape(1, -1)
+            self._launch(design, A, points, v, sums[part], span)
+        return sums
+
     def _evaluate(self, X: Array, name: str, first_row: int) -> list[Array]:
         """Return the value of each feature on these rows."""
         evaluator = Evaluator(X, name, first_row, self._constants, self.dtype, self._centres)
@@ -182,41 +200,36 @@ class Tiles:
         return tuple(value.shape[1] for value in values)
 
     def _run(self, design: Design, A: Array, B: Array, v: Array | None, out: Array | None) -> Array:
-        """Launch the code. Returns the products with v; or, without v, the values in `out`."""
+        """Return the products with v; or, without v, the values in `out`."""
         n = A.shape[1]
         m = B.shape[1]
         if design.symmetric:
-            depth = _whole_tiles(n / _bands(n, design.vectors))
-            span = depth
-        else:  # The columns are cut into spans too, so that there are enough blocks.
-            depth = WARP
+            span = _whole_tiles(n / _bands(n, design.vectors))
+        else:  # With few rows, the columns are cut finer, so that there are enough blocks.
             wanted_spans = math.ceil(_ENOUGH_BLOCKS * WARP * WARPS / n)
             span = max(_whole_tiles(m / wanted_spans), _LEAST_SPAN)
-        grid = math.ceil(n / (depth * WARPS)), math.ceil(m / span)
+        if v is None:
+            self._launch(design, A, B, None, out, span)
+            return out
+        partial_sums = cupy.zeros((math.ceil(m / span), len(v), n))
+        self._launch(design, A, B, v, partial_sums, span)
+        return partial_sums.sum(axis=0)
 
-        # The last point fills the last tile, since every formula is defined there.
+    def _launch(
+        self, design: Design, A: Array, B: Array, v: Array | None, out: Array, span: int
+    ) -> None:
+        """Queue the code of `source`, which says what becomes of `out`."""
+        n = A.shape[1]
+        m = B.shape[1]
+        depth = span if design.symmetric else WARP
+        grid = math.ceil(n / (depth * WARPS)), math.ceil(m / span)
+        # The last point fills the last tile, since the formula is sure to be defined there.
         rows = packed(A, A[:, -1:])
         columns = rows if B is A else packed(B, B[:, -1:])
-
-        def launch(vectors: Array, target: Array) -> None:
-            stream = cupy.cuda.get_current_stream().ptr
-            arrays = (
-                rows,
-                columns,
-                self._device_constants,
-                self._powers,
-                vectors,
-                target.reshape(-1),
-            )
-            sizes = n, m, depth, span
-            primitives.launch(_compiled(design), grid, WARP * WARPS, stream, *arrays, *sizes)
-
-        if v is None:
-            launch(rows, out)  # The code reads no vectors, but needs an array in their place.
-            return out
-        partial_sums = cupy.zeros((grid[1], len(v), n))
-        launch(packed(v, 0), partial_sums)
-        return partial_sums.sum(axis=0)
+        vectors = rows if v is None else packed(v, 0)  # The code needs an array even if unread.
+        arrays = rows, columns, self._device_constants, self._powers, vectors, out.reshape(-1)
+        stream = cupy.cuda.get_current_stream().ptr
+        primitives.launch(_compiled(design), grid, WARP * WARPS, stream, *arrays, n, m, depth, span)
 
     def _tried(self, design: Design) -> Design:
         """Return the design, once its code has been seen to work."""

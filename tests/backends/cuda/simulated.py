@@ -6,6 +6,7 @@ simulator is slow, so with TILES_ON_CPU=1 the tiles are compiled for the CPU, an
 
 import contextlib
 import functools
+import inspect
 import math
 import os
 import re
@@ -139,8 +140,8 @@ def shuffle(cuda, mask, value, bit):
 
 
 def four(array, place):
-    assert place % 4 == 0
-    assert place >= 0
+    if place % 4 != 0 or place < 0:
+        raise IndexError("a load of four numbers is out of line")
     return array[place], array[place + 1], array[place + 2], array[place + 3]
 
 
@@ -159,15 +160,12 @@ def launch(kernel, grid, threads, stream, *args):
     kernel[grid, threads](*unwrap(args))
 
 
-def compiled_for_cpu(design):
-    """The tile's source with a thread's numbers as arguments, in a loop over the threads."""
-    text = source.source(design).replace("span):", "span, threadIdx_x, blockIdx_x, blockIdx_y):", 1)
-    scope = names(design.itemsize) | {"erf": math.erf, "four": njit(four, boundscheck=True)}
-    scope |= {"float64": np.float64, "index": np.uint64, "inf": math.inf}
-    if design.itemsize == 8:
-        scope["exp2"] = njit(exp2)
+def in_turn(text, scope):
+    """A kernel's source with a thread's numbers as arguments, in a loop over the threads."""
+    text = re.sub(r"\)( -> None)?:", ", threadIdx_x, blockIdx_x, blockIdx_y):", text, count=1)
     exec(re.sub(r"cuda\.(\w+)\.", r"\1_", text), scope)
-    one_thread = njit(scope["tiles"], error_model="numpy", boundscheck=True)
+    name = re.match(r"def (\w+)", text)[1]
+    one_thread = njit(scope[name], error_model="numpy", boundscheck=True)
 
     @njit
     def run(grid, threads, *args):
@@ -175,6 +173,14 @@ def compiled_for_cpu(design):
             one_thread(*(args + place))
 
     return run
+
+
+def compiled_for_cpu(design):
+    scope = names(design.itemsize) | {"erf": math.erf, "four": njit(four, boundscheck=True)}
+    scope |= {"float64": np.float64, "index": np.uint64, "inf": math.inf}
+    if design.itemsize == 8:
+        scope["exp2"] = njit(exp2)
+    return in_turn(source.source(design), scope)
 
 
 def add_row_sums_in_turn(code, vector):
@@ -187,6 +193,10 @@ def add_row_sums_in_turn(code, vector):
 
 def launch_on_cpu(kernel, grid, threads, stream, *args):
     kernel(grid, threads, *unwrap(args))
+
+
+def solve_triangular(a, b, **options):
+    return scipy.linalg.solve_triangular(a, b.astype(a.dtype), **options)  # SciPy would promote.
 
 
 def install(name, **members):
@@ -211,7 +221,7 @@ cupy = install(
     __getattr__=lambda name: lifted(getattr(np, name)) if name[0] != "_" else getattr(None, name),
 )
 install("cupyx", errstate=lambda linalg: contextlib.nullcontext())
-install("cupyx.scipy.linalg", solve_triangular=lifted(scipy.linalg.solve_triangular))
+install("cupyx.scipy.linalg", solve_triangular=lifted(solve_triangular))
 install("cupyx.scipy.special", erf=lifted(scipy.special.erf))
 if os.environ.get("NUMBA_ENABLE_CUDASIM"):
     from numba.cuda.simulator.kernelapi import FakeCUDAModule
@@ -228,6 +238,7 @@ if os.environ.get("NUMBA_ENABLE_CUDASIM"):
 elif os.environ.get("TILES_ON_CPU"):
     install(
         "nbkernels.backends.cuda.primitives",
+        compile_kernel=lambda f, itemsize: in_turn(inspect.getsource(f), dict(f.__globals__)),
         launch=launch_on_cpu,
         has_tensor_cores=lambda itemsize: False,
     )

@@ -11,6 +11,7 @@ import scipy.sparse
 
 import nbkernels as nbk
 from nbkernels._inputs.backend import backend_for
+from nbkernels._inputs.rows import as_rows
 from tests.backends.shard_sums import assert_sums_are_the_cpus
 from tests.reference import FLOATS, KERNELS, assert_close, blobs, by_python, points, rbf
 from tests.saved_models import MAKERS, Cauchy, X
@@ -129,8 +130,7 @@ def test_nystrom_ridge(n, streamed, monkeypatch, rng):
     if streamed:
         monkeypatch.setattr("nbkernels.backends.cuda.shards._KEPT_SHARE", 0.0)
         monkeypatch.setattr("nbkernels.solvers._sketched_ridge.sketch_height", lambda *_: 128)
-        for module in "arrays", "shards":
-            monkeypatch.setattr(f"nbkernels.backends.cuda.{module}.CHUNK_ENTRIES", 500)
+        monkeypatch.setattr("nbkernels.backends.cuda.arrays.CHUNK_ENTRIES", 500)
     A = blobs([n * SCALE])[0]
     options = {"lam": 0.1, "n_centers": 6, "sample_weight": rng.random(len(A)), "tol": 1e-8}
     model, expected = (nbk.fit_nystrom_ridge(A, A[:, 0], RBF, **options, **on) for on in (CUDA, {}))
@@ -141,6 +141,32 @@ def test_nystrom_ridge(n, streamed, monkeypatch, rng):
 def test_a_shards_sums_are_the_cpus(whitened, rng):
     A = blobs([40 * SCALE])[0]
     assert_sums_are_the_cpus(backend_for(**CUDA), A, A, rng.random(len(A)), whitened)
+
+
+@pytest.mark.parametrize("whitened", [False, True])
+def test_a_sketch_holds_each_row_once_in_each_stack(whitened, cupy):
+    A = 100.0 * np.arange(11)[:, None]  # So far apart that the features are the identity.
+    weights, centers = np.arange(1.0, 12), as_rows(A, "centers")
+    examples = backend_for(**CUDA).examples(A, A[:, 0], weights)
+    if whitened:
+        shard = examples.nystrom_shard(RBF, centers, np.eye(11), parallel=True)
+    else:
+        shard = examples.kernel_shard(RBF, centers, parallel=True)
+    rows, ones = map(cupy.asnumpy, shard.sketch(8, False, np.float64))
+    for stack in rows[:4], rows[4:]:
+        assert sorted(np.count_nonzero(stack, axis=1)) == [2, 3, 3, 3]
+        np.testing.assert_allclose(np.abs(stack).max(axis=0), np.sqrt(weights / 2))
+    np.testing.assert_allclose(ones, rows.sum(axis=1), atol=1e-12)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_float32_matrix_multiplies_in_float64(transposed, count, cupy, rng):
+    matrix = rng.standard_normal((6 * SCALE, 259), np.float32)
+    vectors = rng.standard_normal((count, matrix.shape[0 if transposed else 1]))
+    arrays = cupy.asarray(matrix), transposed, cupy.asarray(vectors)
+    product = cupy.asnumpy(backend_for(**CUDA).multiply_in_float64(*arrays))
+    np.testing.assert_allclose(product, vectors @ (matrix if transposed else matrix.T), atol=1e-12)
 
 
 def test_the_solvers_on_features_refuse_what_the_gpu_lacks(cupy):
