@@ -23,6 +23,11 @@ Blocks and products are in float32 while their error is below the tolerance. A s
 float64, and stops at the very step where `small_svm.py` would. So its answer does not depend on
 whether the form of its input lets it take that shortcut.
 
+Pool: with many variables, the iterations run on a few thousand of the worst violators at a time,
+and only then does one product update the rest of f. So a variable that moves several times costs
+one column of K. f is then always up to date, but for a bounded *drift* from rounding. The check
+computes it afresh for those variables alone that could violate, given the drift.
+
 Stop: when the violation, on a freshly computed f, is at most tol, as in LIBSVM.
 
 Cost: up to 1,024 n kernel values an iteration. Memory is linear in n, but for a cache of rows if
@@ -94,6 +99,15 @@ _BLOCK_ERROR = 4  # In tols: the worst error allowed of a float32 block. Steps s
 # leaves less than this share of the variables.
 _SHRINK_EVERY = 3
 _SHRINK_TO = 0.8
+
+# Pools. A larger one takes fewer iterations, each of which costs more.
+_POOL_SHARE = 1 / 24  # Of the variables, within these two limits.
+_LEAST_POOL = 4 * _WORKING_SET
+_MOST_POOL = 32 * _WORKING_SET
+_POOLED_FROM = 3 * _LEAST_POOL  # Variables.
+_POOL_GAIN = 0.4  # A pool is left at this share of the violation,
+_POOL_TURNS = 2  # or once its working sets could have held each variable so many times.
+_FLOAT64_ERROR = 1e-15  # Of an entry of K, as a share of the largest.
 
 # Checks on a fresh f.
 MARGIN = 0.9  # Steps aim at this share of tol, so that the check usually passes at once.
@@ -384,18 +398,18 @@ def _add_steepest(slopes: Doubles, count: int, chosen: Integers, used: int) -> i
 
 @njit
 def _next_working_set(
-    last_set: Integers, box: Box, c: Doubles, rise: Doubles, fall: Doubles
+    last_set: Integers, box: Box, c: Doubles, rise: Doubles, fall: Doubles, size: int
 ) -> Integers:
-    """Choose half of the last set, and the steepest other variables in each direction.
+    """Choose `size` variables: half from the last set, and the steepest others each way.
 
     Overwrites some entries of `rise` and `fall` with minus infinity.
     """
-    if len(c) <= _WORKING_SET:
+    if len(c) <= size:
         return np.arange(len(c))
-    chosen = np.empty(_WORKING_SET, np.int64)
+    chosen = np.empty(size, np.int64)
     used = _keep_half(last_set, box, c, chosen)
-    used = _add_steepest(rise, (_WORKING_SET - used) // 2, chosen, used)
-    used = _add_steepest(fall, _WORKING_SET - used, chosen, used)
+    used = _add_steepest(rise, (size - used) // 2, chosen, used)
+    used = _add_steepest(fall, size - used, chosen, used)
     return chosen[:used]
 
 
@@ -524,16 +538,30 @@ def _is_too_rough(whole: _CachedGram, c: Doubles, tol: float) -> bool:
 
 
 @jitable
+def _slopes(active: _Active, fit_intercept: bool) -> tuple[Doubles, Doubles, float, float, float]:
+    """Return `rise` and `fall`; the slope that a partner could add to each; and the violation."""
+    rise = np.empty(len(active.c))
+    fall = np.empty(len(active.c))
+    most_rise, most_fall = dual_slopes(active.box, active.c, active.f, rise, fall)
+    if fit_intercept:
+        return rise, fall, most_rise, most_fall, most_rise + most_fall
+    # Shrinking then keeps each variable whose slope is above minus the violation.
+    violation = max(most_rise, most_fall)
+    return rise, fall, violation, violation, violation
+
+
+@jitable
 def _round(
     whole: _CachedGram,
     active: _Active,
     space: Bytes,
     iterations: int,
+    goal: float,
     fit_intercept: bool,
     shrinking: bool,
     control: Control,
 ) -> tuple[int, int]:
-    """Iterate until the active variables meet the tolerance, or until f should be computed afresh.
+    """Iterate until the violation is at most `goal`, or until f should be computed afresh.
 
     `active` is the whole problem at first. Its c is improved in place, and its f is overwritten.
     Returns the code of a reason to stop, or `RUNNING`; and the new count of iterations.
@@ -543,16 +571,8 @@ def _round(
     stop = RUNNING
     while stop == RUNNING:
         size = len(active.c)
-        rise = np.empty(size)
-        fall = np.empty(size)
-        most_rise, most_fall = dual_slopes(active.box, active.c, active.f, rise, fall)
-        if fit_intercept:
-            violation = most_rise + most_fall
-        else:  # Shrinking then keeps each variable whose slope is above minus the violation.
-            violation = max(most_rise, most_fall)
-            most_rise = violation
-            most_fall = violation
-        if not violation > MARGIN * control.tol:
+        rise, fall, most_rise, most_fall, violation = _slopes(active, fit_intercept)
+        if not violation > goal:
             break
         if iterations == control.max_iter:
             return ITERATION_LIMIT, iterations
@@ -566,7 +586,7 @@ def _round(
                 rise = rise[kept]
                 fall = fall[kept]
 
-        chosen = _next_working_set(chosen, active.box, active.c, rise, fall)
+        chosen = _next_working_set(chosen, active.box, active.c, rise, fall, _WORKING_SET)
         new = _solve_working_set(active, chosen, space, whole.exact, fit_intercept, control.tol)
         change = new - active.c[chosen]
         if not change.any():
@@ -583,42 +603,159 @@ def _round(
     return stop, iterations
 
 
+@jitable
+def _by_rounds(
+    gram: _CachedGram,
+    whole: _Active,
+    space: Bytes,
+    fit_intercept: bool,
+    shrinking: bool,
+    control: Control,
+) -> tuple[int, int]:
+    """Solve by rounds. Improves c, and fills f. Returns why it ended, and the iterations."""
+    K = whole.K
+    goal = MARGIN * control.tol
+    stalls = new_stall_counter(1, _STALL_GAIN)
+    failures = 0
+    iterations = 0
+    stop = RUNNING
+    while True:
+        is_float32_to_blame = not gram.exact and failures > _FLOAT32_STALLS
+        if is_float32_to_blame or _is_too_rough(gram, whole.c, control.tol):
+            gram = _CachedGram(K, row_cache(K, control.budget, exact=True), exact=True)
+        f = _multiply_columns(gram, K, whole.rows, whole.rows, whole.c, control.parallel)
+        put(whole.f, whole.rows, f)
+        violation, _ = kkt_violation(whole.box, whole.c, f, fit_intercept)
+        failures = count_stalls(stalls, 0, violation, has_gained=False)
+        if violation <= control.tol:
+            return CONVERGED, iterations
+        if stop != RUNNING:
+            return stop, iterations
+        if failures > _MOST_STALLS:
+            return STALLED, iterations
+        stop, iterations = _round(
+            gram, whole, space, iterations, goal, fit_intercept, shrinking, control
+        )
+
+
+# Pools
+
+
+@jitable
+def _solve_pool(
+    part: _Active,
+    space: Bytes,
+    iterations: int,
+    goal: float,
+    exact: bool,
+    fit_intercept: bool,
+    control: Control,
+) -> tuple[int, int]:
+    """As `_round`, on a pool's own problem. It also ends once each variable has had a few turns."""
+    K = part.K
+    is_rough = product_error(part.c, K.float32_error()) > control.tol
+    gram = _CachedGram(K, row_cache(K, 0.0, exact=True), exact or is_rough)
+    own = _Active(np.arange(K.size), K, part.box, part.c, part.f)
+    limit = min(iterations + _POOL_TURNS * K.size // _WORKING_SET + 1, control.max_iter)
+    stop, iterations = _round(
+        gram, own, space, iterations, goal, fit_intercept, True, control.until(control.tol, limit)
+    )
+    if stop == ITERATION_LIMIT and iterations < control.max_iter:
+        stop = RUNNING
+    return stop, iterations
+
+
+@jitable
+def _refresh(whole: _Active, rows: Integers) -> None:
+    """Compute f afresh on these rows, in float64."""
+    if len(rows) == 0:
+        return
+    is_used = whole.c != 0
+    is_used[rows] = True
+    used = np.flatnonzero(is_used)
+    weights = whole.c[used].reshape(1, len(used))
+    places = _renumbered(rows, used, len(whole.c))
+    put(whole.f, rows, whole.K.restricted(used).multiply_rows(places, weights, exact=True)[0])
+
+
+@jitable(late_returns=(RUNNING, 0))
+def _by_pools(
+    whole: _Active, space: Bytes, fit_intercept: bool, control: Control
+) -> tuple[int, int]:
+    """Solve by pools. Improves c, and fills f. Returns why it ended, and the iterations."""
+    K = whole.K
+    support = np.flatnonzero(whole.c)
+    if len(support):
+        put(whole.f, whole.rows, K.multiply_columns(support, whole.c[support], exact=True))
+    size = min(max(int(_POOL_SHARE * K.size), _LEAST_POOL), _MOST_POOL)
+    entry_error = max(K.float32_error(), _FLOAT64_ERROR * K.diagonal().max())
+    drift = product_error(whole.c, entry_error)  # A bound on the error of any entry of f.
+    pool = np.empty(0, np.int64)
+    stalls = new_stall_counter(1, _STALL_GAIN)
+    exact = False
+    has_moved = True
+    iterations = 0
+    stop = RUNNING
+    while True:
+        rise, fall, most_rise, most_fall, violation = _slopes(whole, fit_intercept)
+        if stop != RUNNING or not has_moved or not violation > MARGIN * control.tol:
+            # Check. A variable counts only if it may violate, or be the steepest, given the drift.
+            rise_bound = max(most_rise, -most_fall) + 2 * drift
+            fall_bound = max(most_fall, -most_rise) + 2 * drift
+            _refresh(whole, _may_violate(rise, fall, rise_bound, fall_bound))
+            rise, fall, most_rise, most_fall, _ = _slopes(whole, fit_intercept)
+            violation, _ = kkt_violation(whole.box, whole.c, whole.f, fit_intercept)
+            failures = count_stalls(stalls, 0, violation, has_gained=False)
+            exact = exact or failures > _FLOAT32_STALLS
+            if violation <= control.tol:
+                return CONVERGED, iterations
+            if stop != RUNNING:
+                return stop, iterations
+            if failures > _MOST_STALLS:
+                return STALLED, iterations
+
+        goal = MARGIN * control.tol  # A pool that holds every possible violator is the last.
+        if len(_may_violate(rise, fall, most_rise, most_fall)) > size:
+            goal = max(goal, _POOL_GAIN * violation)
+        pool = _next_working_set(pool, whole.box, whole.c, rise, fall, size)
+        part = _shrunk(whole, pool)
+        stop, iterations = _solve_pool(part, space, iterations, goal, exact, fit_intercept, control)
+
+        change = part.c - whole.c[pool]
+        moved = np.flatnonzero(change)
+        has_moved = len(moved) > 0
+        if has_moved:
+            put(whole.c, pool, part.c)
+            error = product_error(change, entry_error)
+            f_change = K.multiply_columns(pool[moved], change[moved], exact or error > control.tol)
+            np.add(whole.f, f_change, whole.f)
+            drift += error
+
+
+# The solver
+
+
 @jitable(cache=True)
 def smo(
     K: GramOperator, box: Box, c: Doubles, fit_intercept: bool, shrinking: bool, control: Control
 ) -> tuple[Result, Doubles]:
     """Solve for one target, from the feasible vector c, in place.
 
-    Returns the result and a freshly computed f = K c. The result's `residual` is the violation. It
-    has no duality gap, which takes the loss as well as f.
+    Returns the result and f = K c. The result's `residual` is the violation. It has no duality gap,
+    which takes the loss as well as f.
     """
-    all_rows = np.arange(K.size)
     space = aligned_bytes(8 * min(K.size, _WORKING_SET) ** 2)  # For a block, even in float64.
     is_small = K.size <= SMALL_ROWS
-    whole = _CachedGram(K, row_cache(K, control.budget, exact=is_small), exact=is_small)
-    stalls = new_stall_counter(1, _STALL_GAIN)
-    failures = 0
-    iterations = 0
-    stop = RUNNING
-    while True:
-        is_float32_to_blame = not whole.exact and failures > _FLOAT32_STALLS
-        if is_float32_to_blame or _is_too_rough(whole, c, control.tol):
-            whole = _CachedGram(K, row_cache(K, control.budget, exact=True), exact=True)
-        f = _multiply_columns(whole, K, all_rows, all_rows, c, control.parallel)
-        violation, intercept = kkt_violation(box, c, f, fit_intercept)
-        failures = count_stalls(stalls, 0, violation, has_gained=False)
-        if violation <= control.tol:
-            stop = CONVERGED
-        elif stop == RUNNING and failures > _MOST_STALLS:
-            stop = STALLED
-        if stop != RUNNING:
-            x = c.reshape(1, K.size)
-            return new_result(x, stop, iterations, violation, intercept=np.full(1, intercept)), f
-
-        active = _Active(all_rows, K, box, c, f)
-        stop, iterations = _round(
-            whole, active, space, iterations, fit_intercept, shrinking, control
-        )
+    gram = _CachedGram(K, row_cache(K, control.budget, exact=is_small), exact=is_small)
+    whole = _Active(np.arange(K.size), K, box, c, np.zeros(K.size))
+    # A cache with room for a pool already computes each column only once.
+    if shrinking and K.size > _POOLED_FROM and len(gram.cache.owners) < _LEAST_POOL:
+        stop, iterations = _by_pools(whole, space, fit_intercept, control)
+    else:
+        stop, iterations = _by_rounds(gram, whole, space, fit_intercept, shrinking, control)
+    violation, intercept = kkt_violation(box, c, whole.f, fit_intercept)
+    x = c.reshape(1, K.size)
+    return new_result(x, stop, iterations, violation, intercept=np.full(1, intercept)), whole.f
 
 
 @jitable
