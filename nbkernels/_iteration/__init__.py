@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nbkernels._iteration.report import (
         CONVERGED,
         ITERATION_LIMIT,
+        NO_RESULT,
         RUNNING,
         STALLED,
         Report,

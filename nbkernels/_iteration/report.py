@@ -58,6 +58,9 @@ def new_result(
     )
 
 
+NO_RESULT = new_result(np.empty((0, 0)), RUNNING, 0, math.nan)  # An example of the Numba type.
+
+
 @dataclass(frozen=True)
 class Report(Record):
     """How a solver ended.

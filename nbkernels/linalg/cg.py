@@ -220,6 +220,37 @@ def conjugate_gradients(
     return new_result(x, stop, iterations, residual, curvature=least_curvature)
 
 
+@jitable
+def truncated_cg(
+    A: Operator,
+    M: Operator,
+    lam: float,
+    b: Doubles,
+    goal: float,
+    max_iter: int,
+    exact: bool,
+    control: Control,
+) -> Doubles:
+    """Return a rough x for the one row of b: take steps from zero until |r| <= goal. Overwrites b.
+
+    The residual is never recomputed. That suits Newton's method, whose next step mends any error.
+    """
+    x = np.zeros(b.shape)
+    r = b
+    p = np.zeros(b.shape)
+    rho = np.zeros(1)
+    norms = np.empty(1)
+    for _ in range(max_iter):
+        if not worst_norm(r, norms) > goal:
+            break
+        update_direction(p, r, M.multiply(r, exact=True), rho, norms, goal)
+        q = A.multiply(p, exact=exact)
+        combine(1.0, q, lam, p)
+        if update_solution(x, r, p, q, rho) <= 0 or control.poll() != RUNNING:
+            break
+    return x
+
+
 @dataclass(frozen=True, eq=False)
 class Solution(Record):
     """What `solve_cg` returns.

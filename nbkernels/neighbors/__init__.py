@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         top_k,
         within_gap,
     )
+    from nbkernels.neighbors.predecessors import nearest_predecessors, next_level
     from nbkernels.neighbors.search import searchable
 else:
     __getattr__ = lazy_exports(__name__)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         to_gap,
     )
     from nbkernels.pairwise.operator import (
+        KernelGram,
         as_gram,
         fast_gram,
         refuse_indefinite_kernel,

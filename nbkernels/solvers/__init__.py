@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from nbkernels.solvers._ridge_trends import Trends, large_trends
     from nbkernels.solvers._task import NEVER_PREDICTED, as_task, named_loss
     from nbkernels.solvers.accelerated_sdca import accelerated_ascent
+    from nbkernels.solvers.newton import newton_each_target
     from nbkernels.solvers.one_vs_one import smo_each_pair
+    from nbkernels.solvers.preconditioning import cheapest_factor, most_rank
     from nbkernels.solvers.sdca import fit_sdca
     from nbkernels.solvers.smo import MARGIN, greedy_steps, newton_steps, smo_each_target
+    from nbkernels.solvers.vecchia import Covariance, vecchia_factor, vecchia_inverse
 else:
     __getattr__ = lazy_exports(__name__)

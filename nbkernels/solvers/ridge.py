@@ -10,12 +10,15 @@ direction of sqrt(w); without one, P = I. Then coef = S u, where
 
 and b is the weighted mean of y - K coef. Call that matrix A + lam I.
 
-Method: conjugate gradients (`linalg.cg`), with one of two preconditioners.
+Method: conjugate gradients (`linalg.cg`), in which each iteration takes n^2 / 2 kernel values. It
+has one of three preconditioners, and `preconditioning.py` chooses between the last two.
 
-- `_cholesky_inverse`, for few rows, many targets or a tiny lam: the exact inverse, so that CG's
-  first guess is usually the answer. It takes n^3 / 3 operations and 8 n^2 bytes.
-- `_low_rank_inverse`, otherwise: the inverse of a low-rank approximation of A. For the rank k, it
-  takes n k^2 operations and 4 n k or 8 n k bytes. Each iteration then takes n^2 / 2 kernel values.
+- `_by_cholesky`, for few rows, many targets or a tiny lam: the exact inverse. It takes n^3 / 3
+  operations and 8 n^2 bytes.
+- `_by_low_rank`, for a smooth kernel: the inverse of a low-rank approximation of A. For the rank k,
+  it takes n k^2 operations and 4 n k or 8 n k bytes.
+- `_by_sparse_inverse`, for a rough or narrow kernel: a factor that joins each row to a few of its
+  neighbours (`vecchia.py`). Its time and memory are about linear in n.
 
 Stop: when the residual of that system, computed afresh in float64, is at most tol |P S y|.
 
@@ -45,6 +48,7 @@ from nbkernels import kernels, linalg, models, pairwise, solvers, structured
 from nbkernels._compile import IndefiniteError, InputError, by_type, entry_point, is_a, jitable
 from nbkernels._inputs import (
     Backend,
+    DenseRows,
     Doubles,
     Floats,
     Rows,
@@ -63,18 +67,20 @@ from nbkernels._inputs import (
     unchecked_shape,
 )
 from nbkernels._iteration import (
+    NO_RESULT,
     RUNNING,
     STALLED,
     Control,
     Monitor,
     Progress,
     Report,
+    Result,
     new_control,
     new_report,
     new_result,
     warn_unless_converged,
 )
-from nbkernels.linalg import cholesky, stored
+from nbkernels.linalg import cholesky
 from nbkernels.linalg.cg import conjugate_gradients
 from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.linalg.operator import GramOperator, Operator, with_entries
@@ -88,6 +94,9 @@ if TYPE_CHECKING:
     from nbkernels.kernels.base import Kernel, Precomputed
     from nbkernels.models.linear import LinearRegressor
     from nbkernels.models.ridge import RidgeModel
+    from nbkernels.pairwise.dense_tiles import DenseTiledGram
+    from nbkernels.pairwise.metric import Metric
+    from nbkernels.pairwise.operator import KernelGram
 
 _AUTO, _CHOLESKY, _CG = range(3)  # Codes for `method`, since compiled code is slow with strings.
 _GENERAL_METHODS = "auto", "cholesky", "cg"
@@ -105,12 +114,8 @@ _MOST_JITTER = 1e-3
 _INDEFINITE = (
     1e-4  # Curvature below minus this share of the largest diagonal entry is not rounding.
 )
-_VECTORS_PER_TARGET = 10  # Of n numbers each, which CG and this file hold at once,
-_SHARED_VECTORS = 4  # and those that all targets share.
-_FACTOR_COST = 0.4  # Of building F, for each row, byte of an entry, and square of the rank.
-_MOST_RANK = 30  # Times sqrt(n). The preconditioner then costs as much as 900 n^2 operations.
-_RANK_GROWTH = 1.2  # The rank grows by this factor between two estimates of the total cost,
-_LEAST_SAVING = 0.97  # and stops unless that cost has fallen to this share.
+_DIGITS = 6.0  # A preconditioner is sized for the default tolerance.
+_LEAST_SPARSE_ROWS = 2000  # With fewer, a low-rank factor is cheap at any rank.
 
 
 class RidgeProblem(NamedTuple):
@@ -144,6 +149,17 @@ class RidgeMatrix(Operator):
         product = multiply_scaled(self.K, self.scales, projected, exact)
         project_out(product, self.direction)
         return product
+
+
+class _System(NamedTuple):
+    """(A + lam I) u = b, with a row of b and of u for each target. CG overwrites both."""
+
+    SKS: WeightedGram
+    A: RidgeMatrix
+    lam: float
+    direction: Doubles  # What P projects out.
+    b: Doubles
+    u: Doubles  # The first guess.
 
 
 @jitable
@@ -184,7 +200,7 @@ def _coefficients(
     return u, intercept
 
 
-# The two preconditioners
+# The three preconditioners
 
 
 @jitable
@@ -218,113 +234,114 @@ def _cholesky_inverse(
     raise IndefiniteError(KERNEL_MATRIX)
 
 
-@jitable
-def _low_rank_inverse(
-    SKS: WeightedGram, direction: Doubles, lam: float, most: int, dtype: Any, control: Control
-) -> Operator:
-    """Return inv(P F' F P + lam I), where F' F is a randomly pivoted Cholesky factor of S K S.
+@jitable(cache=True)
+def _by_cholesky(system: _System, control: Control) -> Result:
+    """Solve by CG with the exact inverse, so that its first guess is usually the answer."""
+    inverse, stop = _cholesky_inverse(system.SKS, system.direction, system.lam, control)
+    if stop != RUNNING:
+        return new_result(np.zeros(system.b.shape), stop, 0, 1.0)
+    u = inverse.multiply(system.b, True)
+    return conjugate_gradients(system.A, inverse, system.lam, system.b, u, control)
 
-    The rank of F grows, to `most` at the most, for as long as the iterations that it saves cost
-    more than it does. Costs are counted and not timed, so that the result is repeatable. They are
-    for each row, in the units of `GramOperator.cost`.
+
+@jitable(cache=True)
+def _by_low_rank(
+    system: _System, dtype: Any, stored_bytes: float, may_be_sparse: bool, control: Control
+) -> tuple[Result, int]:
+    """Solve by CG with inv(P F' F P + lam I), where F is a pivoted Cholesky factor of S K S.
+
+    Returns the result and 0. If a sparse inverse factor would be faster, it solves nothing, and
+    returns the number of pivots that such a factor should have.
     """
-    n = SKS.size
-    product_cost = SKS.cost() * n
-    work = linalg.begin_factor(SKS, most, 0, dtype)
-    itemsize = work.rows.itemsize
-    rank = 0
-    trace = 0.0  # Of F' F.
-    last_rank = 0  # These three are as they were at the last estimate.
-    last_trace = 0.0
-    last_cost = math.inf
-    while True:
-        grown, removed = linalg.extend_factor(SKS, work, rank)
-        if grown == rank:
-            break
-        rank = grown
-        trace += removed
-        if control.show_stage("factoring", rank, rank / most) != RUNNING:
-            break
-        if rank < _RANK_GROWTH * last_rank:
-            continue
-        # The newest rows of F measure the eigenvalues that are left, and so the condition number.
-        # CG takes a few times its root in iterations; the two factors of 4 are rules of thumb.
-        eigenvalue = (trace - last_trace) / (rank - last_rank)
-        iterations = 4.0 * math.sqrt(1.0 + 4.0 * eigenvalue / max(lam, 1e-300))
-        iteration_cost = product_cost + 2 * stored.COST_PER_BYTE * itemsize * rank
-        cost = _FACTOR_COST * itemsize * rank**2 + iterations * iteration_cost
-        # A spectrum may be flat at first and fall later. So go on in any case while F has cost no
-        # more than a few products.
-        is_cheap = rank**2 < min(16 * n, 8 * product_cost)
-        if cost > _LEAST_SAVING * last_cost and not is_cheap:
-            break
-        last_rank = rank
-        last_trace = trace
-        last_cost = cost
-    if linalg.shows_indefinite(work):
-        raise IndefiniteError(KERNEL_MATRIX)
-    project_out(work.rows[:rank], direction)
-    return linalg.woodbury_inverse(work.rows[:rank], lam, control.parallel)
+    SKS = system.SKS
+    lam = system.lam
+    itemsize = np.empty(0, dtype).itemsize
+    most = solvers.most_rank(SKS.size, len(system.b), itemsize, stored_bytes, control.budget)
+    F, pivots = solvers.cheapest_factor(SKS, lam, _DIGITS, most, dtype, may_be_sparse, control)
+    if pivots:
+        return new_result(system.u, RUNNING, 0, 1.0), pivots
+    project_out(F, system.direction)
+    M = linalg.woodbury_inverse(F, lam, control.parallel)
+    return conjugate_gradients(system.A, M, lam, system.b, system.u, control), 0
 
 
-@jitable
-def _most_rank(n: int, targets: int, itemsize: int, stored_bytes: float, budget: float) -> int:
-    """The largest rank that the budget has room for, beside a stored matrix and CG's vectors."""
-    vector_bytes = 8.0 * n * (_VECTORS_PER_TARGET * targets + _SHARED_VECTORS)
-    require_budget(stored_bytes + vector_bytes, budget, "Conjugate gradients")
-    room = budget - stored_bytes - vector_bytes
-    # Solve linear k + square k^2 = room: the bytes of the factor, and those of Woodbury's core.
-    linear = float(itemsize) * n
-    square = 8.0 + itemsize
-    rank = (math.sqrt(linear**2 + 4 * square * room) - linear) / (2 * square)
-    return int(min(rank, n, _MOST_RANK * math.sqrt(n)))
+@jitable(late_returns=NO_RESULT)
+def _by_sparse_inverse(
+    system: _System, tiles: DenseTiledGram, metric: Metric, X: DenseRows, m: int, control: Control
+) -> Result:
+    """Solve by CG with a sparse inverse Cholesky factor of S K S + lam I, of m pivots a row."""
+    covariance = solvers.Covariance(tiles, system.SKS.scales, system.SKS.diagonal() + system.lam)
+    U = solvers.vecchia_factor(covariance, metric, X, m, control)
+    M = solvers.vecchia_inverse(U, system.direction)
+    return conjugate_gradients(system.A, M, system.lam, system.b, system.u, control)
+
+
+def _with_neighbours(
+    K: KernelGram,
+    kernel: Kernel,
+    X: DenseRows,
+    system: _System,
+    dtype: Any,
+    stored_bytes: float,
+    control: Control,
+) -> Result:
+    may_be_sparse = K.size > _LEAST_SPARSE_ROWS
+    result, m = _by_low_rank(system, dtype, stored_bytes, may_be_sparse, control)
+    if m == 0:
+        return result
+    metric = pairwise.ranking_metric(kernel, X, np.float64)
+    return _by_sparse_inverse(system, K.exact, metric, X, m, control)
+
+
+def _without_neighbours(
+    K: GramOperator,
+    kernel: Any,
+    X: Any,
+    system: _System,
+    dtype: Any,
+    stored_bytes: float,
+    control: Control,
+) -> Result:
+    return _by_low_rank(system, dtype, stored_bytes, False, control)[0]
+
+
+@by_type
+def _iterate(K: Any, kernel: Any, X: Any, *_: Any) -> Callable[..., Result]:
+    """Solve by CG. Only a kernel's own tiles, on dense rows, can be searched for neighbours."""
+    is_searchable = is_a(K, pairwise.KernelGram) and is_a(X, DenseRows)
+    return _with_neighbours if is_searchable else _without_neighbours
 
 
 # The solver
 
 
 @jitable(cache=True)
-def _solve(
-    K: GramOperator,
-    y: Doubles,
-    start: Doubles,
-    scales: Doubles,
-    lam: float,
-    fit_intercept: bool,
-    is_direct: bool,
-    in_float32: bool,
-    stored_bytes: float,
-    control: Control,
-) -> tuple[Doubles, Doubles, Report]:
-    """Return coef, the intercepts and the report, with a row for each row of y. Overwrites y.
-
-    `is_direct` chooses Cholesky. Otherwise the low-rank factor is built, `in_float32` if so asked.
-    """
+def _system(K: GramOperator, y: Doubles, problem: RidgeProblem) -> _System:
+    """Set up the system for the rows of y. Overwrites y with S y."""
     n = K.size
-    SKS = WeightedGram(n, K, scales)
-    rhs, direction = _right_hand_side(y, scales, fit_intercept)
-    A = RidgeMatrix(n, K, K.resident(scales), K.resident(direction))
-    b = K.resident(rhs)
+    scales = np.sqrt(problem.weights)
+    b, direction = _right_hand_side(y, scales, problem.fit_intercept)
+    return _System(
+        SKS=WeightedGram(n, K, scales),
+        A=RidgeMatrix(n, K, K.resident(scales), K.resident(direction)),
+        lam=problem.lam,
+        direction=direction,
+        b=K.resident(b),
+        u=K.resident(_first_guess(problem.start, scales, direction, len(y))),
+    )
 
-    if is_direct:
-        inverse, stop = _cholesky_inverse(SKS, direction, lam, control)
-        if stop == RUNNING:
-            result = conjugate_gradients(A, inverse, lam, b, inverse.multiply(b, True), control)
-        else:
-            result = new_result(np.zeros(b.shape), stop, 0, 1.0)
-    else:
-        most = _most_rank(n, len(y), 4 if in_float32 else 8, stored_bytes, control.budget)
-        if in_float32:
-            M = _low_rank_inverse(SKS, direction, lam, most, np.float32, control)
-        else:
-            M = _low_rank_inverse(SKS, direction, lam, most, np.float64, control)
-        u = K.resident(_first_guess(start, scales, direction, len(y)))
-        result = conjugate_gradients(A, M, lam, b, u, control)
 
+@jitable(cache=True)
+def _finish(
+    system: _System, scaled_y: Doubles, result: Result, is_direct: bool
+) -> tuple[Doubles, Doubles, Report]:
+    """Return coef and the intercepts, with a row for each target, and the report."""
+    SKS = system.SKS
     if result.curvature < 0 and result.curvature < -_INDEFINITE * SKS.diagonal().max():
         raise IndefiniteError(KERNEL_MATRIX)
-    coef, intercept = _coefficients(K, scales, direction, y, fetch(result.x))
-    method = "cholesky" if is_direct else K.method_name()
+    u = fetch(result.x)
+    coef, intercept = _coefficients(SKS.gram, SKS.scales, system.direction, scaled_y, u)
+    method = "cholesky" if is_direct else SKS.gram.method_name()
     return coef, intercept, new_report(result.stop, result.iterations, result.residual, method)
 
 
@@ -373,19 +390,14 @@ def _general_ridge(
     must_store = not is_direct and bool(store)
     may_store = not is_direct and store is None
     K, stored_bytes = pairwise.with_storage(K, kernel, must_store, may_store, control.budget)
-    in_float32 = most_error > 0 and K.has_float32_entries()
-    coef, intercept, report = _solve(
-        K,
-        y,
-        problem.start,
-        scales,
-        problem.lam,
-        problem.fit_intercept,
-        is_direct,
-        in_float32,
-        stored_bytes,
-        control,
-    )
+    system = _system(K, y, problem)
+    if is_direct:
+        result = _by_cholesky(system, control)
+    elif most_error > 0 and K.has_float32_entries():
+        result = _iterate(K, kernel, X, system, np.float32, stored_bytes, control)
+    else:
+        result = _iterate(K, kernel, X, system, np.float64, stored_bytes, control)
+    coef, intercept, report = _finish(system, y, result, is_direct)
     return ridge_fit(coef, intercept, problem.targets, report)
 
 
@@ -399,7 +411,7 @@ def _solve_structured(
     fit_intercept: bool,
     control: Control,
 ) -> tuple[Doubles, Doubles, Report]:
-    """As `_solve`, by the matrix's own solver in place of CG."""
+    """As `_general_ridge`, by the matrix's own solver in place of CG."""
     b, direction = _right_hand_side(y, scales, fit_intercept)
     u = _first_guess(start, scales, direction, len(y))
     result = refine(K, scales, direction, lam, b, u, control)
