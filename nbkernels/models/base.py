@@ -339,10 +339,13 @@ class Classifier(Model):
     Attributes:
         classes: The sorted labels. Compiled code predicts indices into them.
         has_probabilities: Whether `predict_proba` works, which needs the logistic loss.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
+            was fitted against the rest.
     """
 
     classes: Any
     has_probabilities: bool
+    is_multinomial: bool
 
     def _compiled_fields(self) -> dict[str, Any]:
         fields = super()._compiled_fields()
@@ -457,7 +460,7 @@ class Classifier(Model):
         scores = _fastest_scores(self, rows, parallel)
         n_classes = max(len(scores), 2)  # Two classes share one score.
         out = np.empty((rows.count, n_classes), float_type(rows, rows, rows))
-        write_probabilities(scores, out)
+        write_probabilities(scores, self.is_multinomial, out)
         return out
 
 
@@ -472,18 +475,19 @@ def _chosen_classes(scores: Doubles) -> Integers:
 
 
 @njit
-def write_probabilities(scores: Doubles, out: Floats) -> None:
+def write_probabilities(scores: Doubles, is_multinomial: bool, out: Floats) -> None:
     """Overwrite each row i of `out` with the class probabilities for column i of `scores`.
 
-    A class's probability is the sigmoid of its score, divided by the sum of those sigmoids. Two
-    classes with the one score s have the scores -s and s.
+    A class's probability is its odds, divided by the sum of all classes' odds. Those are exp(score)
+    in a multinomial model, and otherwise the sigmoid of the score. Two classes with the one score s
+    have the scores -s and s.
     """
     refuse_nan_scores(scores)
     n_classes = out.shape[1]
-    sigmoids = np.empty(n_classes)
+    odds = np.empty(n_classes)
     for i, row in enumerate(out):
         best = chosen_class(scores[:, i])
-        # Take logarithms, and scale by the largest: all the sigmoids themselves may underflow.
+        # Take logarithms, and scale by the largest: all the odds themselves may underflow.
         for k in range(n_classes):
             if len(scores) > 1:
                 score = scores[k, i]
@@ -491,14 +495,15 @@ def write_probabilities(scores: Doubles, out: Floats) -> None:
                 score = scores[0, i]
             else:
                 score = -scores[0, i]
-            sigmoids[k] = min(score, 0.0) - math.log1p(math.exp(-abs(score)))
-        largest_log = sigmoids[best]
+            log_sigmoid = min(score, 0.0) - math.log1p(math.exp(-abs(score)))
+            odds[k] = score if is_multinomial else log_sigmoid
+        largest_log = odds[best]
         total = 0.0
         for k in range(n_classes):
-            sigmoids[k] = math.exp(sigmoids[k] - largest_log)
-            total += sigmoids[k]
+            odds[k] = math.exp(odds[k] - largest_log)
+            total += odds[k]
         for k in range(n_classes):
-            row[k] = sigmoids[k] / total
+            row[k] = odds[k] / total
         if row.argmax() != best:  # Rounding made a tie, and the chosen class must stay ahead.
             row[best] = row.max() * (1 + np.finfo(out.dtype).eps)
 

@@ -78,7 +78,7 @@ class KernelClassifier(_SupportVectorModel, Classifier):
     """A classifier whose scores are sum_j coef[j] k(x, centers[j]) + intercept.
 
     Two classes share one score, which is positive for the second. With more, each class has its own
-    score against the rest, and the highest wins.
+    score, and the highest wins.
 
     Attributes:
         kernel: A copy of the fit's kernel, or `Precomputed()`.
@@ -95,12 +95,15 @@ class KernelClassifier(_SupportVectorModel, Classifier):
         report: How the solver ended.
         classes: The sorted labels. Compiled code predicts indices into them.
         has_probabilities: Whether `predict_proba` works, which needs the logistic loss.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
+            was fitted against the rest.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.
     """
 
     classes: Any = field(metadata=PYTHON_ONLY)
     has_probabilities: bool
+    is_multinomial: bool = field(default=False, kw_only=True)
 
 
 @jitable(late_returns=np.empty((0, 0)))
@@ -130,6 +133,7 @@ class PairwiseClassifier(KernelClassifier):
         report: How the solver ended.
         classes: The sorted labels. Compiled code predicts indices into them.
         has_probabilities: False, since votes give no probabilities.
+        is_multinomial: False.
         support_classes: The class of each support vector, as an index into `classes`.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.

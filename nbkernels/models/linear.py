@@ -64,7 +64,7 @@ class LinearClassifier(_LinearModel, Classifier):
     """A classifier whose scores are `Z @ coef + intercept`, where Z is X or its features.
 
     Two classes share one score, which is positive for the second. With more, each class has its own
-    score against the rest, and the highest wins.
+    score, and the highest wins.
 
     Attributes:
         loss: The loss of the fit.
@@ -79,12 +79,15 @@ class LinearClassifier(_LinearModel, Classifier):
             solver fitted it.
         classes: The sorted labels. Compiled code predicts indices into them.
         has_probabilities: Whether `predict_proba` works, which needs the logistic loss.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
+            was fitted against the rest.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.
     """
 
     classes: Any = field(metadata=PYTHON_ONLY)
     has_probabilities: bool
+    is_multinomial: bool = field(default=False, kw_only=True)
 
 
 def linear_model(
@@ -94,6 +97,7 @@ def linear_model(
     lam: float,
     fit: Any,
     sgd_state: Any = None,
+    is_multinomial: bool = False,
 ) -> LinearClassifier | LinearRegressor:
     """Return the model for a core's result, `fit`: a classifier unless `classes` is None."""
     shared = {
@@ -108,4 +112,9 @@ def linear_model(
     }
     if classes is None:
         return LinearRegressor(**shared)
-    return LinearClassifier(**shared, classes=classes, has_probabilities=type(loss) is Logistic)
+    return LinearClassifier(
+        **shared,
+        classes=classes,
+        has_probabilities=type(loss) is Logistic,
+        is_multinomial=is_multinomial,
+    )

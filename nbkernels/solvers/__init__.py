@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from nbkernels.solvers._ridge_trends import Trends, large_trends
     from nbkernels.solvers._task import NEVER_PREDICTED, as_task, named_loss
     from nbkernels.solvers.accelerated_sdca import accelerated_ascent
-    from nbkernels.solvers.newton import newton_each_target
+    from nbkernels.solvers.linear_newton import fit_multinomial, newton_for_loss
+    from nbkernels.solvers.newton import multinomial_newton, newton_each_target
     from nbkernels.solvers.one_vs_one import smo_each_pair
     from nbkernels.solvers.preconditioning import cheapest_factor, most_rank
     from nbkernels.solvers.sdca import fit_sdca

@@ -66,6 +66,8 @@ _THREADED_WORK = 1 << 15  # Less than this does not repay waking the threads.
 _SLICE_WORK = 1 << 26  # A longer slice would answer Ctrl-C later, and a shorter make more calls.
 _LEAST_ROW_WORK = 8  # What a visit costs beside the row's entries, at best,
 _MOST_ROW_WORK = 60  # and with a cache miss or a costly loss.
+_MOST_SHARES = 16  # Tasks enough for the threads of most machines.
+_SHARE_WORK = 8  # A share is halved only if it reads so many times the entries of its sum.
 
 # Limits on |centre|^2 over the mean of |x_i - centre|^2, where the centring is deferred.
 _MOST_OFFSET = 1e10  # Beyond this, the terms of a product with lazy weights cancel too far.
@@ -191,6 +193,10 @@ class CenteredRows(Record):
         """Return s, the sum of the factors with which rows were added to the weights."""
         return lazy[np.uint64(self.rows.width)]
 
+    def layout(self) -> _Layout:
+        """Return how long the rows are, and how they are stored."""
+        return _layout(self.rows)
+
     def new_lazy_weights(self, n_targets: int) -> Doubles:
         """Return lazy weights of zero, with a row for each target."""
         return np.zeros((n_targets, self.rows.width + 2 + _PADDING))
@@ -199,6 +205,17 @@ class CenteredRows(Record):
         """Whether to use threads for so many visits to a row, given the user's `parallel`."""
         row_work = _LEAST_ROW_WORK + _layout(self.rows).entries_per_row
         return parallel and n_visits * row_work > _THREADED_WORK
+
+    def share_count(self, n_rows: int, n_targets: int, sum_size: int) -> int:
+        """Return into how many shares to cut a sum over so many rows, of `sum_size` numbers.
+
+        Each share has a sum of its own. The count ignores the threads, so the result does too.
+        """
+        work = n_rows * (_LEAST_ROW_WORK + _layout(self.rows).entries_per_row)
+        n_shares = 1
+        while n_shares * n_targets < _MOST_SHARES and work > _SHARE_WORK * n_shares * sum_size:
+            n_shares *= 2
+        return n_shares
 
 
 @by_type
@@ -347,7 +364,13 @@ def as_lazy_weights(X: CenteredRows, w: Doubles) -> Doubles:
     return lazy_weights
 
 
-# Products with all the rows. Threads share out the targets.
+# Products with many rows. A task is one target and one *share* of the rows.
+
+
+@jitable(inline=True)
+def share_of(count: int, share: int, n_shares: int) -> range:
+    """Return the positions in one of `n_shares` equal runs of so many rows."""
+    return range(count * share // n_shares, count * (share + 1) // n_shares)
 
 
 @worker
@@ -355,61 +378,77 @@ def _forward_tasks(
     queue: Queue, X: CenteredRows, lazy_weights: Doubles, chosen: Integers, f: Doubles
 ) -> int:
     rows = borrowed(X)
-    for t in queue:
+    for task in queue:
+        share, t = divmod(task, len(f))
         lazy = lazy_weights[t]
-        for k, i in enumerate(chosen):
-            f[t, i] = rows.dot(rows.place(chosen, k), lazy)
-    return 0
-
-
-@worker
-def _transposed_tasks(
-    queue: Queue, X: CenteredRows, c: Doubles, chosen: Integers, lazy_weights: Doubles
-) -> int:
-    rows = borrowed(X)
-    for t in queue:
-        lazy = lazy_weights[t]
-        for k, i in enumerate(chosen):
-            if c[t, i] != 0:
-                rows.add(rows.place(chosen, k), c[t, i], lazy)
+        for k in share_of(len(chosen), share, _MOST_SHARES):
+            f[t, chosen[k]] = rows.dot(rows.place(chosen, k), lazy)
     return 0
 
 
 @njit
-def _multiply_slice(
-    X: CenteredRows,
-    transposed: bool,
-    vectors: Doubles,
-    chosen: Integers,
-    out: Doubles,
-    parallel: bool,
+def _forward(
+    X: CenteredRows, lazy_weights: Doubles, chosen: Integers, f: Doubles, parallel: bool
 ) -> None:
-    """Put the chosen rows' part of the product with X, or with its transpose, in `out`."""
-    n_targets = len(out)
-    threaded = X.is_threaded(n_targets * len(chosen), parallel)
-    job = (X, vectors, chosen, out)
-    if transposed:
-        parallel_for(_transposed_tasks, 0, n_targets, job, threaded)
-    else:
-        parallel_for(_forward_tasks, 0, n_targets, job, threaded)
+    threaded = X.is_threaded(len(f) * len(chosen), parallel)
+    parallel_for(_forward_tasks, 0, len(f) * _MOST_SHARES, (X, lazy_weights, chosen, f), threaded)
 
 
 @jitable(cache=True)
-def predictions(X: CenteredRows, w: Doubles, parallel: bool) -> Doubles:
-    """Return the centred rows times the plain weights w, with a row for each target."""
-    f = np.empty((len(w), X.rows.count))
+def predictions_on(X: CenteredRows, rows: Integers, w: Doubles, parallel: bool) -> Doubles:
+    """Return these centred rows times each row of the plain weights w. Other rows get zero."""
+    f = np.zeros((len(w), X.rows.count))
     lazy_weights = as_lazy_weights(X, w)
-    transposed = False
-    for chosen in slices(X.rows, np.arange(X.rows.count), n_targets=len(w)):
-        _multiply_slice(X.window(chosen, parallel), transposed, lazy_weights, chosen, f, parallel)
+    for chosen in slices(X.rows, rows, n_targets=len(w)):
+        _forward(X.window(chosen, parallel), lazy_weights, chosen, f, parallel)
     return f
 
 
+@jitable
+def predictions(X: CenteredRows, w: Doubles, parallel: bool) -> Doubles:
+    """Return the centred rows times the plain weights w, with a row for each target."""
+    return predictions_on(X, np.arange(X.rows.count), w, parallel)
+
+
+@worker
+def _transposed_tasks(
+    queue: Queue, X: CenteredRows, c: Doubles, chosen: Integers, sums: Doubles
+) -> int:
+    rows = borrowed(X)
+    for task in queue:
+        share, t = divmod(task, len(c))
+        lazy = sums[task]
+        for k in share_of(len(chosen), share, len(sums) // len(c)):
+            if c[t, chosen[k]] != 0:
+                rows.add(rows.place(chosen, k), c[t, chosen[k]], lazy)
+    return 0
+
+
+@njit
+def _transposed(
+    X: CenteredRows, c: Doubles, chosen: Integers, lazy_weights: Doubles, parallel: bool
+) -> None:
+    n_shares = X.share_count(len(chosen), len(c), X.rows.width)
+    sums = lazy_weights if n_shares == 1 else X.new_lazy_weights(n_shares * len(c))
+    threaded = X.is_threaded(len(c) * len(chosen), parallel)
+    parallel_for(_transposed_tasks, 0, len(sums), (X, c, chosen, sums), threaded)
+    if n_shares > 1:
+        for task in range(len(sums)):
+            total = lazy_weights[task % len(c)]
+            for k in range(len(total)):
+                total[k] += sums[task, k]
+
+
 @jitable(cache=True)
+def lazy_weights_on(X: CenteredRows, rows: Integers, c: Doubles, parallel: bool) -> Doubles:
+    """Return the sum of c_i (x_i - centre) over these rows as lazy weights, for each row of c."""
+    lazy_weights = X.new_lazy_weights(len(c))
+    for chosen in slices(X.rows, rows, n_targets=len(c)):
+        _transposed(X.window(chosen, parallel), c, chosen, lazy_weights, parallel)
+    return lazy_weights
+
+
+@jitable
 def lazy_weights_of(X: CenteredRows, c: Doubles, parallel: bool) -> Doubles:
     """Return sum_i c_i (x_i - centre) as lazy weights, for each row of c."""
-    lazy_weights = X.new_lazy_weights(len(c))
-    transposed = True
-    for chosen in slices(X.rows, np.arange(X.rows.count), n_targets=len(c)):
-        _multiply_slice(X.window(chosen, parallel), transposed, c, chosen, lazy_weights, parallel)
-    return lazy_weights
+    return lazy_weights_on(X, np.arange(X.rows.count), c, parallel)

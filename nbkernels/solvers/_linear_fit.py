@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from nbkernels import solvers
 from nbkernels._inputs import Doubles, as_rows, as_start
 from nbkernels._iteration import (
     Control,
@@ -29,11 +30,10 @@ if TYPE_CHECKING:
 
 
 def fit_linear_model(
-    solver: Callable[[Any, Loss, Problem, Control, Doubles], Result],
+    solver: Callable[[Any, Loss, Problem, Control, Doubles], tuple[Result, str]],
     X: Any,
     y: Any,
     *,
-    method: str,
     loss: Loss | str,
     lam: float,
     features: FeatureMap | None,
@@ -53,11 +53,11 @@ def fit_linear_model(
 ) -> LinearClassifier | LinearRegressor:
     """Check a user's arguments, run the solver, warn if it stops short, and return the model.
 
-    `solver` takes the rows, the loss, the problem and the control. `method` is its name in the
-    model's report.
+    `solver` takes the rows, the loss, the problem, the control and the weights to start from. It
+    returns its result, and the name of the method that made it.
     """
     rows = as_rows(X, "X")
-    task = as_task(y, rows.count, loss, sample_weight, class_weight)
+    task = as_task(y, rows.count, loss, sample_weight, class_weight, may_be_multinomial=True)
 
     if start is not None and not isinstance(start, LinearClassifier | LinearRegressor):
         raise TypeError(f"start must be a linear model, not {type(start).__name__}")
@@ -71,10 +71,15 @@ def fit_linear_model(
             targets = task.targets()
             problem = checked_problem(targets, task.loss, lam, fit_intercept, task.weights)
             first = as_start(None if start is None else start.coef, Z.width, targets)
-            result = solver(Z, task.loss, problem, control, first)
+            if task.is_multinomial:
+                result, method = solvers.fit_multinomial(Z, problem, control, first)
+            else:
+                result, method = solver(Z, task.loss, problem, control, first)
             return as_fit(result.x, result, targets, problem.lam, method)
 
         fit = task.fit_present_classes(Z.width, fit_targets)
 
     warn_unless_converged(fit.report, control.tol)
-    return linear_model(task.loss, task.classes, features, lam, fit)
+    return linear_model(
+        task.loss, task.classes, features, lam, fit, is_multinomial=task.is_multinomial
+    )

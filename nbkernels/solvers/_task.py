@@ -38,6 +38,11 @@ NEVER_PREDICTED = -1e30
 # Float labels are taken for a regression target if there are more distinct ones than this, and than
 # half of the rows.
 _MOST_FLOAT_CLASSES = 20
+MULTINOMIAL = "multinomial"
+_NOT_MULTINOMIAL = (
+    'loss="multinomial" needs fit, fit_sdca, fit_linear_sdca, fit_sag or fit_coordinate_descent. '
+    'Here, loss="logistic" fits each class against the rest.'
+)
 
 
 class Task(NamedTuple):
@@ -47,6 +52,7 @@ class Task(NamedTuple):
     y: Floats | Integers  # Indices into `classes`, or the targets of a regression.
     weights: Doubles  # For each row: its own weight, times that of its class.
     classes: Any  # The sorted labels, or None for a regression.
+    is_multinomial: bool = False  # Whether several classes are fitted together, by their softmax.
 
     def present(self) -> Any:
         """For each class, whether it has a row with a weight."""
@@ -104,6 +110,7 @@ def _losses_by_name() -> dict[str, Loss]:
         "hinge": losses.Hinge(),
         "squared_hinge": losses.SquaredHinge(),
         "logistic": losses.Logistic(),
+        MULTINOMIAL: losses.Logistic(),  # For two classes, the two are the same.
         "squared": losses.Squared(),
         "epsilon_insensitive": losses.EpsilonInsensitive(),
     }
@@ -120,11 +127,20 @@ def named_loss(loss: Loss | str) -> Loss:
 
 
 def as_task(
-    y: Any, count: int, loss: Loss | str, sample_weight: Any, class_weight: Any, classes: Any = None
+    y: Any,
+    count: int,
+    loss: Loss | str,
+    sample_weight: Any,
+    class_weight: Any,
+    classes: Any = None,
+    may_be_multinomial: bool = False,
 ) -> Task:
     """Check a fit's arguments for `count` rows. `classes` may list some labels that y lacks."""
     if count == 0:
         raise InputError("X has no rows")
+    is_multinomial = loss == MULTINOMIAL
+    if is_multinomial and not may_be_multinomial:
+        raise InputError(_NOT_MULTINOMIAL)
     loss = named_loss(loss)
     weights = sample_weights(sample_weight, count)
     if not loss.classifies:
@@ -146,7 +162,7 @@ def as_task(
     weights = class_weights(class_weight, labels, indices, weights)
     if not weights.any():
         raise InputError("class_weight is zero for every row of y")
-    return Task(loss, indices, weights, labels)
+    return Task(loss, indices, weights, labels, is_multinomial and len(labels) > 2)
 
 
 def warm_start(model: Any, task: Task, by_pairs: bool, lam: float) -> Doubles | None:
@@ -211,6 +227,9 @@ def kernel_model(
     else:
         is_logistic = type(task.loss) is losses.Logistic
         model = models.KernelClassifier(
-            **fields, classes=task.classes, has_probabilities=is_logistic
+            **fields,
+            classes=task.classes,
+            has_probabilities=is_logistic,
+            is_multinomial=task.is_multinomial,
         )
     return models.pack_unless_large(model)

@@ -28,9 +28,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import REORDER_SUMS, call, jitable, njit
-from nbkernels._compile.simd.block_routines import block_routines
-from nbkernels._inputs import DenseRows, Doubles, Floats
+from nbkernels._compile import REORDER_SUMS, jitable, njit
+from nbkernels._inputs import Doubles
 from nbkernels._iteration import (
     CONVERGED,
     ITERATION_LIMIT,
@@ -43,9 +42,8 @@ from nbkernels._iteration import (
     new_stream,
     shuffle,
 )
-from nbkernels.linalg.rpcholesky import leading_part
 from nbkernels.linalg.vectors import combine, dots
-from nbkernels.solvers._centered_rows import CenteredRows, centred, lazy_weights_of, weights_of
+from nbkernels.solvers._centered_rows import CenteredRows, lazy_weights_of, weights_of
 from nbkernels.solvers._dual import (
     balance,
     box_of,
@@ -53,6 +51,7 @@ from nbkernels.solvers._dual import (
     product_error,
     worst_gap,
 )
+from nbkernels.solvers._factor_rows import factor_rows
 from nbkernels.solvers._problem import Problem, best_intercept
 from nbkernels.solvers.duality import INSIDE
 from nbkernels.solvers.linear_sdca import dual_pass, dual_state
@@ -63,9 +62,6 @@ if TYPE_CHECKING:
 
 # The model.
 _RANK = 1024  # The most for a small n. A higher rank saves steps, and makes each epoch cost more.
-_ENTRY_BYTES = 12  # Of F, while it is held both in float64 and transposed in float32.
-_BAND = 128  # Columns of F transposed at a time, so that they stay in cache.
-_BAND_PADDING = 16  # Added to a band's rows, to spread them over the sets of the cache.
 # The model is only an approximation, so it is left once an epoch moves this share of what the first
 # did, or after so many epochs.
 _SETTLED = 0.02
@@ -93,47 +89,13 @@ class _Model(NamedTuple):
     stream: Stream  # For the order of the rows in each epoch.
 
 
-@njit
-def _transpose_band(factor: Floats, left: int, out: Floats) -> None:
-    """Write the columns of the factor from `left` on to the float32 rows of `out`."""
-    band = np.empty((len(factor), len(out) + _BAND_PADDING), np.float32)
-    for k in range(len(factor)):
-        source = factor[k, left:]
-        target = band[k]
-        for i in range(len(out)):
-            target[i] = source[i]
-    transpose = block_routines(np.float32, np.float32).transpose
-    call(transpose, (band, band.shape[1], len(band), len(out), out, out.shape[1]))
-
-
-@jitable
-def _transposed(factor: Floats) -> Floats:
-    """Return the transpose in float32, with at least one column. Its rounding only adds to R."""
-    out = np.zeros((factor.shape[1], max(len(factor), 1)), np.float32)
-    for top in range(0, len(out), _BAND):
-        _transpose_band(factor, top, out[top : top + _BAND])
-    return out
-
-
 @jitable
 def _low_rank_model(K: GramOperator, loss: Loss, problem: Problem, control: Control) -> _Model:
-    """Factor K until the eigenvalues left are small beside the curvature that the loss adds."""
-    n = K.size
     C = problem.C
-    most = int(min(n, max(_RANK, 4 * math.sqrt(n)), control.budget / (_ENTRY_BYTES * n)))
-    negligible = 0.5 / (loss.smoothness * C.mean()) if loss.smoothness > 0 else math.inf
-    float32_eigenvalues = K.float32_error() * math.sqrt(n)  # As for a matrix of random errors.
-    if K.has_fast_product() and float32_eigenvalues < negligible:
-        in_float32, rank = leading_part(K, most, negligible, np.float32, control)
-        points = _transposed(in_float32.rows[:rank])
-        remainder = in_float32.remainder
-    else:
-        in_float64, rank = leading_part(K, most, negligible, np.float64, control)
-        points = _transposed(in_float64.rows[:rank])
-        remainder = in_float64.remainder
-    F = centred(DenseRows(points, n, points.shape[1]), C, problem.fit_intercept, control.parallel)
+    most = int(max(_RANK, 4 * math.sqrt(K.size)))
+    F, remainder = factor_rows(K, most, loss.smoothness, C, problem.fit_intercept, control)
     intercept_penalty = choose_intercept_penalty(F.norms, C) if problem.fit_intercept else 0.0
-    return _Model(F, np.maximum(remainder, 0.0), intercept_penalty, new_stream(control.seed))
+    return _Model(F, remainder, intercept_penalty, new_stream(control.seed))
 
 
 # The step

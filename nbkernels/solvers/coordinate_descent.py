@@ -68,13 +68,13 @@ from nbkernels.linalg.vectors import dots, put
 from nbkernels.solvers._centered_rows import centred, slices
 from nbkernels.solvers._convergence import (
     check_smooth,
-    final_result,
     new_convergence_state,
     require_smooth,
     running_targets,
     worst_residual,
 )
 from nbkernels.solvers._dual import tolerance
+from nbkernels.solvers._handover import RELUCTANCE, by_newton_alone, epochs_before_newton, finish
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
@@ -291,8 +291,11 @@ def _ceilings(columns: Rows, C: Doubles, smoothness: float) -> Doubles:
 @jitable(cache=True)
 def coordinate_descent(
     rows: Rows, loss: Loss, problem: Problem, control: Control, start: Doubles
-) -> Result:
-    """Solve for each target, from w = 0. The result's `x` has the weights of each as a row."""
+) -> tuple[Result, str]:
+    """Solve for each target. Returns the result, with a row of weights for each, and its method.
+
+    `start` has such rows to start from, or none.
+    """
     require_smooth(loss, "coordinate descent")
     y = problem.y
     C = problem.C
@@ -300,6 +303,9 @@ def coordinate_descent(
     parallel = control.parallel
     # The checks read the rows, and the steps read the columns.
     X = centred(rows, C, problem.fit_intercept, parallel)
+    patience = epochs_before_newton(X, loss, C, reluctance=RELUCTANCE)
+    if patience == 0:
+        return by_newton_alone(X, loss, problem, control, start)
     require_memory(8.0 * rows.values.size, "The columns of X", "Linear SDCA and SAG copy nothing.")
     columns, is_centred = _columns(rows, X.centre)
 
@@ -322,7 +328,7 @@ def coordinate_descent(
     targets: Integers = np.arange(n_targets)
     epochs = 0
     stop = RUNNING
-    while len(targets) and stop == RUNNING:
+    while len(targets) and stop == RUNNING and epochs < patience:
         for t in targets:
             if problem.fit_intercept:
                 b[t] = best_intercept(loss, y[t], C, f[t], b[t])
@@ -347,7 +353,7 @@ def coordinate_descent(
                 intercepts = intercepts + dots(weights, X.centre.reshape(1, rows.width))
             check_smooth(convergence, X, loss, problem, targets, weights, intercepts, parallel)
             targets = running_targets(convergence)
-    return final_result(convergence, X, stop, epochs)
+    return finish(convergence, X, loss, problem, control, stop, epochs, "coordinate descent")
 
 
 @entry_point(failed_linear_fit, is_compilable=True)
@@ -388,8 +394,10 @@ def solve_coordinate_descent(
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
-    result = coordinate_descent(rows, loss, problem, control, as_start(start, rows.width, targets))
-    return as_fit(result.x, result, targets, problem.lam, "coordinate descent")
+    result, method = coordinate_descent(
+        rows, loss, problem, control, as_start(start, rows.width, targets)
+    )
+    return as_fit(result.x, result, targets, problem.lam, method)
 
 
 @entry_point(failed_linear_model)
@@ -446,7 +454,6 @@ def fit_coordinate_descent(
         coordinate_descent,
         X,
         y,
-        method="coordinate descent",
         loss=loss,
         lam=lam,
         features=features,

@@ -61,7 +61,6 @@ from nbkernels.solvers._centered_rows import (
 )
 from nbkernels.solvers._convergence import (
     ConvergenceState,
-    final_result,
     new_convergence_state,
     record_check,
     running_targets,
@@ -77,6 +76,7 @@ from nbkernels.solvers._dual import (
     kkt_violation,
     tolerance,
 )
+from nbkernels.solvers._handover import by_newton_alone, epochs_before_newton, finish
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
@@ -319,12 +319,18 @@ def _check(
 @jitable(cache=True)
 def linear_sdca(
     rows: Source, loss: Loss, problem: Problem, control: Control, start: Doubles
-) -> Result:
-    """Solve for each target, from c = 0. The result's `x` has the weights of each as a row."""
+) -> tuple[Result, str]:
+    """Solve for each target. Returns the result, with a row of weights for each, and its method.
+
+    `start` has such rows to start from, or none.
+    """
     C = problem.C
     n_targets = len(problem.y)
     parallel = control.parallel
     X = centred(rows, C, problem.fit_intercept, parallel)
+    patience = epochs_before_newton(X, loss, C, reluctance=1.0)
+    if patience == 0:
+        return by_newton_alone(X, loss, problem, control, start)
     intercept_penalty = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
     b = best_constants(loss, problem)
     if len(start):  # A warm start: the optimal c is minus the slopes at the optimal weights.
@@ -357,7 +363,7 @@ def linear_sdca(
     passes = 0
     epochs = 0.0
     stop = RUNNING
-    while len(targets) and stop == RUNNING:
+    while len(targets) and stop == RUNNING and epochs < patience:
         shuffle(stream, order)
         dual_pass(X, loss, state, targets, order, parallel)
         put(state.margin, targets, _SLEEP_MARGIN * state.violation[targets])
@@ -379,7 +385,7 @@ def linear_sdca(
             targets = running_targets(convergence)
             candidates = weighted_rows  # The check may have woken any row.
         order = _awake_rows(state.awake, targets, candidates)
-    return final_result(convergence, X, stop, int(epochs))
+    return finish(convergence, X, loss, problem, control, stop, int(epochs), "linear sdca")
 
 
 @entry_point(failed_linear_fit, is_compilable=True)
@@ -421,8 +427,8 @@ def solve_linear_sdca(
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
-    result = linear_sdca(rows, loss, problem, control, as_start(start, rows.width, targets))
-    return as_fit(result.x, result, targets, problem.lam, "linear sdca")
+    result, method = linear_sdca(rows, loss, problem, control, as_start(start, rows.width, targets))
+    return as_fit(result.x, result, targets, problem.lam, method)
 
 
 @entry_point(failed_linear_model)
@@ -483,7 +489,6 @@ def fit_linear_sdca(
         linear_sdca,
         X,
         y,
-        method="linear sdca",
         loss=loss,
         lam=lam,
         features=features,

@@ -53,7 +53,6 @@ from nbkernels.solvers._centered_rows import (
 )
 from nbkernels.solvers._convergence import (
     check_smooth,
-    final_result,
     new_convergence_state,
     require_smooth,
     running_targets,
@@ -61,6 +60,7 @@ from nbkernels.solvers._convergence import (
     worst_residual,
 )
 from nbkernels.solvers._dual import choose_intercept_penalty, tolerance
+from nbkernels.solvers._handover import RELUCTANCE, by_newton_alone, epochs_before_newton, finish
 from nbkernels.solvers._problem import (
     Fit,
     Problem,
@@ -208,13 +208,21 @@ def _pool_and_step(curvatures: Doubles, C: Doubles) -> tuple[Integers, float]:
 
 
 @jitable(cache=True)
-def sag(rows: Source, loss: Loss, problem: Problem, control: Control, start: Doubles) -> Result:
-    """Solve for each target, from w = 0. The result's `x` has the weights of each as a row."""
+def sag(
+    rows: Source, loss: Loss, problem: Problem, control: Control, start: Doubles
+) -> tuple[Result, str]:
+    """Solve for each target. Returns the result, with a row of weights for each, and its method.
+
+    `start` has such rows to start from, or none.
+    """
     require_smooth(loss, "SAG")
     C = problem.C
     n_targets = len(problem.y)
     parallel = control.parallel
     X = centred(rows, C, problem.fit_intercept, parallel)
+    patience = epochs_before_newton(X, loss, C, reluctance=RELUCTANCE)
+    if patience == 0:
+        return by_newton_alone(X, loss, problem, control, start)
 
     # The intercept moves as the weight of a constant column would, whose entries have this square.
     intercept_scale = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
@@ -247,7 +255,7 @@ def sag(rows: Source, loss: Loss, problem: Problem, control: Control, start: Dou
     epochs = 0
     next_check = 1
     stop = RUNNING
-    while len(targets) and stop == RUNNING:
+    while len(targets) and stop == RUNNING and epochs < patience:
         order = draws(stream, pool, max(len(pool), _LEAST_DRAWS))
         for chosen in slices(rows, order, n_targets=len(targets)):
             window = X.window(chosen, parallel)
@@ -262,7 +270,7 @@ def sag(rows: Source, loss: Loss, problem: Problem, control: Control, start: Dou
             check_smooth(convergence, X, loss, problem, targets, w, state.b[targets], parallel)
             targets = running_targets(convergence)
             next_check = epochs + _LEAST_CHECK_INTERVAL + epochs // _CHECK_INTERVAL_DIVISOR
-    return final_result(convergence, X, stop, epochs)
+    return finish(convergence, X, loss, problem, control, stop, epochs, "sag")
 
 
 @entry_point(failed_linear_fit, is_compilable=True)
@@ -303,8 +311,8 @@ def solve_sag(
     targets = as_targets(y, rows.count)
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = checked_control(tolerance(tol, loss, targets), max_iter, seed, parallel, monitor=None)
-    result = sag(rows, loss, problem, control, as_start(start, rows.width, targets))
-    return as_fit(result.x, result, targets, problem.lam, "sag")
+    result, method = sag(rows, loss, problem, control, as_start(start, rows.width, targets))
+    return as_fit(result.x, result, targets, problem.lam, method)
 
 
 @entry_point(failed_linear_model)
@@ -364,7 +372,6 @@ def fit_sag(
         sag,
         X,
         y,
-        method="sag",
         loss=loss,
         lam=lam,
         features=features,

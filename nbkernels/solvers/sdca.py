@@ -28,6 +28,7 @@ Cost: n kernel values a step, and memory linear in n.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -99,6 +100,8 @@ if TYPE_CHECKING:
 _BATCH = 512  # Rows drawn at a time: enough for a fast product, and their block stays in cache.
 _STALL_GAIN = 0.9  # A check improves on the best if its gap is below this share of that one.
 _MOST_STALLS = 6  # After more checks in a row without improvement, the solver has stalled.
+# Beyond this mean of C K[i, i] times the loss's curvature, Newton's method is the faster.
+_NEWTON_STIFFNESS = 10.0
 _LEAST_GAP = 1e-15  # No relative gap below this can be measured.
 
 
@@ -195,19 +198,22 @@ def sdca(K: GramOperator, loss: Loss, problem: Problem, c: Doubles, control: Con
 
 def _by_smo(
     K: GramOperator, loss: Loss, problem: Problem, c: Doubles, shrinking: bool, control: Control
-) -> Result:
-    return solvers.smo_each_target(K, loss, problem, c, shrinking, control)
+) -> tuple[Result, str]:
+    return solvers.smo_each_target(K, loss, problem, c, shrinking, control), "sdca"
 
 
-def _by_acceleration(
+def _by_acceleration_or_newton(
     K: GramOperator, loss: Loss, problem: Problem, c: Doubles, shrinking: bool, control: Control
-) -> Result:
-    return solvers.accelerated_ascent(K, loss, problem, c, control)
+) -> tuple[Result, str]:
+    stiffness = loss.smoothness * (problem.C * K.diagonal()).mean()
+    if _NEWTON_STIFFNESS < stiffness < math.inf:
+        return solvers.newton_each_target(K, loss, problem, c, control), "newton"
+    return solvers.accelerated_ascent(K, loss, problem, c, control), "sdca"
 
 
 @by_type
-def _faster_relative(K: GramOperator, loss: Any, *_: Any) -> Callable[..., Result]:
-    return _by_smo if is_piecewise_linear(loss) else _by_acceleration
+def _faster_relative(K: GramOperator, loss: Any, *_: Any) -> Callable[..., tuple[Result, str]]:
+    return _by_smo if is_piecewise_linear(loss) else _by_acceleration_or_newton
 
 
 @jitable
@@ -230,10 +236,11 @@ def _fit_targets(
         make_feasible(loss, box, problem.C, c[t], problem.fit_intercept)
     if uniform:
         result = sdca(K, loss, problem, c, control)
+        method = "sdca"
     else:
-        result = _faster_relative(K, loss, problem, c, bool(shrinking), control)
+        result, method = _faster_relative(K, loss, problem, c, bool(shrinking), control)
     coef = scattered(result.x, weighted, len(targets))
-    return as_fit(coef, result, targets, problem.lam, "sdca")
+    return as_fit(coef, result, targets, problem.lam, method)
 
 
 @jitable
@@ -321,6 +328,17 @@ def _fit_pairs(
     return as_fit(scattered(result.x, weighted, len(task.y)), result, c, lam, "sdca")
 
 
+def _fit_multinomial(
+    K: GramOperator, targets: Floats, whole_problem: Problem, start: Any, control: Control
+) -> Fit:
+    """Fit all the classes together. K has only the rows that have a weight."""
+    weighted, problem = weighted_rows(whole_problem)
+    c = np.zeros(problem.y.shape) if start is None else start[weighted].T.copy()
+    result = solvers.multinomial_newton(K, problem, c, control)
+    coef = scattered(result.x, weighted, len(targets))
+    return as_fit(coef, result, targets, problem.lam, "newton")
+
+
 @entry_point(failed_kernel_model, small_svm.fit)
 @fits_table
 def fit_sdca(
@@ -385,12 +403,14 @@ def fit_sdca(
     """
     backend = backend_for(X, device=device)
     rows = as_rows(fetch(X), "X")
-    task = as_task(fetch(y), rows.count, loss, fetch(sample_weight), class_weight)
+    task = as_task(
+        fetch(y), rows.count, loss, fetch(sample_weight), class_weight, may_be_multinomial=True
+    )
     kernels.check_linear_term(kernel, rows)
     has_many_classes = task.classes is not None and len(task.classes) > 2
     by_pairs = has_many_classes and is_piecewise_linear(task.loss)
-    if by_pairs and uniform:
-        raise InputError("uniform=True with the hinge loss takes two classes only")
+    if uniform and (by_pairs or task.is_multinomial):
+        raise InputError("uniform=True with the hinge or multinomial loss takes two classes only")
     coef = warm_start(start, task, by_pairs, lam)
 
     with Monitor(progress, callback, time_limit) as monitor:
@@ -411,6 +431,8 @@ def fit_sdca(
         def fit_targets() -> Fit:
             targets = task.targets()
             problem = checked_problem(targets, task.loss, lam, fit_intercept, task.weights)
+            if task.is_multinomial:
+                return _fit_multinomial(K, targets, problem, coef, control)
             return _fit_targets(K, targets, task.loss, problem, coef, uniform, shrinking, control)
 
         if by_pairs:

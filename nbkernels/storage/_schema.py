@@ -173,7 +173,7 @@ def _trends(value: Any, sizes: Sizes) -> bool:
 
 # The groups of fields that several classes share.
 _FIT: Fields = {"lam": _lam, "report": instance_of(Report)}
-_CLASSIFIER: Fields = {"classes": _classes, "has_probabilities": BOOLEAN}
+_CLASSIFIER: Fields = {"classes": _classes, "has_probabilities": BOOLEAN, "is_multinomial": BOOLEAN}
 _KERNEL_EXPANSION: Fields = {
     "kernel": any_kernel,
     "centers": centers,
@@ -356,8 +356,14 @@ _SELF_CHECKING: tuple[type, ...] = (
 # Every class of the format, by the name under which it is saved.
 CLASSES = {cls.__name__: cls for cls in (*_FIELDS, *_SELF_CHECKING)}
 
-# A model from version 1 takes its columns by position, predicts in float64, and has no trends.
-_ADDED_IN_VERSION_2 = {"column_names": None, "float32_targets": False, "trends": ()}
+# A model from version 1 takes its columns by position, predicts in float64, has no trends, and
+# fits each class against the rest.
+_ADDED_IN_VERSION_2 = {
+    "column_names": None,
+    "float32_targets": False,
+    "trends": (),
+    "is_multinomial": False,
+}
 
 
 def is_in_format(cls: type) -> bool:

@@ -29,7 +29,7 @@ from nbkernels.losses.squared import Squared
 from nbkernels.models.base import Classifier, Model, Regressor
 from nbkernels.solvers import _costs
 from nbkernels.solvers._ridge_trends import large_trends
-from nbkernels.solvers._task import Task, as_task
+from nbkernels.solvers._task import MULTINOMIAL, Task, as_task
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
@@ -101,12 +101,15 @@ class PlannedClassifier(_Planned, Classifier):
         coef: The coefficients of `model`.
         classes: The sorted labels.
         has_probabilities: Whether `predict_proba` works, which takes the logistic loss.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
+            was fitted against the rest.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.
     """
 
     classes: Any = field(metadata=PYTHON_ONLY)
     has_probabilities: bool
+    is_multinomial: bool = field(default=False, kw_only=True)
 
 
 def _planned_model(
@@ -125,7 +128,10 @@ def _planned_model(
     if not isinstance(model, Classifier):
         return PlannedRegressor(**fields)
     return PlannedClassifier(
-        **fields, classes=model.classes, has_probabilities=model.has_probabilities
+        **fields,
+        classes=model.classes,
+        has_probabilities=model.has_probabilities,
+        is_multinomial=model.is_multinomial,
     )
 
 
@@ -191,7 +197,7 @@ def _fit_squared_loss(
 
 
 def _fit_other_loss(
-    option: Option, X: Rows, y: Any, kernel: Kernel, loss: Loss, seed: int, **shared: Any
+    option: Option, X: Rows, y: Any, kernel: Kernel, loss: Loss | str, seed: int, **shared: Any
 ) -> Any:
     """Run the dual solver for this option."""
     if option.way == KERNEL:
@@ -263,6 +269,7 @@ def fit(
     rows = as_rows(X, "X")
     if rows.count == 0:
         raise InputError("X has no rows")
+    is_multinomial = loss == MULTINOMIAL
     loss = chosen_loss(y, task, loss)
     is_ridge = type(loss) is Squared
     problem = as_task(y, rows.count, loss, sample_weight, class_weight=None)
@@ -312,7 +319,8 @@ def fit(
             return fit_ridge(rows, y, kernel, **shared)
         if is_ridge:
             return _fit_squared_loss(choice, is_forced, rows, y, kernel, seed, **shared)
-        return _fit_other_loss(choice, rows, y, kernel, loss, seed, **shared)
+        named = MULTINOMIAL if is_multinomial else loss
+        return _fit_other_loss(choice, rows, y, kernel, named, seed, **shared)
 
     model = run(taken.choice)
     was_interrupted = model.report.reason in ("time limit", "callback")

@@ -243,7 +243,7 @@ def call_method(method: str, model: Any, X: Any, **options: Any) -> Any:
     shape = len(rows), *empty.shape[1:]
     if method == "predict_proba":
         shares = np.empty(shape, empty.dtype)
-        write_probabilities(_as_host_rows(scores), shares)
+        write_probabilities(_as_host_rows(scores), model.is_multinomial, shares)
         return like_inputs(on_device(shares), X)
     if method == "predict" and isinstance(model, Classifier):
         return _labels(model.classes, scores, X)

@@ -1,0 +1,134 @@
+"""When linear SDCA, SAG and coordinate descent leave a problem to Newton's method.
+
+The epochs that those solvers take grow in proportion to C |x|^2, and Newton's steps hardly do. So a
+problem for which many epochs are forecast goes to `linear_newton` at once. Any other goes there,
+from the weights so far, if it is not solved by the time that Newton's method would have taken.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from nbkernels import solvers
+from nbkernels._compile import jitable
+from nbkernels._inputs import Doubles
+from nbkernels._iteration import CONVERGED, NO_RESULT, RUNNING, Control, Result, new_result
+from nbkernels.linalg.vectors import combine
+from nbkernels.solvers._centered_rows import CenteredRows
+from nbkernels.solvers._convergence import (
+    ConvergenceState,
+    final_result,
+    new_convergence_state,
+    running_targets,
+)
+from nbkernels.solvers._problem import Problem
+
+if TYPE_CHECKING:
+    from nbkernels.losses.base import Loss
+
+NEWTON = "linear newton"  # Its name in a report.
+RELUCTANCE = 4.0  # For a solver that users choose for its own sake, and not as the default.
+
+# SDCA takes about so many epochs, and so many more for each unit of C |x|^2 times the curvature.
+_LEAST_EPOCHS = 5.0
+_EPOCHS_PER_STIFFNESS = 5.0
+# Newton's method takes about so many steps.
+_SMOOTH_STEPS = 8
+_KINKED_STEPS = 50
+_KINKED_SHARE = 0.1  # Of the rows, that lie near a kink and so enter the Hessian.
+_STEP_PASSES = 4.0  # What a step costs beside its solve, in passes over X.
+_EPOCH_PASSES = 12.0  # What an epoch costs, whose rows come in a random order.
+# A small problem takes this many entries of X to run as long as compiling Newton's method does.
+_LEAST_WORK = 1e5
+_SMALL_PATIENCE = 200  # Epochs.
+
+# Costs of solving for a step, in passes over X.
+CG_PASSES = 100.0
+_SPARSE_PAIR_COST = 1.0  # Of adding the product of two entries of a row to the Hessian.
+_BLAS_COST = 0.06  # Of a multiplication and an addition in BLAS.
+
+
+@jitable
+def factoring_passes(X: CenteredRows, share: float) -> float:
+    """Return the cost of forming the Hessian from this share of the rows, and of factoring it."""
+    layout = X.layout()
+    length = max(layout.entries_per_row, 1.0)
+    forming = (_SPARSE_PAIR_COST if layout.is_sparse else _BLAS_COST) * share * length / 2
+    return forming + _BLAS_COST * float(X.rows.width) ** 3 / (6 * X.rows.count * length)
+
+
+@jitable
+def epochs_before_newton(X: CenteredRows, loss: Loss, C: Doubles, reluctance: float) -> float:
+    """Return after how many epochs to hand over. It may be 0, or infinite.
+
+    Newton's method must be forecast to be `reluctance` times faster, for it to start at once.
+    """
+    is_smooth = loss.smoothness < math.inf
+    solve_passes = factoring_passes(X, 1.0 if is_smooth else _KINKED_SHARE)
+    if solve_passes > CG_PASSES and not is_smooth:
+        return math.inf  # CG is slow on a rounded kink, where SDCA can skip most rows.
+    steps = _SMOOTH_STEPS if is_smooth else _KINKED_STEPS
+    newton_epochs = steps * (_STEP_PASSES + min(solve_passes, CG_PASSES)) / _EPOCH_PASSES
+    if X.rows.count * X.layout().entries_per_row < _LEAST_WORK:
+        return max(newton_epochs, _SMALL_PATIENCE)
+    stiffness = (loss.smoothness if is_smooth else 1.0) * float((C * X.norms).mean())
+    forecast = _LEAST_EPOCHS + _EPOCHS_PER_STIFFNESS * stiffness
+    return 0.0 if forecast > reluctance * newton_epochs else 2 * reluctance * newton_epochs
+
+
+@jitable(late_returns=NO_RESULT)
+def _by_newton(
+    convergence: ConvergenceState, X: CenteredRows, loss: Loss, problem: Problem, control: Control
+) -> Result:
+    """Solve for the targets that are still running, and record them in `convergence`."""
+    C = problem.C
+    stop = CONVERGED
+    steps = 0
+    for t in running_targets(convergence):
+        y = problem.y[t : t + 1]
+        w = convergence.w[t : t + 1]
+        result = solvers.newton_for_loss(X, loss, y, C, w, problem.fit_intercept, control)
+        combine(0.0, w, 1.0, result.x)
+        convergence.b[t] = result.intercept[0]
+        convergence.residual[t] = result.residual
+        convergence.gap[t] = result.gap
+        convergence.stop[t] = result.stop
+        stop = max(stop, result.stop)
+        steps = max(steps, result.iterations)
+    return final_result(convergence, X, stop, steps)
+
+
+@jitable
+def by_newton_alone(
+    X: CenteredRows, loss: Loss, problem: Problem, control: Control, start: Doubles
+) -> tuple[Result, str]:
+    """Hand over at once. `start` has a row of weights for each target, or no rows."""
+    convergence = new_convergence_state(X, len(problem.y), control.tol)
+    combine(0.0, convergence.w[: len(start)], 1.0, start)
+    return _by_newton(convergence, X, loss, problem, control), NEWTON
+
+
+@jitable
+def finish(
+    convergence: ConvergenceState,
+    X: CenteredRows,
+    loss: Loss,
+    problem: Problem,
+    control: Control,
+    stop: int,
+    epochs: int,
+    method: str,
+) -> tuple[Result, str]:
+    """Hand over, unless the solver has finished or was stopped. Returns the result and its method.
+
+    Each of Newton's steps counts as an epoch.
+    """
+    if stop != RUNNING or len(running_targets(convergence)) == 0:
+        return final_result(convergence, X, stop, epochs), method
+    remaining = control.until(control.tol, control.max_iter - epochs)
+    result = _by_newton(convergence, X, loss, problem, remaining)
+    steps = epochs + result.iterations
+    return new_result(
+        result.x, result.stop, steps, result.residual, result.intercept, result.gap
+    ), NEWTON
