@@ -184,6 +184,11 @@ class CenteredRows(Record):
         lazy[np.uint64(self.rows.width)] += factor
 
     @jitable(inline=True)
+    def entries(self, place: int) -> tuple[Any, Any]:
+        """Return a row's columns and values as they are stored, which is uncentred."""
+        return self.rows.entries(place)  # type: ignore[union-attr]
+
+    @jitable(inline=True)
     def prefetch(self, place: int) -> None:
         """Start to bring a row into the cache."""
         self.rows.prefetch(place)  # type: ignore[union-attr]
@@ -352,15 +357,17 @@ def weights_of(X: CenteredRows, lazy_weights: Doubles) -> Doubles:
     return w
 
 
-@njit
+@njit(fastmath=REORDER_SUMS)
 def as_lazy_weights(X: CenteredRows, w: Doubles) -> Doubles:
     """Return lazy weights that stand for these plain ones. They have z = w and s = 0."""
     d = X.rows.width
     lazy_weights = X.new_lazy_weights(len(w))
     for t in range(len(w)):
-        for k, centre in enumerate(X.deferred):
+        centre_dot = 0.0
+        for k in range(d):
             lazy_weights[t, k] = w[t, k]
-            lazy_weights[t, d + 1] += centre * w[t, k]
+            centre_dot += X.deferred[k] * w[t, k]
+        lazy_weights[t, d + 1] = centre_dot
     return lazy_weights
 
 

@@ -15,7 +15,7 @@ from nbkernels._inputs import DenseRows, Doubles, Floats
 from nbkernels._iteration import Control
 from nbkernels.linalg.operator import GramOperator
 from nbkernels.linalg.rpcholesky import leading_part
-from nbkernels.solvers._centered_rows import CenteredRows, centred
+from nbkernels.solvers._centered_rows import CenteredRows, centred, centred_about
 
 _ENTRY_BYTES = 12  # Of F, while it is held both in float64 and transposed in float32.
 _BAND = 128  # Columns of F transposed at a time, so that they stay in cache.
@@ -66,3 +66,12 @@ def factor_rows(
         remainder = in_float64.remainder
     F = centred(DenseRows(points, n, points.shape[1]), C, fit_intercept, control.parallel)
     return F, np.maximum(remainder, 0.0)
+
+
+@jitable
+def leading_features(F: CenteredRows, count: int, parallel: bool) -> CenteredRows:
+    """Return the first features of `factor_rows`, which are a factor of a lower rank."""
+    if count >= F.rows.width:
+        return F
+    values = F.rows.values[:, :count].copy()  # type: ignore[union-attr]
+    return centred_about(DenseRows(values, len(values), count), F.centre[:count].copy(), parallel)

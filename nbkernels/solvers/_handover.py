@@ -8,7 +8,7 @@ from the weights so far, if it is not solved by the time that Newton's method wo
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from nbkernels import solvers
 from nbkernels._compile import jitable
@@ -30,23 +30,30 @@ if TYPE_CHECKING:
 NEWTON = "linear newton"  # Its name in a report.
 RELUCTANCE = 4.0  # For a solver that users choose for its own sake, and not as the default.
 
-# SDCA takes about so many epochs, and so many more for each unit of C |x|^2 times the curvature.
-_LEAST_EPOCHS = 5.0
-_EPOCHS_PER_STIFFNESS = 5.0
-# Newton's method takes about so many steps.
-_SMOOTH_STEPS = 8
-_KINKED_STEPS = 50
-_KINKED_SHARE = 0.1  # Of the rows, that lie near a kink and so enter the Hessian.
-_STEP_PASSES = 4.0  # What a step costs beside its solve, in passes over X.
-_EPOCH_PASSES = 12.0  # What an epoch costs, whose rows come in a random order.
-# A small problem takes this many entries of X to run as long as compiling Newton's method does.
-_LEAST_WORK = 1e5
-_SMALL_PATIENCE = 200  # Epochs.
-
-# Costs of solving for a step, in passes over X.
-CG_PASSES = 100.0
+# Costs are in passes over X, as a product makes one.
+MOST_FACTORING_PASSES = 100.0  # Beyond this, Newton's steps are left to CG,
+_CG_PASSES = 35.0  # which takes about so many.
 _SPARSE_PAIR_COST = 1.0  # Of adding the product of two entries of a row to the Hessian.
 _BLAS_COST = 0.06  # Of a multiplication and an addition in BLAS.
+_ROW_PASSES = 2.5  # An epoch, or the rest of a step, reads each row so many times,
+_EPOCH_ROW_ENTRIES = 130.0  # and spends on it what so many more entries would cost.
+_STEP_ROW_ENTRIES = 25.0
+# Less work than this many entries of X would not repay compiling Newton's method at once.
+_LEAST_WORK = 1e5
+_SMALL_PATIENCE = 200  # Epochs.
+_LEAST_EPOCHS = 10.0  # Of SDCA, with its checks.
+
+
+class _Forecast(NamedTuple):
+    """What a kind of loss typically takes."""
+
+    epochs_per_stiffness: float  # Of SDCA, for each unit of C |x|^2 times the loss's curvature.
+    steps: int  # Of Newton's method.
+    curved_share: float  # Of the rows, which enter the Hessian.
+
+
+_SMOOTH = _Forecast(epochs_per_stiffness=5.0, steps=8, curved_share=1.0)
+_KINKED = _Forecast(epochs_per_stiffness=25.0, steps=50, curved_share=0.1)
 
 
 @jitable
@@ -65,16 +72,20 @@ def epochs_before_newton(X: CenteredRows, loss: Loss, C: Doubles, reluctance: fl
     Newton's method must be forecast to be `reluctance` times faster, for it to start at once.
     """
     is_smooth = loss.smoothness < math.inf
-    solve_passes = factoring_passes(X, 1.0 if is_smooth else _KINKED_SHARE)
-    if solve_passes > CG_PASSES and not is_smooth:
-        return math.inf  # CG is slow on a rounded kink, where SDCA can skip most rows.
-    steps = _SMOOTH_STEPS if is_smooth else _KINKED_STEPS
-    newton_epochs = steps * (_STEP_PASSES + min(solve_passes, CG_PASSES)) / _EPOCH_PASSES
-    if X.rows.count * X.layout().entries_per_row < _LEAST_WORK:
+    forecast = _SMOOTH if is_smooth else _KINKED
+    solve_passes = factoring_passes(X, forecast.curved_share)
+    if solve_passes > MOST_FACTORING_PASSES:
+        if not is_smooth:
+            return math.inf  # CG is slow on a rounded kink, where SDCA can skip most rows.
+        solve_passes = _CG_PASSES
+    length = max(X.layout().entries_per_row, 1.0)
+    step_passes = solve_passes + _ROW_PASSES + _STEP_ROW_ENTRIES / length
+    newton_epochs = forecast.steps * step_passes / (_ROW_PASSES + _EPOCH_ROW_ENTRIES / length)
+    if X.rows.count * length < _LEAST_WORK:
         return max(newton_epochs, _SMALL_PATIENCE)
     stiffness = (loss.smoothness if is_smooth else 1.0) * float((C * X.norms).mean())
-    forecast = _LEAST_EPOCHS + _EPOCHS_PER_STIFFNESS * stiffness
-    return 0.0 if forecast > reluctance * newton_epochs else 2 * reluctance * newton_epochs
+    epochs = _LEAST_EPOCHS + forecast.epochs_per_stiffness * stiffness
+    return 0.0 if epochs > reluctance * newton_epochs else 2 * reluctance * newton_epochs
 
 
 @jitable(late_returns=NO_RESULT)

@@ -59,7 +59,11 @@ class Hessian(Record):
 
     def diagonal(self) -> Doubles:
         """Return the second derivative in each entry of z."""
-        return self.h * (1 - self.p)
+        return self.h if len(self.h) == 1 else self.h * (1 - self.p)
+
+    def on_rows(self, rows: Integers) -> "Hessian":
+        """Return the blocks of these rows alone."""
+        return Hessian(gathered(self.h, rows), gathered(self.p, rows))
 
     def root_norms(self) -> Doubles:
         """Return |a|^2 for the root of each output and row."""

@@ -6,8 +6,7 @@ An iterate x holds w and then b, in a row for each output. With X1 = [X, 1], and
 L, the objective has the gradient g = X1' slopes + (w, 0) and the Hessian X1' H X1 + (I, 0).
 
 Step: solve for Newton's step, and search along it. With few columns the Hessian is formed and
-factored. With many, CG solves only as far as the step's gain deserves (Lin, Weng and Keerthi,
-2008). Either way, rows on which H is nearly zero are left out.
+factored, and with many CG solves roughly (Lin, Weng and Keerthi, 2008): see `_linear_hessian`.
 
 A loss with a kink has no Hessian. So each kink is rounded off about the current dual variables,
 which move to the rounded problem's own whenever that is nearly solved, while the rounding shrinks.
@@ -20,13 +19,12 @@ each iteration of CG. A smooth loss takes about ten steps, and one with a kink a
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from nbkernels._compile import jitable, njit
-from nbkernels._inputs import Doubles, Integers
+from nbkernels._inputs import Doubles
 from nbkernels._iteration import (
     CONVERGED,
     RUNNING,
@@ -37,24 +35,19 @@ from nbkernels._iteration import (
     new_result,
     new_stall_counter,
 )
-from nbkernels.linalg.cg import truncated_cg
-from nbkernels.linalg.operator import Operator
 from nbkernels.linalg.vectors import combine, dots
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._centered_rows import (
     CenteredRows,
     Source,
     centred,
-    lazy_weights_on,
     predictions_on,
-    weights_of,
 )
 from nbkernels.solvers._dual import box_of, has_box, kkt_violation
-from nbkernels.solvers._handover import CG_PASSES, NEWTON, factoring_passes
-from nbkernels.solvers._hessian_inverse import diagonal_inverse, factored_inverse
+from nbkernels.solvers._handover import NEWTON
+from nbkernels.solvers._linear_hessian import gradient, scores_of, solve_hessian
 from nbkernels.solvers._problem import Problem, best_intercept, typical_curvature
 from nbkernels.solvers._terms import (
-    Hessian,
     Line,
     RowTerms,
     Terms,
@@ -65,10 +58,6 @@ from nbkernels.solvers._terms import (
 from nbkernels.solvers.duality import relative
 from nbkernels.solvers.multinomial import multinomial_terms
 
-_FLAT = 1e-3  # A row is left out if it adds less to the Hessian than this, beside the identity,
-_FLAT_SHARE = 1e-3  # and less than this share of the mean row.
-_FORCING = 0.1  # CG lowers the gradient to this share.
-_MOST_CG_ITERATIONS = 1000
 _LONGEST_STEP = 16.0  # Far from the optimum, a loss with exponential tails needs long steps.
 
 _SOLVED_SHARE = 0.3  # A rounded problem is solved once a step gains this share of the dual's move.
@@ -81,101 +70,7 @@ _LEAST_GAIN = 1e-14  # or if it lowers the objective by this share, which is mor
 _MOST_STALLS = 8
 
 
-# Products with X1
-
-
-@jitable
-def _forward(X: CenteredRows, rows: Integers, x: Doubles, parallel: bool) -> Doubles:
-    """Return X1 x. Only its entries on these rows are valid."""
-    z = predictions_on(X, rows, x[:, :-1].copy(), parallel)
-    z += x[:, -1:]
-    return z
-
-
-@njit
-def _with_penalty(X: CenteredRows, sums: Doubles, x: Doubles, fit_intercept: bool) -> Doubles:
-    """Return X1' c + (w, 0), given the lazy weights of X' c. Without an intercept, b gets zero."""
-    w = weights_of(X, sums)
-    result = np.empty(x.shape)
-    for t in range(len(x)):
-        for k in range(X.rows.width):
-            result[t, k] = w[t, k] + x[t, k]
-        result[t, -1] = X.factor_sum(sums[t]) if fit_intercept else 0.0
-    return result
-
-
-@jitable
-def _gradient(
-    X: CenteredRows, slopes: Doubles, x: Doubles, fit_intercept: bool, parallel: bool
-) -> Doubles:
-    sums = lazy_weights_on(X, np.arange(X.rows.count), slopes, parallel)
-    return _with_penalty(X, sums, x, fit_intercept)
-
-
-@dataclass(frozen=True, eq=False)
-class _FullHessian(Operator):
-    """The objective's Hessian, on some rows. Its vectors are iterates, laid out in one row."""
-
-    size: int
-    X: CenteredRows
-    H: Hessian
-    rows: Integers
-    fit_intercept: bool
-    parallel: bool
-
-    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
-        x = vectors.reshape(len(self.H.h), -1)
-        slopes = self.H.multiply(_forward(self.X, self.rows, x, self.parallel))
-        sums = lazy_weights_on(self.X, self.rows, slopes, self.parallel)
-        return _with_penalty(self.X, sums, x, self.fit_intercept).reshape(1, self.size)
-
-
 # The step
-
-
-@njit
-def _curved_rows(X: CenteredRows, curvatures: Doubles) -> Integers:
-    """Return the rows that matter in the Hessian, given the diagonal of H."""
-    sizes = np.zeros(X.rows.count)
-    for t in range(len(curvatures)):
-        for i in range(len(sizes)):
-            sizes[i] += curvatures[t, i]
-    least = _FLAT_SHARE * sizes.mean()
-    rows = np.empty(len(sizes), np.int64)
-    count = 0
-    for i in range(len(sizes)):
-        rows[count] = i
-        count += (sizes[i] > least) | (sizes[i] * X.norms[i] > _FLAT)  # No branch to mispredict.
-    return rows[:count]
-
-
-@jitable
-def _direction(
-    X: CenteredRows,
-    terms: Terms,
-    H: Hessian,
-    g: Doubles,
-    fit_intercept: bool,
-    control: Control,
-) -> Doubles:
-    """Return Newton's step, for the gradient g."""
-    curvatures = H.diagonal()
-    rows = _curved_rows(X, curvatures)
-    if len(rows) == 0:  # The intercept then takes the curvature that one row could have.
-        dx = -g
-        dx[:, -1] /= terms.smoothness() * terms.C.max()
-        return dx
-    b = -g.reshape(1, g.size)
-    goal = _FORCING * math.sqrt(inner(g, g))
-    A = _FullHessian(g.size, X, H, rows, fit_intercept, control.parallel)
-    factor_bytes = 8.0 * (len(g) + 1) * float(g.shape[1]) ** 2
-    if factoring_passes(X, len(rows) / X.rows.count) > CG_PASSES or factor_bytes > control.budget:
-        D = diagonal_inverse(X, rows, curvatures, control.parallel)
-        return truncated_cg(A, D, 0.0, b, goal, _MOST_CG_ITERATIONS, True, control).reshape(g.shape)
-    M = factored_inverse(X, rows, curvatures, fit_intercept, control.parallel)
-    if len(g) == 1:  # With one output, that is the inverse itself.
-        return M.multiply(b, True)
-    return truncated_cg(A, M, 0.0, b, goal, _MOST_CG_ITERATIONS, True, control).reshape(g.shape)
 
 
 class _Point(NamedTuple):
@@ -192,14 +87,14 @@ def _point_at(
     X: CenteredRows, terms: Terms, x: Doubles, z: Doubles, fit_intercept: bool, parallel: bool
 ) -> _Point:
     slopes = terms.slopes(z)
-    return _Point(x, z, slopes, _gradient(X, slopes, x, fit_intercept, parallel))
+    return _Point(x, z, slopes, gradient(X, slopes, x, fit_intercept, parallel))
 
 
 @jitable
 def _fresh_point(
     X: CenteredRows, terms: Terms, x: Doubles, fit_intercept: bool, parallel: bool
 ) -> _Point:
-    z = _forward(X, np.arange(X.rows.count), x, parallel)
+    z = scores_of(X, x, parallel)
     return _point_at(X, terms, x, z, fit_intercept, parallel)
 
 
@@ -211,18 +106,25 @@ def _squared_norm(x: Doubles) -> float:
 
 
 @jitable
+def _primal(terms: Terms, point: _Point) -> float:
+    return terms.value(point.z) + _squared_norm(point.x) / 2
+
+
+@jitable
 def _step(
     X: CenteredRows, terms: Terms, point: _Point, fit_intercept: bool, control: Control
 ) -> tuple[_Point, float]:
     """Return the point after one step, and the gain that Newton's model promised for it."""
-    dx = _direction(X, terms, terms.hessian(point.z, point.slopes), point.g, fit_intercept, control)
-    dz = _forward(X, np.arange(X.rows.count), dx, control.parallel)
+    H = terms.hessian(point.z, point.slopes)
+    most_curvature = terms.smoothness() * terms.C.max()
+    dx = solve_hessian(X, H, -point.g, most_curvature, fit_intercept, control)
+    dz = scores_of(X, dx, control.parallel)
     linear = inner(point.x[:, :-1].copy(), dx[:, :-1].copy())
     line = Line(point.z, dz, linear, quadratic=_squared_norm(dx))
     t, z, slopes = line_search(terms, line, point.slopes, _LONGEST_STEP, slack=0.0)
     x = point.x.copy()
     combine(1.0, x, t, dx)
-    g = _gradient(X, slopes, x, fit_intercept, control.parallel)
+    g = gradient(X, slopes, x, fit_intercept, control.parallel)
     return _Point(x, z, slopes, g), -inner(point.g, dx) / 2
 
 
@@ -246,10 +148,9 @@ def _certify(
     c = -point.slopes
     if fit_intercept:
         terms.balance(c)
-    distance = _squared_norm(_gradient(X, -c, point.x, fit_intercept, parallel))
-    losses = terms.value(point.z)
-    slack = losses + float(terms.conjugates(c).sum()) + inner(c, point.z)
-    return _Certificate(c, losses + _squared_norm(point.x) / 2, slack + distance / 2, distance)
+    distance = _squared_norm(gradient(X, -c, point.x, fit_intercept, parallel))
+    gap = terms.slack(c, point.z) + distance / 2
+    return _Certificate(c, _primal(terms, point), gap, distance)
 
 
 @jitable
@@ -267,7 +168,7 @@ def linear_newton(
     """Solve for smooth terms, from x. The intercepts are those for the centred rows."""
     parallel = control.parallel
     point = _fresh_point(X, terms, x, fit_intercept, parallel)
-    primal = terms.value(point.z) + _squared_norm(x) / 2  # From here on, a bound on it.
+    primal = _primal(terms, point)
     stalls = new_stall_counter(1, _STALL_GAIN)
     steps = 0
     stop = RUNNING
@@ -286,7 +187,7 @@ def linear_newton(
 
         point, gain = _step(X, terms, point, fit_intercept, control)
         if gain > _REFRESH * abs(primal):
-            primal = terms.value(point.z) + _squared_norm(point.x) / 2
+            primal = _primal(terms, point)
         steps += 1
         stop = control.after_iteration(steps, estimate)
         failures = count_stalls(stalls, 0, estimate, has_gained=gain > _LEAST_GAIN * abs(primal))

@@ -10,11 +10,12 @@ Newton's step for those equations is dc = r - H (K dc + db). Write r = r0 + A s,
 
 Step: solve that by preconditioned CG, only as far as the step's gain deserves, and search along dc.
 Roots that are nearly zero, as on rows far from a class boundary, are left out of A. So the smaller
-lam is, the fewer rows CG works on. The first steps are taken on samples of the rows.
+lam is, the fewer rows CG works on. The first steps are taken on a low-rank model of K, by
+`linear_newton`.
 
 Stop: when the duality gap, on a freshly computed K c, is at most tol times the primal objective.
 
-Cost: about ten steps, whatever lam is. Each takes one product with K, a low-rank factor of A' K A,
+Cost: five to twenty steps. Each takes two products with K, a low-rank factor of A' K A,
 and a few products with that smaller matrix.
 """
 
@@ -28,7 +29,6 @@ from nbkernels._compile import jitable, njit
 from nbkernels._inputs import Doubles, Floats, Integers
 from nbkernels._iteration import (
     CONVERGED,
-    ITERATION_LIMIT,
     NO_RESULT,
     RUNNING,
     STALLED,
@@ -38,13 +38,14 @@ from nbkernels._iteration import (
     new_result,
     new_stall_counter,
 )
+from nbkernels.linalg import dense
 from nbkernels.linalg.cg import truncated_cg
 from nbkernels.linalg.operator import GramOperator, Operator
-from nbkernels.linalg.vectors import gathered, project_out
+from nbkernels.linalg.vectors import gathered, project_out, scale_both_ways
 from nbkernels.linalg.woodbury import woodbury_inverse
 from nbkernels.losses.base import Loss
-from nbkernels.solvers._centered_rows import predictions
-from nbkernels.solvers._factor_rows import factor_rows
+from nbkernels.solvers._factor_rows import factor_rows, leading_features
+from nbkernels.solvers._linear_hessian import scores_of
 from nbkernels.solvers._problem import Problem, best_constants
 from nbkernels.solvers._terms import Line, Terms, inner, line_search, smooth_terms
 from nbkernels.solvers.duality import relative
@@ -54,26 +55,28 @@ from nbkernels.solvers.preconditioning import cheapest_factor, most_rank
 
 # A root is left out if its entry on the diagonal of A' K A is below this, and below this share of
 # the mean. The identity beside it, or the other roots, then outweigh it.
-_FLAT = 0.05
-_FLAT_SHARE = 0.01
+_FLAT = 0.3
+_FLAT_SHARE = 0.03
 # CG's residual e leaves at most |e|^2 / 2 of the step's gain. It runs until |e|^2 is below
-_START_SHARE = 1e-2  # this share of where it started,
-_GAIN_SHARE = 1e-2  # and this share of the last step's gain;
+_GAIN_SHARE = 1e-2  # this share of the gap, and of the last step's gain;
 _GOAL_SHARE = 0.1  # but no further than to this share of the gap that is asked for.
 _MOST_CG_ITERATIONS = 500
 _FLOAT32_ERROR = 0.05  # The norm of the error that float32 adds to A' K A may be this large,
 _FLOAT32_TRACE = 1e7  # and a float32 preconditioner is too coarse beyond this trace.
-_FLOAT32_GAP = 0.02  # The share of a gap that may come from float32's error in K c.
+_FLOAT32_MARGIN = 10.0  # Errors in K c are not independent, and should be well within a gap.
 _LONGEST_STEP = 2.0  # A longer one would overshoot in the directions that the objective ignores.
 _RANK_SHARE = 1e-12  # A smaller share of the largest eigenvalue of the roots' sums is rounding.
 
+_BAND = 1024  # Columns of A' K A that are scaled at a time, within the cache.
 _TINY = 1e-300
 
-# The first point.
-_FIRST_RANK = 512
-_FIRST_TOLERANCE = 1e-2
-_MOST_FIRST_STEPS = 30
-_FIRST_GOAL = 1e-2  # A share of the objective.
+# The low-rank model on which the first steps are taken.
+_MODEL_RANK = 1024  # Shared among the outputs. It is solved first on
+_ROUGH_MODEL_SHARE = 4  # this many times fewer features.
+_LEAST_MODEL_RANK = 128
+_MODEL_TOLERANCE = 0.3  # The gap overrates the distance to the optimum by far, and is enough.
+_MOST_MODEL_STEPS = 30
+_FIRST_GOAL = 1e-2  # For the first step on K itself, as a share of the objective.
 
 _STALL_GAIN = 0.9  # A step improves on the best if its gap is below this share of that one,
 _LEAST_GAIN = 1e-12  # or if it lowers the objective by this share, which is more than rounding.
@@ -81,19 +84,6 @@ _MOST_STALLS = 5
 
 
 # The matrix of a step
-
-
-@njit
-def _scale_by_products(out: Floats, left: Doubles, right: Doubles) -> None:
-    """Multiply entry [p, q] by the inner product of the columns `left[:, p]` and `right[:, q]`."""
-    products = np.empty(out.shape[1])
-    for p in range(len(out)):
-        products[:] = 0.0
-        for t in range(len(left)):
-            for q in range(len(products)):
-                products[q] += left[t, p] * right[t, q]
-        for q in range(len(products)):
-            out[p, q] *= products[q]
 
 
 @njit
@@ -130,7 +120,14 @@ class _CurvedGram(GramOperator):
 
     def fill_block(self, rows: Integers, columns: Integers, out: Floats) -> None:
         self.K.fill_block(self.rows[rows], self.rows[columns], out)
-        _scale_by_products(out, gathered(self.roots, rows), gathered(self.roots, columns))
+        left = gathered(self.roots, rows)
+        right = gathered(self.roots, columns)
+        if len(left) == 1:
+            scale_both_ways(out, left[0], right[0])
+            return
+        for first in range(0, len(columns), _BAND):  # Each entry takes the product of two roots.
+            band = out[:, first : first + _BAND]
+            band *= left.T @ right[:, first : first + _BAND].copy()
 
     def cost(self) -> float:
         return (self.K.cost() + len(self.roots) - 1) * (self.K.size / self.size) ** 2
@@ -139,8 +136,11 @@ class _CurvedGram(GramOperator):
 @jitable
 def _project(vectors: Floats, directions: Doubles) -> None:
     """Remove from each vector, in place, its parts along some orthonormal directions."""
-    for direction in directions:
-        project_out(vectors, direction)
+    if len(directions) == 1:  # BLAS's threads would cost more than they save.
+        project_out(vectors, directions[0])
+    else:
+        basis = directions.astype(vectors.dtype)
+        dense.subtract_product(vectors, vectors @ basis.T, basis, False, False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +186,15 @@ class _Point(NamedTuple):
 @jitable
 def _is_too_rough(K: GramOperator, c: Doubles, curvature: float, gap: float) -> bool:
     """Whether float32's error in K c could matter beside this gap, given the trace of H."""
-    return curvature * inner(c, c) / len(c) * K.float32_error() ** 2 > _FLOAT32_GAP * gap
+    error = _FLOAT32_MARGIN * K.float32_error()
+    return curvature * inner(c, c) / len(c) * error * error > gap
+
+
+@jitable
+def _predictions(K: GramOperator, terms: Terms, c: Doubles, z: Doubles, tol: float) -> Doubles:
+    """Return K c, in the precision that a relative gap of tol needs near the predictions z."""
+    curvature = terms.hessian(z, terms.slopes(z)).diagonal().sum()
+    return K.multiply(c, _is_too_rough(K, c, curvature, tol * terms.value(z)))
 
 
 @jitable
@@ -233,7 +241,9 @@ def _direction(
     s -= shift + _collect(roots, rows, point.f + point.b - z)
 
     curvatures = H.diagonal()
-    b = s - _collect(roots, rows, K.multiply(r0, _is_too_rough(K, r0, curvatures.sum(), goal)))
+    b = s.copy()
+    if curvatures.sum() * (K.diagonal().max() * np.abs(r0).sum()) ** 2 > goal:  # It bounds A' K r0.
+        b -= _collect(roots, rows, K.multiply(r0, _is_too_rough(K, r0, curvatures.sum(), goal)))
     _project(b, Q)
     v = np.zeros(b.shape)
     if inner(b, b) > goal:
@@ -246,7 +256,8 @@ def _direction(
             v = _solve(G, Q, b, goal, np.float64, control)
 
     dc = r0 + _spread(roots, rows, v, K.size)
-    df = K.multiply(dc, _is_too_rough(K, dc, curvatures.sum(), goal))
+    # An error in df stays in f, so it must suit the last gap, and not only this step's goal.
+    df = K.multiply(dc, _is_too_rough(K, dc, curvatures.sum(), control.tol * terms.value(z)))
     db = W.T @ (Q @ (s - v - _collect(roots, rows, df)).T)
     return _Point(dc, df, db)
 
@@ -275,22 +286,39 @@ def _step(
 
 
 @jitable
+def _model_predictions(
+    K: GramOperator, terms: Terms, b: Doubles, fit_intercept: bool, control: Control
+) -> Doubles:
+    """Solve roughly on Nystrom features, from the intercepts b, and return the predictions."""
+    rank = max(int(_MODEL_RANK / math.sqrt(len(b))), _LEAST_MODEL_RANK)
+    F, _ = factor_rows(K, rank, terms.smoothness(), terms.C, fit_intercept, control)
+    rough = control.unwatched().until(_MODEL_TOLERANCE, _MOST_MODEL_STEPS)
+    x = np.concatenate((np.zeros((len(b), F.rows.width)), b), axis=1)
+    for k in (F.rows.width // _ROUGH_MODEL_SHARE + 1, F.rows.width):
+        start = np.concatenate((x[:, : min(k, F.rows.width)], x[:, -1:]), axis=1)
+        model = linear_newton(
+            leading_features(F, k, control.parallel), terms, start, fit_intercept, rough
+        )
+        x[:, : model.x.shape[1]] = model.x
+        x[:, -1] = model.intercept
+    return scores_of(F, x, control.parallel)
+
+
+@jitable
 def _first_point(
     K: GramOperator, terms: Terms, b: Doubles, fit_intercept: bool, control: Control
 ) -> _Point:
-    """Solve on a low-rank model of K, and take one whole step about that solution's predictions.
+    """Take one whole step about the predictions of a low-rank model.
 
     The steps far from the optimum then cost no product with K.
     """
-    F, _ = factor_rows(K, _FIRST_RANK, terms.smoothness(), terms.C, fit_intercept, control)
-    x = np.concatenate((np.zeros((len(b), F.rows.width)), b), axis=1)
-    rough = control.unwatched().until(_FIRST_TOLERANCE, _MOST_FIRST_STEPS)
-    model = linear_newton(F, terms, x, fit_intercept, rough)
-    z = predictions(F, model.x, control.parallel) + model.intercept.reshape(b.shape)
+    z = _model_predictions(K, terms, b, fit_intercept, control)
     slopes = terms.slopes(z)
-    goal = _FIRST_GOAL * abs(terms.value(z) + inner(model.x, model.x) / 2) + _TINY
-    curvature = terms.hessian(z, slopes).diagonal().sum()
-    point = _Point(-slopes, K.multiply(-slopes, _is_too_rough(K, slopes, curvature, goal)), b)
+    goal = _FIRST_GOAL * abs(terms.value(z)) + _TINY
+    c = -slopes
+    if fit_intercept:
+        terms.balance(c)
+    point = _Point(c, _predictions(K, terms, c, z, control.tol), b)
     return _moved(point, 1.0, _direction(K, terms, point, z, slopes, fit_intercept, goal, control))
 
 
@@ -298,21 +326,24 @@ def _first_point(
 
 
 @jitable
-def _feasible(terms: Terms, point: _Point, fit_intercept: bool) -> Doubles:
-    """Return coefficients near the point's that are a dual point as well as a model."""
+def _dual_point(terms: Terms, point: _Point) -> Doubles:
+    """Return the point's coefficients, with minus the slopes on any row that is out of bounds."""
     is_outside = terms.conjugates(point.c) == math.inf
-    c = np.where(is_outside, -terms.slopes(point.f + point.b), point.c)
-    if fit_intercept:
-        terms.balance(c)
-    return c
+    return np.where(is_outside, -terms.slopes(point.f + point.b), point.c)
 
 
 @jitable
-def _certified(K: GramOperator, terms: Terms, point: _Point, c: Doubles, goal: float) -> _Point:
-    """Return the point with the feasible coefficients c, and their predictions computed afresh."""
+def _gap_as_model(K: GramOperator, terms: Terms, point: _Point, c: Doubles) -> float:
+    """Estimate the gap of a model with the coefficients c, which differ from the point's on few rows.
+
+    At a small lam, even a slight change in them can spoil the predictions.
+    """
     z = point.f + point.b
-    curvature = terms.hessian(z, terms.slopes(z)).diagonal().sum()
-    return _Point(c, K.multiply(c, _is_too_rough(K, c, curvature, goal)), point.b)
+    for t, changes in enumerate(c - point.c):
+        changed = np.flatnonzero(changes)
+        if len(changed):
+            np.add(z[t], K.multiply_columns(changed, changes[changed], False), z[t])
+    return terms.slack(c, z)
 
 
 # The loop
@@ -326,41 +357,42 @@ def newton(
     column = b.reshape(len(b), 1).copy()
     if c.any() or control.max_iter == 0:
         point = _Point(c, K.multiply(c, True), column)
+        iterations = 0
     else:
         point = _first_point(K, terms, column, fit_intercept, control)
+        iterations = 1
     primal = _primal(terms, point)
     gain = primal
     stalls = new_stall_counter(1, _STALL_GAIN)
-    iterations = 0
-    stop = ITERATION_LIMIT if control.max_iter == 0 else RUNNING
     while True:
-        # This is only an estimate of the gap, since f is not quite K times the feasible c.
-        c = _feasible(terms, point, fit_intercept)
+        c = _dual_point(terms, point)
         gap = terms.slack(c, point.f + point.b)
-        if iterations > 0:
-            stop = control.after_iteration(iterations, relative(gap, primal))
+        stop = control.after_iteration(iterations, relative(gap, primal))
         has_gained = gain > _LEAST_GAIN * abs(primal)
         if count_stalls(stalls, 0, gap, has_gained) > _MOST_STALLS and stop == RUNNING:
             stop = STALLED
 
-        if relative(gap, primal) <= control.tol or stop != RUNNING:
-            fresh = _certified(K, terms, point, c, control.tol * abs(primal))
-            gap = terms.slack(c, fresh.f + fresh.b)
+        # The dual point becomes the model, so that users can check its gap.
+        allowed = control.tol * abs(primal)
+        if stop != RUNNING or (gap <= allowed and _gap_as_model(K, terms, point, c) <= allowed):
+            if fit_intercept:
+                terms.balance(c)
+            fresh = _Point(c, _predictions(K, terms, c, point.f + point.b, control.tol), point.b)
+            gap = terms.slack(fresh.c, fresh.f + fresh.b)
             fresh_primal = _primal(terms, fresh)
             if relative(gap, fresh_primal) <= control.tol:
                 stop = CONVERGED
-            elif stop != RUNNING and primal < fresh_primal:
+            if stop not in (RUNNING, CONVERGED) and primal < fresh_primal:
                 # Far from the optimum, the iterate is the better model. The dual bounds it too.
                 gap += primal - fresh_primal
-                fresh = point
-            point = fresh
-            primal = _primal(terms, point)
+            else:
+                point = fresh
+                primal = fresh_primal
             if stop != RUNNING:
-                residual = relative(gap, primal)
                 b = point.b[:, 0].copy()
-                return new_result(point.c, stop, iterations, residual, intercept=b, gap=gap)
+                return new_result(point.c, stop, iterations, relative(gap, primal), b, gap)
 
-        goal = max(_GAIN_SHARE * min(gain, gap), _GOAL_SHARE * control.tol * abs(primal), _TINY)
+        goal = max(_GAIN_SHARE * min(gain, gap), _GOAL_SHARE * allowed, _TINY)
         point = _step(K, terms, point, fit_intercept, goal, control)
         gain = primal - _primal(terms, point)
         primal -= gain
