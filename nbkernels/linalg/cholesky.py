@@ -6,11 +6,12 @@ on very large calls, and Python can answer Ctrl-C only between them.
 Cost: n^3 / 3 operations.
 """
 
+import math
 from dataclasses import dataclass
 
 from nbkernels._compile import REORDER_SUMS, jitable, njit
 from nbkernels._inputs import Doubles
-from nbkernels._iteration import RUNNING, STALLED, Control
+from nbkernels._iteration import RUNNING, STALLED, Control, new_control
 from nbkernels.linalg import dense
 from nbkernels.linalg.operator import Operator
 from nbkernels.linalg.vectors import array_expression
@@ -19,6 +20,8 @@ FAST_UP_TO = 3000  # Rows for which a factorisation takes about a tenth of a sec
 _PANEL = 1024  # Columns factored at a time: enough for BLAS to run at full speed.
 _BLOCK = 4096  # The most rows in one call of BLAS.
 _MANY_VECTORS = 16  # From here on, a substitution is worth waking BLAS's threads.
+_FIRST_RAISE = 1e-14  # About the rounding error of a long sum.
+_RAISE_GROWTH = 100.0
 
 
 @jitable(cache=True)
@@ -102,3 +105,25 @@ class CholeskyInverse(Operator):
         substitute(self.lower, result, False)
         substitute(self.lower, result, True)
         return result
+
+
+@njit(hot=False)
+def _raised(a: Doubles, share: float) -> Doubles:
+    raised = a.copy()
+    for i in range(len(a)):
+        raised[i, i] = (1 + share) * max(a[i, i], 1e-300)
+    return raised
+
+
+@jitable
+def raised_inverse(a: Doubles) -> CholeskyInverse:
+    """Invert a matrix that is positive definite but for rounding, given its lower triangle.
+
+    Its diagonal is raised by a share, which grows until there is a factor. It suits preconditioners.
+    """
+    share = _FIRST_RAISE
+    lower = _raised(a, share)
+    while factor(lower, new_control()) != RUNNING and math.isfinite(share):
+        share *= _RAISE_GROWTH
+        lower = _raised(a, share)
+    return CholeskyInverse(len(a), lower)

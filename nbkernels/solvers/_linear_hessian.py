@@ -31,10 +31,11 @@ from nbkernels._compile import (
     worker,
 )
 from nbkernels._inputs import Doubles, Integers, SparseRows, column_at
-from nbkernels._iteration import RUNNING, Control, new_control
+from nbkernels._iteration import Control
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.cg import truncated_cg
 from nbkernels.linalg.operator import Operator
+from nbkernels.linalg.vectors import combine
 from nbkernels.solvers._centered_rows import (
     CenteredRows,
     lazy_weights_of,
@@ -52,8 +53,6 @@ _FORCING = 0.2  # CG lowers its residual to this share. The next step mends the 
 _MOST_CG_ITERATIONS = 1000
 _MANY_OUTPUTS = 4  # From here on, products with dense rows are faster by BLAS.
 _BLOCK_ROWS = 1024  # Dense rows that are scaled for one call of BLAS.
-_FIRST_JITTER = 1e-14  # The share of the diagonal that is added to it, against rounding errors.
-_JITTER_GROWTH = 100.0
 _DIAGONAL_SHARE = 0.01  # The whole diagonal would overrate columns that vary together (Hsia, 2018).
 
 
@@ -249,15 +248,14 @@ class _FactoredInverse(Operator):
 
 
 @njit
-def _complete(sums: Doubles, fit_intercept: bool, jitter: float, out: Doubles) -> None:
-    """Write the matrix, given X1' D X1. Without an intercept, its last row is the identity's."""
-    d = len(out) - 1
-    for j in range(d + 1):
-        for k in range(j + 1):
-            out[j, k] = sums[j, k] if fit_intercept or j < d else 0.0
-        out[j, j] = (1 + jitter) * max(out[j, j], 0.0) + (j < d)
-    if out[d, d] == 0:
-        out[d, d] = 1.0
+def _add_penalty(block: Doubles, fit_intercept: bool) -> None:
+    """Add (I, 0) to X1' D X1. If b is fixed, or has no curvature, its row becomes the identity's."""
+    d = len(block) - 1
+    for j in range(d):
+        block[j, j] += 1.0
+        block[d, j] *= fit_intercept
+    if block[d, d] == 0 or not fit_intercept:
+        block[d, d] = 1.0
 
 
 @jitable
@@ -272,11 +270,8 @@ def _factored_inverse(
         for chosen in slices(X.rows, _curved_rows(X, h), n_targets=1):
             window = X.window(chosen, parallel)
             _add_rows(window, h, chosen, sums, parallel)
-        jitter = _FIRST_JITTER
-        _complete(sums, fit_intercept, jitter, factors[t])
-        while cholesky.factor(factors[t], new_control()) != RUNNING and np.isfinite(jitter):
-            jitter *= _JITTER_GROWTH
-            _complete(sums, fit_intercept, jitter, factors[t])
+        _add_penalty(sums, fit_intercept)
+        combine(0.0, factors[t], 1.0, cholesky.raised_inverse(sums).lower)
     return _FactoredInverse(len(factors) * size, factors)
 
 

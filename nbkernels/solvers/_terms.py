@@ -45,7 +45,7 @@ def _multiply(h: Doubles, p: Doubles, dz: Doubles) -> Doubles:
 class Hessian(Record):
     """The terms' second derivatives in z, which join only the outputs of one row.
 
-    A row's block is the sum over its outputs k of a a', for the *root* a = sqrt(h_k) (e_k - p).
+    It is A A', where A has a column for each row and output k: the *root* sqrt(h_k) (e_k - p).
     With one output, p is zero and h is the curvature. With several, p holds the probabilities of
     the classes, and h is C p.
     """
@@ -65,16 +65,18 @@ class Hessian(Record):
         """Return the blocks of these rows alone."""
         return Hessian(gathered(self.h, rows), gathered(self.p, rows))
 
-    def root_norms(self) -> Doubles:
-        """Return |a|^2 for the root of each output and row."""
-        squares = self.p * self.p
-        return self.h * ((1 - self.p) * (1 - self.p) + (squares.sum(axis=0) - squares))
+    def total(self) -> Doubles:
+        """Return the sum of the rows' blocks."""
+        return np.diag(self.h.sum(axis=1)) - self.h @ self.p.T
 
-    def roots(self, rows: Integers, outputs: Integers) -> tuple[Doubles, Doubles]:
-        """Return the roots of these rows and outputs as columns, and sqrt(h) for each."""
-        scales = np.sqrt(self.h.ravel()[outputs * self.h.shape[1] + rows])
-        units = outputs == np.arange(len(self.h)).reshape(-1, 1)
-        return (units - gathered(self.p, rows)) * scales, scales
+    def spread(self, v: Doubles) -> Doubles:
+        """Return A v: on each row, the sum of its roots times v."""
+        scaled = np.sqrt(self.h) * v
+        return scaled - self.p * scaled.sum(axis=0)
+
+    def collect(self, f: Doubles) -> Doubles:
+        """Return A' f: the product of each root with its row's f."""
+        return _multiply(np.sqrt(self.h), self.p, f)
 
 
 class Terms(Record, abc.ABC):

@@ -2,14 +2,13 @@
 
 Minimise  L(z) + c' K c / 2,  where z = K c + b, and L is the sum of the loss terms (`_terms`).
 
-Let g be the gradient of L, and H = A A' its Hessian, where each column of A is a *root* a that lies
-within one row of X. At the optimum, r = -g - c is zero; and, with an intercept b, so is sum(c).
+Let g be the gradient of L, and H = A A' its Hessian. At the optimum, r = -g - c is zero; and, with an intercept b, so is sum(c).
 Newton's step for those equations is dc = r - H (K dc + db). Write r = r0 + A s, and then
 
     dc = r0 + A v,  where  (I + A' K A) v = s - A' (K r0 + db),  and db keeps sum(c) at zero.
 
 Step: solve that by preconditioned CG, only as far as the step's gain deserves, and search along dc.
-Roots that are nearly zero, as on rows far from a class boundary, are left out of A. So the smaller
+Rows on which H is nearly zero, as far from a class boundary, are left out of A. So the smaller
 lam is, the fewer rows CG works on. The first steps are taken on a low-rank model of K, by
 `linear_newton`.
 
@@ -20,13 +19,12 @@ and a few products with that smaller matrix.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import jitable, njit
-from nbkernels._inputs import Doubles, Floats, Integers
+from nbkernels._compile import jitable
+from nbkernels._inputs import Doubles
 from nbkernels._iteration import (
     CONVERGED,
     NO_RESULT,
@@ -38,36 +36,27 @@ from nbkernels._iteration import (
     new_result,
     new_stall_counter,
 )
-from nbkernels.linalg import dense
-from nbkernels.linalg.cg import truncated_cg
-from nbkernels.linalg.operator import GramOperator, Operator
-from nbkernels.linalg.vectors import gathered, project_out, scale_both_ways
-from nbkernels.linalg.woodbury import woodbury_inverse
+from nbkernels.linalg.operator import GramOperator
+from nbkernels.linalg.vectors import gathered, scattered
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._factor_rows import factor_rows, leading_features
+from nbkernels.solvers._kernel_hessian import intercept_inverse, solve_curved
 from nbkernels.solvers._linear_hessian import scores_of
 from nbkernels.solvers._problem import Problem, best_constants
 from nbkernels.solvers._terms import Line, Terms, inner, line_search, smooth_terms
 from nbkernels.solvers.duality import relative
 from nbkernels.solvers.linear_newton import linear_newton
 from nbkernels.solvers.multinomial import multinomial_terms
-from nbkernels.solvers.preconditioning import cheapest_factor, most_rank
 
-# A root is left out if its entry on the diagonal of A' K A is below this, and below this share of
-# the mean. The identity beside it, or the other roots, then outweigh it.
+# A row is left out if its entries on the diagonal of H K are below this, and below this share of
+# the mean. The identity beside it, or the other rows, then outweigh it.
 _FLAT = 0.3
 _FLAT_SHARE = 0.03
 # CG's residual e leaves at most |e|^2 / 2 of the step's gain. It runs until |e|^2 is below
 _GAIN_SHARE = 1e-2  # this share of the gap, and of the last step's gain;
 _GOAL_SHARE = 0.1  # but no further than to this share of the gap that is asked for.
-_MOST_CG_ITERATIONS = 500
-_FLOAT32_ERROR = 0.05  # The norm of the error that float32 adds to A' K A may be this large,
-_FLOAT32_TRACE = 1e7  # and a float32 preconditioner is too coarse beyond this trace.
 _FLOAT32_MARGIN = 10.0  # Errors in K c are not independent, and should be well within a gap.
 _LONGEST_STEP = 2.0  # A longer one would overshoot in the directions that the objective ignores.
-_RANK_SHARE = 1e-12  # A smaller share of the largest eigenvalue of the roots' sums is rounding.
-
-_BAND = 1024  # Columns of A' K A that are scaled at a time, within the cache.
 _TINY = 1e-300
 
 # The low-rank model on which the first steps are taken.
@@ -81,95 +70,6 @@ _FIRST_GOAL = 1e-2  # For the first step on K itself, as a share of the objectiv
 _STALL_GAIN = 0.9  # A step improves on the best if its gap is below this share of that one,
 _LEAST_GAIN = 1e-12  # or if it lowers the objective by this share, which is more than rounding.
 _MOST_STALLS = 5
-
-
-# The matrix of a step
-
-
-@njit
-def _spread(roots: Doubles, rows: Integers, v: Doubles, n: int) -> Doubles:
-    """Return A v, with a row for each output and n columns."""
-    product = np.zeros((len(roots), n))
-    for t in range(len(roots)):
-        for p, i in enumerate(rows):
-            product[t, i] += roots[t, p] * v[0, p]
-    return product
-
-
-@jitable
-def _collect(roots: Doubles, rows: Integers, f: Doubles) -> Doubles:
-    """Return A' f, as one row."""
-    return (roots * gathered(f, rows)).sum(axis=0).reshape(1, len(rows))
-
-
-@dataclass(frozen=True, eq=False)
-class _CurvedGram(GramOperator):
-    """A' K A. Root p is the column `roots[:, p]`, and lies within the row `rows[p]` of K."""
-
-    size: int
-    K: GramOperator
-    rows: Integers
-    roots: Doubles
-
-    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
-        coef = _spread(self.roots, self.rows, vectors, self.K.size)
-        return _collect(self.roots, self.rows, self.K.multiply(coef, exact))
-
-    def diagonal(self) -> Doubles:
-        return self.K.diagonal()[self.rows] * (self.roots * self.roots).sum(axis=0)
-
-    def fill_block(self, rows: Integers, columns: Integers, out: Floats) -> None:
-        self.K.fill_block(self.rows[rows], self.rows[columns], out)
-        left = gathered(self.roots, rows)
-        right = gathered(self.roots, columns)
-        if len(left) == 1:
-            scale_both_ways(out, left[0], right[0])
-            return
-        for first in range(0, len(columns), _BAND):  # Each entry takes the product of two roots.
-            band = out[:, first : first + _BAND]
-            band *= left.T @ right[:, first : first + _BAND].copy()
-
-    def cost(self) -> float:
-        return (self.K.cost() + len(self.roots) - 1) * (self.K.size / self.size) ** 2
-
-
-@jitable
-def _project(vectors: Floats, directions: Doubles) -> None:
-    """Remove from each vector, in place, its parts along some orthonormal directions."""
-    if len(directions) == 1:  # BLAS's threads would cost more than they save.
-        project_out(vectors, directions[0])
-    else:
-        basis = directions.astype(vectors.dtype)
-        dense.subtract_product(vectors, vectors @ basis.T, basis, False, False)
-
-
-@dataclass(frozen=True, eq=False)
-class _Projected(Operator):
-    """A matrix on the vectors at right angles to some orthonormal directions."""
-
-    size: int
-    matrix: Operator
-    directions: Doubles
-
-    def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
-        product = self.matrix.multiply(vectors, exact)
-        _project(product, self.directions)
-        return product
-
-
-@jitable
-def _solve(
-    G: _CurvedGram, directions: Doubles, b: Doubles, goal: float, dtype: Any, control: Control
-) -> Doubles:
-    """Solve (I + G) v = b, at right angles to the directions, until |residual|^2 <= goal."""
-    itemsize = np.empty(0, dtype).itemsize
-    digits = math.log10(inner(b, b) / goal) / 2
-    most = most_rank(G.size, 1, itemsize, 0.0, control.budget)
-    F, _ = cheapest_factor(G, 1.0, digits, most, dtype, False, control.unwatched())
-    _project(F, directions)
-    M = _Projected(G.size, woodbury_inverse(F, 1.0, control.parallel), directions)
-    A = _Projected(G.size, G, directions)
-    return truncated_cg(A, M, 1.0, b, math.sqrt(goal), _MOST_CG_ITERATIONS, itemsize == 8, control)
 
 
 # The step
@@ -198,19 +98,6 @@ def _predictions(K: GramOperator, terms: Terms, c: Doubles, z: Doubles, tol: flo
 
 
 @jitable
-def _sum_inverse(roots: Doubles, fit_intercept: bool) -> tuple[Doubles, Doubles]:
-    """Return an orthonormal basis Q of the rows of `roots`, and W such that Q = W @ roots.
-
-    Row t of `roots` is what a unit change in output t's intercept adds to A' z. Without an intercept
-    both are empty.
-    """
-    eigenvalues, eigenvectors = np.linalg.eigh(roots @ roots.T)
-    kept = np.flatnonzero((eigenvalues > _RANK_SHARE * eigenvalues.max()) & fit_intercept)
-    W = (gathered(eigenvectors.copy(), kept) / np.sqrt(eigenvalues[kept])).T.copy()
-    return W @ roots, W
-
-
-@jitable
 def _direction(
     K: GramOperator,
     terms: Terms,
@@ -226,40 +113,35 @@ def _direction(
     CG runs until the square of its residual is below the goal.
     """
     H = terms.hessian(z, slopes)
-    sizes = H.root_norms() * K.diagonal()
-    rows, outputs = np.nonzero(sizes.T > min(_FLAT, _FLAT_SHARE * sizes.mean()))
-    roots, scales = H.roots(rows, outputs)
-    active = np.unique(rows)
+    curvatures = H.diagonal()
+    sizes = curvatures * K.diagonal()
+    is_curved = sizes > min(_FLAT, _FLAT_SHARE * sizes.mean())
+    active = np.flatnonzero(is_curved.sum(axis=0))
+    A = H.on_rows(active)
 
     # Split r into r0 + A s. With an intercept, r0 also takes on all of the change in sum(c).
     r = -slopes - point.c
-    s = (r.ravel()[outputs * K.size + rows] / scales).reshape(1, len(rows))
-    r0 = r - _spread(roots, rows, s, K.size)
-    Q, W = _sum_inverse(roots, fit_intercept)
-    shift = -(W @ (point.c + r0).sum(axis=1)).reshape(1, len(Q)) @ Q
-    r0 += _spread(roots, rows, shift, K.size)
-    s -= shift + _collect(roots, rows, point.f + point.b - z)
+    s = gathered(r * is_curved / np.sqrt(H.h + _TINY), active)
+    inverse = intercept_inverse(A, fit_intercept)
+    excess = (point.c + r).sum(axis=1) - A.spread(s).sum(axis=1)
+    s += A.collect(np.ones(s.shape) * (inverse @ excess).reshape(-1, 1))
+    r0 = r - scattered(A.spread(s), active, K.size)
+    s -= A.collect(gathered(point.f + point.b - z, active))
 
-    curvatures = H.diagonal()
     b = s.copy()
     if curvatures.sum() * (K.diagonal().max() * np.abs(r0).sum()) ** 2 > goal:  # It bounds A' K r0.
-        b -= _collect(roots, rows, K.multiply(r0, _is_too_rough(K, r0, curvatures.sum(), goal)))
-    _project(b, Q)
-    v = np.zeros(b.shape)
-    if inner(b, b) > goal:
-        G = _CurvedGram(len(rows), K.restricted(active), np.searchsorted(active, rows), roots)
-        # The norm of a matrix of random errors is about twice that of one of its rows.
-        error = 2 * K.float32_error() * math.sqrt(inner(curvatures, curvatures))
-        if K.has_float32_entries() and error < _FLOAT32_ERROR and sizes.sum() < _FLOAT32_TRACE:
-            v = _solve(G, Q, b, goal, np.float32, control)
-        else:
-            v = _solve(G, Q, b, goal, np.float64, control)
+        exact = _is_too_rough(K, r0, curvatures.sum(), goal)
+        b -= A.collect(gathered(K.multiply(r0, exact), active))
+    dc = r0
+    if len(active):
+        v = solve_curved(K.restricted(active), A, b, fit_intercept, goal, control)
+        dc += scattered(A.spread(v), active, K.size)
+        s -= v
 
-    dc = r0 + _spread(roots, rows, v, K.size)
     # An error in df stays in f, so it must suit the last gap, and not only this step's goal.
     df = K.multiply(dc, _is_too_rough(K, dc, curvatures.sum(), control.tol * terms.value(z)))
-    db = W.T @ (Q @ (s - v - _collect(roots, rows, df)).T)
-    return _Point(dc, df, db)
+    db = inverse @ A.spread(s - A.collect(gathered(df, active))).sum(axis=1)
+    return _Point(dc, df, db.reshape(-1, 1))
 
 
 @jitable
