@@ -100,8 +100,9 @@ if TYPE_CHECKING:
 _BATCH = 512  # Rows drawn at a time: enough for a fast product, and their block stays in cache.
 _STALL_GAIN = 0.9  # A check improves on the best if its gap is below this share of that one.
 _MOST_STALLS = 6  # After more checks in a row without improvement, the solver has stalled.
-# Beyond this mean of C K[i, i] times the loss's curvature, Newton's method is the faster.
-_NEWTON_STIFFNESS = 10.0
+# Beyond this mean of C K[i, i] times the loss's curvature, Newton's method is the faster on one
+# target. It cannot share its products among several, so for those this grows as their root.
+_NEWTON_STIFFNESS = 100.0
 _LEAST_GAP = 1e-15  # No relative gap below this can be measured.
 
 
@@ -206,7 +207,7 @@ def _by_acceleration_or_newton(
     K: GramOperator, loss: Loss, problem: Problem, c: Doubles, shrinking: bool, control: Control
 ) -> tuple[Result, str]:
     stiffness = loss.smoothness * (problem.C * K.diagonal()).mean()
-    if _NEWTON_STIFFNESS < stiffness < math.inf:
+    if _NEWTON_STIFFNESS * math.sqrt(len(c)) < stiffness < math.inf:
         return solvers.newton_each_target(K, loss, problem, c, control), "newton"
     return solvers.accelerated_ascent(K, loss, problem, c, control), "sdca"
 
