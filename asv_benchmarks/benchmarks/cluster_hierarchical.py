@@ -1,3 +1,5 @@
+import numpy as np
+
 import nbkernels as nbk
 
 from .workloads import _Clustered
@@ -15,3 +17,16 @@ class Fit(_Clustered):
         return self.agreement(self.result(linkage).cut(8))
 
     track_purity.unit = "share right"
+
+
+class Copies:
+    """100,000 rows of four binary columns, of which only 16 are distinct."""
+
+    timeout = 600
+
+    def setup(self):
+        self.X = np.random.default_rng(0).random((100_000, 4)).round()
+        nbk.fit_hierarchical(self.X[:600], linkage="single")
+
+    def time_single_linkage(self):
+        nbk.fit_hierarchical(self.X, linkage="single")

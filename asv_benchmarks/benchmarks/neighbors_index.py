@@ -16,3 +16,16 @@ class Fit(_Clustered):
         return float(self.result(columns).distances.mean())
 
     track_distance.unit = "mean"
+
+
+class Copies:
+    """100,000 rows of four binary columns, of which only 16 are distinct."""
+
+    timeout = 600
+
+    def setup(self):
+        self.X = np.random.default_rng(0).random((100_000, 4)).round()
+        nbk.fit_neighbors(self.X[:600]).query(k=10)
+
+    def time_query(self):
+        nbk.fit_neighbors(self.X).query(k=10)

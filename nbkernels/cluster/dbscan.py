@@ -37,6 +37,7 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.linear import Linear
 from nbkernels.linalg.forest import join, set_labels
 from nbkernels.neighbors.search import Searchable, Sink, search, searchable
+from nbkernels.pairwise.copies import original_of_each
 
 _EUCLIDEAN = Linear()  # The kernel whose distance is the Euclidean one.
 
@@ -46,7 +47,7 @@ class _JoinCores(Sink):
     """Joins the sets of each pair of core rows. The rows must be searched in the tree's order."""
 
     parents: Integers  # The disjoint sets.
-    positions: Integers  # Each row's position in the tree's order.
+    positions: Integers  # Each original's position in the tree's order.
 
     @jitable(inline=True)
     def take(self, i: int, j: int, key: float, bound: float) -> float:
@@ -98,10 +99,11 @@ def dbscan(
     labels = np.full(X.count, -1)
 
     # Find the core rows.
-    order = index.tree.order.copy()
+    order = index.own_order()
     totals = np.zeros(X.count)
     bounds = index.bounds(index.shifts(X, "X"), radius)
-    search(index, X, order, bounds, neighbors.Tally(totals, weights, min_weight), parallel)
+    tally = neighbors.Tally(totals, index.pooled(weights), min_weight)
+    search(index, X, order, bounds, tally, parallel)
     is_core = totals >= min_weight
     cores = np.flatnonzero(is_core)
     if len(cores) == 0:
@@ -112,8 +114,11 @@ def dbscan(
     core_index = searchable(index.metric, core_rows, "X", parallel)
     core_order = core_index.tree.order.copy()
     bounds = core_index.bounds(core_index.shifts(X, "X"), radius)  # Keys depend on the index.
-    parents = np.arange(len(cores))
-    join_cores = _JoinCores(parents, np.argsort(core_order))
+    next_copy = core_index.next_copy  # A copy starts in the set of its original.
+    parents = original_of_each(next_copy) if len(next_copy) else np.arange(len(cores))
+    positions = np.zeros(len(cores), np.int64)
+    positions[core_order] = np.arange(len(core_order))
+    join_cores = _JoinCores(parents, positions)
     search(core_index, core_rows, core_order, bounds[cores], join_cores, parallel)
     core_labels = set_labels(parents)
     labels[cores] = core_labels

@@ -15,6 +15,7 @@ cluster, a row of the other, and the *gap* between the clusters, which grows wit
 Single linkage is the minimum spanning tree, found by Boruvka's method. In each round, every
 component takes its shortest edge to another. A row remembers its few nearest rows in other
 components, and searches again only when those have all joined its own and it could still do better.
+Copies of a row are joined to it beforehand, and take no further part.
 
 The other linkages use the nearest-neighbour chain (Muellner, 2011) on a table of all gaps. Go from
 a cluster to its nearest, and on from there, until two are each other's nearest. Merge those, update
@@ -116,6 +117,20 @@ def _add_edges(candidates: Doubles, parents: Integers, edges: Doubles, n_edges: 
     return n_edges
 
 
+@njit(late_returns=0)
+def _join_copies(next_copy: Integers, parents: Integers, edges: Doubles) -> int:
+    """Start `edges` with one from each row to its next copy, and return their number."""
+    n_edges = 0
+    for i, j in enumerate(next_copy):
+        if j >= 0:
+            parents[j] = parents[i]
+            edges[n_edges, 0] = i
+            edges[n_edges, 1] = j
+            edges[n_edges, 2] = 0.0
+            n_edges += 1
+    return n_edges
+
+
 @jitable(cache=True)
 def minimum_spanning_tree(index: Searchable, X: Rows, parallel: bool) -> Doubles:
     """Return the edges of single linkage, for the rows X, which are the points of `index`."""
@@ -123,11 +138,12 @@ def minimum_spanning_tree(index: Searchable, X: Rows, parallel: bool) -> Doubles
     order = index.tree.order.copy()
     parents = np.arange(X.count)
     edges = np.empty((X.count - 1, 3))
-    n_edges = 0
+    n_copies = _join_copies(index.next_copy, parents, edges) if len(index.next_copy) else 0
+    n_edges = n_copies
     while n_edges < len(edges):
         components = set_labels(parents)
-        stale = order if n_edges == 0 else _clear_stale_rows(nearest, components, order)
-        neighbors.top_k(index, X, stale, components, nearest, parallel)
+        stale = order if n_edges == n_copies else _clear_stale_rows(nearest, components, order)
+        neighbors.top_k(index, X, stale, components, nearest, finds_copies=False, parallel=parallel)
         shortest = _shortest_known_edges(nearest, components)
         n_edges = _add_edges(shortest, parents, edges, n_edges)
     return edges

@@ -95,10 +95,15 @@ def _replace_top(keys: Doubles, indices: Integers, i: int, size: int, key: float
 
 
 @jitable(inline=True)
-def offer(keys: Doubles, indices: Integers, i: int, key: float, j: int) -> None:
-    """Put point j in row i's heap, if it is nearer than the farthest there. For compiled code."""
-    if _is_farther(keys[i, 0], indices[i, 0], key, j):
+def offer(keys: Doubles, indices: Integers, i: int, key: float, j: int) -> bool:
+    """Put point j in row i's heap, if it is nearer than the farthest there. For compiled code.
+
+    Returns whether it was.
+    """
+    is_nearer = _is_farther(keys[i, 0], indices[i, 0], key, j)
+    if is_nearer:
         _replace_top(keys, indices, i, keys.shape[1], key, j)
+    return is_nearer
 
 
 @njit
@@ -132,6 +137,7 @@ class Nearest(Sink):
             passes over the points that share its label.
         order: The tree's order of the points.
         run_ends: For each position in `order`, where the run of points with its label ends.
+        next_copy: The links from each point to its copies, or empty to keep only originals.
     """
 
     keys: Doubles
@@ -139,18 +145,22 @@ class Nearest(Sink):
     groups: Integers
     order: Integers
     run_ends: Integers
+    next_copy: Integers
 
     @jitable(inline=True)
     def take(self, i: int, j: int, key: float, bound: float) -> float:
-        same_group = len(self.groups) > 0 and self.groups[i] == self.groups[j]
-        if not same_group:
-            offer(writable(self.keys), writable(self.indices), i, key, j)
+        while j >= 0:
+            same_group = len(self.groups) > 0 and self.groups[i] == self.groups[j]
+            if not same_group and not offer(writable(self.keys), writable(self.indices), i, key, j):
+                break  # Later copies have higher indices, so they would lose the tie as well.
+            j = self.next_copy[j] if len(self.next_copy) else -1
         return min(bound, self.keys[i, 0])
 
     @jitable(inline=True)
     def ignores(self, rows: Integers, left: int, right: int) -> bool:
         """Return whether all of these rows and points have one label."""
-        one_group = len(self.groups) > 0 and self.run_ends[left] >= right
+        is_labeled = len(self.groups) > 0 and len(self.next_copy) == 0  # Copies have other labels.
+        one_group = is_labeled and self.run_ends[left] >= right
         if one_group:
             for r in range(len(rows)):
                 one_group &= self.groups[rows[r]] == self.groups[self.order[left]]
@@ -160,8 +170,9 @@ class Nearest(Sink):
 @njit
 def _run_ends(groups: Integers, order: Integers) -> Integers:
     """Return, for each position of `groups[order]`, where its run of equal labels ends."""
-    ends = np.arange(1, len(groups) + 1)
-    for position in range(len(groups) - 2, -1, -1):
+    count = len(order) if len(groups) else 0
+    ends = np.arange(1, count + 1)
+    for position in range(count - 2, -1, -1):
         if groups[order[position]] == groups[order[position + 1]]:
             ends[position] = ends[position + 1]
     return ends
@@ -169,16 +180,24 @@ def _run_ends(groups: Integers, order: Integers) -> Integers:
 
 @jitable(cache=True)
 def top_k(
-    index: Searchable, X: Rows, rows: Integers, groups: Integers, out: NearestPoints, parallel: bool
+    index: Searchable,
+    X: Rows,
+    rows: Integers,
+    groups: Integers,
+    out: NearestPoints,
+    finds_copies: bool,
+    parallel: bool,
 ) -> None:
     """Write the nearest points to each of `rows` of X into its row of `out`, an empty heap.
 
     Unless `groups` is empty, X must be the index's own points, with a label each in `groups`. A row
-    then finds only points with other labels than its own.
+    then finds only points with other labels than its own. Unless `finds_copies`, it finds only
+    originals.
     """
     shifts = index.shifts(X, "X")
     order = index.tree.order
-    sink = Nearest(out.gaps, out.indices, groups, order, _run_ends(groups, order))
+    next_copy = index.next_copy if finds_copies else index.next_copy[:0]
+    sink = Nearest(out.gaps, out.indices, groups, order, _run_ends(groups, order), next_copy)
     bounds = np.full(X.count, math.inf)
     search(index, X, rows, bounds, sink, parallel)
     sort_heaps(out.gaps, out.indices, rows)
@@ -188,13 +207,13 @@ def top_k(
 @jitable
 def nearest_to(index: Searchable, X: Rows, k: int, parallel: bool) -> NearestPoints:
     """Return the k points of the index that are nearest to each row of X."""
-    n_points = index.tiles.n_columns
+    n_points = index.count()
     if k > n_points:
         raise InputError("k is {}, and there are only {} rows to search", k, n_points)
     index.check_width(X)
     found = new_heaps(X.count, k)
     no_groups = np.empty(0, np.int64)
-    top_k(index, X, index.search_order(X), no_groups, found, parallel)
+    top_k(index, X, index.search_order(X), no_groups, found, finds_copies=True, parallel=parallel)
     return found
 
 
@@ -205,7 +224,7 @@ def nearest_others(index: Searchable, X: Rows, k: int, parallel: bool) -> Neares
         raise InputError("k is {}, and each row has only {} others", k, max(X.count - 1, 0))
     found = new_heaps(X.count, k)
     own_groups = np.arange(X.count)  # Each point passes over itself, and nothing else.
-    top_k(index, X, index.tree.order.copy(), own_groups, found, parallel)
+    top_k(index, X, index.own_order(), own_groups, found, finds_copies=True, parallel=parallel)
     return found
 
 
@@ -215,7 +234,7 @@ class Tally(Sink):
 
     Attributes:
         totals: The sum for each row, which the search adds to.
-        weights: The weight of each point.
+        weights: The weight of each original with its copies, from `Searchable.pooled`.
         enough: A row stops searching once its total reaches this.
     """
 
@@ -236,13 +255,16 @@ class _Lists(Sink):
     next_positions: Integers
     keys: Doubles
     indices: Integers
+    next_copy: Integers
 
     @jitable(inline=True)
     def take(self, i: int, j: int, key: float, bound: float) -> float:
-        position = self.next_positions[i]
-        writable(self.keys)[position] = key
-        writable(self.indices)[position] = j
-        writable(self.next_positions)[i] += 1
+        while j >= 0:
+            position = self.next_positions[i]
+            writable(self.keys)[position] = key
+            writable(self.indices)[position] = j
+            writable(self.next_positions)[i] += 1
+            j = self.next_copy[j] if len(self.next_copy) else -1
         return bound
 
 
@@ -280,7 +302,7 @@ def within_gap(
     rows = index.search_order(X)
 
     counts = np.zeros(X.count + 1)
-    tally = Tally(counts[1:], np.ones(index.tiles.n_columns), math.inf)
+    tally = Tally(counts[1:], index.pooled(np.ones(index.count())), math.inf)
     search(index, X, rows, bounds, tally, parallel)
     starts = np.cumsum(counts).astype(np.int64)
     n_pairs = starts[-1]
@@ -288,7 +310,8 @@ def within_gap(
     require_memory(_LIST_ENTRY_BYTES * n_pairs, "The list of neighbours", "Lower the radius.")
     gaps = np.empty(n_pairs)
     indices = np.empty(n_pairs, np.int64)
-    search(index, X, rows, bounds, _Lists(starts.copy(), gaps, indices), parallel)
+    lists = _Lists(starts.copy(), gaps, indices, index.next_copy)
+    search(index, X, rows, bounds, lists, parallel)
     _sort_lists(starts, gaps, indices, shifts)
     return starts, gaps, indices
 

@@ -10,6 +10,8 @@ Step: a thread takes a band of rows. It computes a *strip* of values, a few rows
 Prune: for a plain distance in a few columns, the points are put in the order of a k-d tree
     (Friedman, Bentley and Finkel, 1977). The band descends it, nearer child first, and skips each
     node whose box lies beyond all of the band's bounds. Each leaf is one run of columns.
+Copies: of equal points only the first, their *original*, is searched (`pairwise/copies.py`). A sink
+    that wants the others follows `next_copy`.
 
 Cost: n m kernel values, or about n log m with a tree. Memory: the points' features.
 """
@@ -41,6 +43,7 @@ from nbkernels._compile import (
 )
 from nbkernels._compile.simd.sieve import COLUMN_BITS, sieve
 from nbkernels._inputs import DenseRows, Doubles, Integers, Rows
+from nbkernels.pairwise.copies import find_copies, original_rows, pooled_weights, with_copies
 from nbkernels.pairwise.metric import OVERFLOW, Metric
 from nbkernels.pairwise.sweep import THREADED_COST
 from nbkernels.pairwise.tiled import STRIP_ROWS, TiledGram, chunk_height, tile_columns
@@ -214,10 +217,11 @@ class Searchable(Record):
 
     Attributes:
         metric: How gaps are computed.
-        tiles: The points as the columns of a matrix with no rows yet, in the tree's order.
-        tree: Their k-d tree, which has no axes if it would not help.
-        offsets: The metric's offset for each point, less `base`. With a tree they are all 0.
+        tiles: The originals as the columns of a matrix with no rows yet, in the tree's order.
+        tree: Their k-d tree, which has no axes if it would not help. Its order counts rows of Y.
+        offsets: The metric's offset for each original, less `base`. With a tree they are all 0.
         base: The least of the metric's offsets. It belongs to every row's shift.
+        next_copy: For each point, the next that equals it, or -1. Empty if all are originals.
     """
 
     metric: Metric
@@ -225,6 +229,21 @@ class Searchable(Record):
     tree: Tree
     offsets: Doubles
     base: float
+    next_copy: Integers
+
+    def count(self) -> int:
+        """Return the number of points, with their copies."""
+        return max(self.tiles.n_columns, len(self.next_copy))
+
+    def own_order(self) -> Integers:
+        """Return the indices of all the points, with near ones together."""
+        originals = self.tree.order.copy()
+        return with_copies(originals, self.next_copy) if len(self.next_copy) else originals
+
+    def pooled(self, weights: Doubles) -> Doubles:
+        """Return the points' weights, with those of its copies added to each original's."""
+        own_weights = weights.copy()
+        return pooled_weights(own_weights, self.next_copy) if len(self.next_copy) else own_weights
 
     def n_axes(self) -> int:
         """Return the number of dimensions of the tree, or 0 if the search uses none."""
@@ -270,16 +289,22 @@ def searchable(metric: Metric, Y: Rows, name: str, parallel: bool) -> Searchable
         least_scale = _LEAST_SCALE_32 if metric.compiled.itemsize == 4 else _LEAST_SCALE_64
         if 0 < scale < least_scale:
             raise InputError("{} is so small that its distances underflow: scale it", name)
-    n_axes = _tree_axes(Y) if metric.on_columns and Y.count > _LEAST_TREE_POINTS else 0
-    tree = _build_tree(_coordinates(Y, np.arange(Y.count), n_axes))
-    offsets = metric.offsets(Y, name)
+    next_copy = find_copies(Y)
+    originals = original_rows(next_copy) if len(next_copy) else np.arange(Y.count)
+    n_axes = _tree_axes(Y) if metric.on_columns and len(originals) > _LEAST_TREE_POINTS else 0
+    tree = _build_tree(_coordinates(Y, originals, n_axes))
+    tree = Tree(originals[tree.order], tree.boxes, tree.axes)
+    offsets = metric.offsets(Y, name)[originals]
     if n_axes:
         tiles = tile_columns(metric.compiled, Y.take(tree.order), name, parallel)
     else:
+        # All of Y is prepared even if it has copies, so that an error names the user's row.
         tiles = tile_columns(metric.compiled, Y, name, parallel)
+        if len(next_copy):
+            tiles = tile_columns(metric.compiled, Y.take(originals), name, parallel)
     # Subtracting a larger offset than the least would round away the digits of the smaller ones.
     base = offsets.min() if Y.count else 0.0
-    return Searchable(metric, tiles, tree, offsets - base, float(base))
+    return Searchable(metric, tiles, tree, offsets - base, float(base), next_copy)
 
 
 class Sink(Record):
@@ -288,8 +313,8 @@ class Sink(Record):
     def take(self, i: int, j: int, key: float, bound: float) -> float:
         """Take the pair of X[i] and Y[j], whose key is within row i's current `bound`.
 
-        i and j count rows as the user gave them, whatever the order of the search. Returns the
-        row's new bound, which is -inf if it wants no more pairs.
+        i and j count rows as the user gave them, whatever the order of the search, and Y[j] is an
+        original. Returns the row's new bound, which is -inf if it wants no more pairs.
         """
         raise TypeError(f"{type(self).__name__} takes nothing")
 
@@ -416,7 +441,7 @@ def _search_tasks(
 def search(
     index: Searchable, X: Rows, rows: Integers, bounds: Doubles, sink: Sink, parallel: bool
 ) -> None:
-    """Give the sink each pair of a row of X and a point of the index that is within the bound.
+    """Give the sink each pair of a row of X and an original of the index within the bound.
 
     Args:
         index: The points to search.

@@ -4,7 +4,8 @@ A hash of x is the sign of a . x for the cosine (Charikar, 2002). For a distance
 floor(a . x / width + b), with b uniform and a drawn from a p-stable law: Gaussian for the Euclidean
 distance, and Cauchy for the Manhattan one (Datar, Immorlica, Indyk and Mirrokni, 2004). A table's
 bucket depends on several hashes. A query's candidates are the rows in its own bucket of each table,
-and it ranks them by their exact distances.
+and it ranks them by their exact distances. Of equal rows, the tables hold only the first, from
+which a query reaches as many of the others as it needs (`pairwise/copies.py`).
 
 If one hash agrees on a pair with the probability p, then L tables of h hashes find that pair with
 the probability 1 - (1 - p^h)^L. From this and a sample of the distances, `fit_lsh` chooses the
@@ -40,6 +41,7 @@ from nbkernels._compile import (
 from nbkernels._inputs import (
     Doubles,
     Fitted,
+    Integers,
     Rows,
     SparseRows,
     as_rows,
@@ -56,6 +58,7 @@ from nbkernels.kernels.cosine import Cosine
 from nbkernels.kernels.distances import PlainDistance
 from nbkernels.neighbors.index import Neighbors, no_neighbors, one_row
 from nbkernels.neighbors.nearest import NearestPoints, new_heaps, offer, sort_heaps
+from nbkernels.pairwise.copies import find_copies, original_rows
 from nbkernels.pairwise.gram import gram
 
 Int32s = NDArray[np.int32]
@@ -211,6 +214,7 @@ class Tables(Record):
         lengths: The Euclidean norm of each.
         starts: Where each bucket begins in `members`, with a row for each table.
         members: Bucket b of table t holds the rows `members[t, starts[t, b] : starts[t, b + 1]]`.
+        next_copy: For each row, the next that equals it, or -1. Empty if the tables hold all rows.
     """
 
     hashes: _Hashes
@@ -218,6 +222,7 @@ class Tables(Record):
     lengths: Doubles
     starts: Int32s
     members: Int32s
+    next_copy: Integers
 
     def query(self, X: Any, k: int = 5, *, parallel: bool = True) -> Neighbors:
         """Find, for each row of X, the k nearest of the indexed rows that share a bucket with it.
@@ -235,15 +240,18 @@ class Tables(Record):
 
 
 @njit
-def _sort_by_bucket(members: Int32s, starts: Int32s) -> None:
-    """Make one table, by counting sort. `members` comes with each row's bucket, and `starts` 0."""
+def _sort_by_bucket(members: Int32s, starts: Int32s, rows: Integers) -> None:
+    """Make a table of `rows`, by counting sort.
+
+    `members` comes with the bucket of every row, and `starts` with zeros.
+    """
     buckets = members.copy()
-    for bucket in buckets:
-        starts[bucket] += 1
+    for i in rows:
+        starts[buckets[i]] += 1
     for bucket in range(1, len(starts)):
         starts[bucket] += starts[bucket - 1]
     # Each entry is now a bucket's end. Filling the bucket from the back moves it to the start.
-    for i in range(len(buckets) - 1, -1, -1):
+    for i in rows[::-1]:
         starts[buckets[i]] -= 1
         members[starts[buckets[i]]] = i
 
@@ -265,9 +273,11 @@ def _build_tables(
     n_tasks = (X.count + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK
     if run_in_slices(_hash_tasks, n_tasks, _FIRST_HASH_TASKS, (hashes, X, members), parallel):
         raise MemoryError("memory ran out in hashing")
+    next_copy = find_copies(X)
+    originals = original_rows(next_copy) if len(next_copy) else np.arange(X.count)
     for t in range(n_tables):
-        _sort_by_bucket(members[t], starts[t])
-    return Tables(hashes, X, lengths, starts, members)
+        _sort_by_bucket(members[t], starts[t], originals)
+    return Tables(hashes, X, lengths, starts, members, next_copy)
 
 
 # Queries.
@@ -315,6 +325,7 @@ def _query_tasks(
     power = hashes.power
     gaps = found.gaps
     indices = found.indices
+    next_copy = tables.next_copy
     projections = np.empty(hashes.offsets.size)
     buckets = np.empty(len(hashes.offsets), np.int32)
     seen = np.zeros(rows.count // 8 + 1, np.uint8)  # A bit for each indexed row.
@@ -348,7 +359,8 @@ def _query_tasks(
                     gap = max(1 - row_dot(rows, j, x) / both_lengths, 0.0)
                 else:
                     gap = _gap(rows, j, x, gap_to_origin, power)
-                offer(gaps, indices, i, gap, j)
+                while j >= 0 and offer(gaps, indices, i, gap, j):
+                    j = next_copy[j] if len(next_copy) else -1
             X.unload(i, x)
     return 0
 

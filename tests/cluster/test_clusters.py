@@ -187,3 +187,15 @@ def test_bad_input(call, message, rng):
 def test_a_table_too_large_is_refused_with_its_size():
     with pytest.raises(MemoryError, match="single"):
         nbk.fit_hierarchical(np.zeros((10**6, 1)))
+
+
+@pytest.mark.parametrize("n_distinct", [5, 400])  # The second needs a tree.
+def test_copies_change_neither_single_linkage_nor_dbscan(n_distinct, rng):
+    X = rng.standard_normal((n_distinct, 2))[rng.integers(0, n_distinct, 1200)]
+    ours = nbk.fit_hierarchical(X, linkage="single").linkage
+    theirs = hierarchy.linkage(X, "single")
+    np.testing.assert_allclose(hierarchy.cophenet(ours), hierarchy.cophenet(theirs), atol=1e-12)
+    weights = rng.integers(0, 3, len(X))
+    labels = nbk.fit_dbscan(X, eps=0.15, min_samples=9, sample_weight=weights).labels
+    expected = cluster.DBSCAN(0.15, min_samples=9).fit(X, sample_weight=weights).labels_
+    assert np.array_equal(labels, expected)

@@ -8,6 +8,7 @@ from sklearn import neighbors
 
 import nbkernels as nbk
 from nbkernels.neighbors.index import prepare_search
+from nbkernels.reduction.lsh import solve_lsh
 from tests.reference import KERNELS, blobs, distances, points
 from tests.saved_models import Cauchy
 
@@ -50,6 +51,40 @@ def test_order_survives_a_kernel_that_rounds_to_zero_and_a_far_origin(rng):
     assert np.array_equal(nbk.fit_neighbors(X, nbk.RBF(1e3)).query(k=3).indices, expected)
     found = nbk.fit_neighbors(X, Cauchy(50.0)).query(k=3, parallel=False)
     assert np.array_equal(found.indices, expected)
+
+
+@pytest.mark.parametrize(("d", "levels"), [(1, 1), (4, 2), (3, 8)])  # The last needs a tree.
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_copies_are_searched_once_and_found_in_order(d, levels, form, rng):
+    X = rng.integers(0, levels, (900, d)).astype(float)
+    X[::2][X[::2] == 0] = -0.0  # It equals 0.0, though its bits do not.
+    index = nbk.fit_neighbors(form(X))
+    assert index._search.tiles.n_columns == len(np.unique(X + 0.0, axis=0))
+    D = cdist(X, X)
+    found = index.query(form(X), 70)
+    assert np.array_equal(found.indices, np.argsort(D, kind="stable")[:, :70])
+    starts, _, indices = index.within(form(X[:20]), 1.2)
+    assert np.array_equal(np.diff(starts), (D[:20] <= 1.2).sum(1))
+    assert np.array_equal(indices[: starts[1]], np.argsort(D[0], kind="stable")[: starts[1]])
+    np.fill_diagonal(D, np.inf)
+    assert np.array_equal(index.query(k=70).indices, np.argsort(D, kind="stable")[:, :70])
+
+
+def test_copies_under_a_kernel_with_no_plain_distance(rng):
+    kernel, matrix = KERNELS["mixed"]
+    distinct = points(rng, 12)
+    chosen = rng.integers(0, 12, 200)
+    expected = distances(matrix(distinct, distinct))[chosen][:, chosen]
+    found = nbk.fit_neighbors(distinct[chosen], kernel).query(distinct[chosen], 40)
+    assert np.array_equal(found.indices, np.argsort(expected, kind="stable")[:, :40])
+
+
+def test_hash_tables_hold_copies_once(rng):
+    X = rng.integers(0, 2, (400, 3)).astype(float)
+    tables = solve_lsh(X, "euclidean", n_tables=2, n_hashes=0)
+    assert (tables.starts[:, -1] == 8).all()
+    expected = np.argsort(cdist(X, X), kind="stable")[:, :70]
+    assert np.array_equal(tables.query(X, 70).indices, expected)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
