@@ -11,3 +11,8 @@ class Fit(_Regression):
 
     def fit(self, X, y):
         return nbk.fit_nystrom_ridge(X, y, nbk.RBF(0.125), lam=0.1, n_centers=1024)
+
+    def track_iterations(self):
+        return self.fit(self.X, self.y).report.iterations
+
+    track_iterations.unit = "iterations"

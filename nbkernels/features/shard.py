@@ -65,6 +65,10 @@ class Shard(Record, abc.ABC):
         """Return the weighted sum of each target, and then the sum of the weights."""
 
     @abc.abstractmethod
+    def squared_deviations(self, y_mean: Doubles) -> Doubles:
+        """Return the weighted sum of (y[t] - y_mean[t])^2, for each target t."""
+
+    @abc.abstractmethod
     def moments(self, y_mean: Doubles) -> Doubles:
         """Return [Z, 1]' W u as a row: for each u = y[t] - y_mean[t], and then for u = 1."""
 
@@ -127,6 +131,13 @@ def _logistic_loss(scores: Doubles, signs: Doubles, weights: Doubles, slopes: Do
 
 
 @jitable
+def squared_deviations(y: Doubles, y_mean: Doubles, weights: Doubles) -> Doubles:
+    """Return the weighted sum of (y[t] - y_mean[t])^2, for each row t. It may be infinite."""
+    deviations = y - y_mean.reshape(len(y), 1)
+    return dots(deviations * weights, deviations)
+
+
+@jitable
 def sample_rows(rows: Any) -> Rows:
     """Return a few evenly spaced rows, in this process, wherever the rest are."""
     return rows.take(np.arange(0, rows.count, rows.count // _SAMPLE + 1))
@@ -152,6 +163,9 @@ class LocalShard(LogisticShard):
     def totals(self) -> Doubles:
         sums = dots(self.y, self.weights.reshape(1, self.Z.count))
         return np.concatenate((sums, np.full(1, self.weights.sum())))
+
+    def squared_deviations(self, y_mean: Doubles) -> Doubles:
+        return squared_deviations(self.y, y_mean, self.weights)
 
     def moments(self, y_mean: Doubles) -> Doubles:
         u = np.ones((len(self.y) + 1, self.Z.count))

@@ -144,12 +144,21 @@ def true_residual(A: Operator, lam: float, b: Doubles, x: Doubles) -> Doubles:
 
 @jitable(cache=True)
 def conjugate_gradients(
-    A: Operator, M: Operator | None, lam: float, b: Doubles, x: Doubles, control: Control
+    A: Operator,
+    M: Operator | None,
+    lam: float,
+    b: Doubles,
+    x: Doubles,
+    control: Control,
+    objective: Any = None,
 ) -> Result:
     """Solve (A + lam I) x = b for each row of b, starting at x.
 
     b and x are used as work space. The answer is the result's `x`, and its `residual` is the
     largest |r| / |b|.
+
+    An `objective` is a second way to converge: its `gap(b, x, r)`, from a true residual, is at most
+    its own `tol`, which must not exceed the control's. That gap is then the result's `residual`.
     """
     tol = control.tol
     b_norms = normalize_rows(b, x)  # From here on, every |b| is 1 or 0.
@@ -186,6 +195,8 @@ def conjugate_gradients(
             stop = control.show_iteration(iterations, residual)
             if stop != RUNNING:
                 break
+            if objective is not None and objective.gap(b, x, r) <= _MARGIN * objective.tol:
+                break
         if exact:
             least_curvature = min(least_curvature, curvature)
 
@@ -198,6 +209,10 @@ def conjugate_gradients(
         if drift > _RESTART_DRIFT * residual or curvature <= 0:
             rho.fill(0.0)
         has_failed = drift > _FAILED_DRIFT * residual_before or curvature <= 0
+        if objective is not None and residual > tol:
+            gap = objective.gap(b, x, r)
+            if gap <= objective.tol:
+                residual = gap
 
         if stop == RUNNING and iterations == control.max_iter:
             stop = ITERATION_LIMIT

@@ -14,6 +14,11 @@ with a *sketch* in place of W^1/2 Z: s random combinations of its rows. That lea
 about sqrt(m / s), as in KRILL (Diaz and others, 2023), so the iterations do not grow with n or with
 1 / lam.
 
+Stop: when the relative residual is at most tol. That is far more than a prediction needs, unless y
+has almost no noise. So a large fit that is only for prediction may stop on its objective instead.
+With the residual r, that exceeds its minimum by r' inv(A + lam I) r / 2, which the preconditioner
+gives to within the sketch's error. Either test is made afresh, in float64.
+
 Cost: a pass over Z for the right-hand side, one for the sketch, and one for each iteration; and
 about 2 s m^2 operations to factor the sketch.
 
@@ -30,7 +35,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbkernels import features
-from nbkernels._compile import InputError, jitable
+from nbkernels._compile import InputError, Record, jitable
 from nbkernels._inputs import (
     Doubles,
     Floats,
@@ -52,7 +57,7 @@ from nbkernels._iteration import (
 from nbkernels.linalg import cholesky, dense
 from nbkernels.linalg.cg import conjugate_gradients
 from nbkernels.linalg.operator import Operator
-from nbkernels.linalg.vectors import dots, in_type, subtract_outer, zeros_beside
+from nbkernels.linalg.vectors import dots, in_type, normalize_rows, subtract_outer, zeros_beside
 from nbkernels.solvers.ridge_model import RidgeFit, failed_ridge_fit, ridge_fit
 
 if TYPE_CHECKING:
@@ -76,6 +81,14 @@ _PRODUCT_ROUNDING = (
     3e-8  # A product rounds its terms, even where float32 holds the entries exactly.
 )
 _VECTORS = 40  # Of m numbers for each target: CG's own, and the partial sums of a pass.
+
+# A fit for prediction is done once its objective is within this share of the minimum. Its values at
+# the rows are then within a thousandth of the training error. A smaller tol turns this off.
+_PREDICTION_GAP = 1e-6
+_LEAST_COSTLY_ENTRIES = 1 << 26  # Of Z. With fewer, the passes that it saves take milliseconds.
+# The sketch may stretch a squared length by (1 + sqrt(m / s))^2, which is at most 2.25.
+_SKETCH_STRETCH = 3.0
+_LEAST_OBJECTIVE = 1e-9  # Of its value at zero, from which it is found by subtraction.
 
 
 @jitable
@@ -198,11 +211,66 @@ def _preconditioner(
 # The solver
 
 
+@dataclass(frozen=True, eq=False)
+class _Objective(Record):
+    """The objective of each target, as a second stopping rule for `conjugate_gradients`.
+
+    Attributes:
+        tol: The relative gap to reach.
+        M: The preconditioner.
+        squares: Twice each objective at zero, in the units in which its right-hand side has norm 1.
+    """
+
+    tol: float
+    M: cholesky.CholeskyInverse
+    squares: Doubles
+
+    def gap(self, b: Doubles, x: Doubles, r: Doubles) -> float:
+        """Bound the share by which any objective exceeds its minimum, given x's residuals r."""
+        excesses = _SKETCH_STRETCH * dots(r, self.M.multiply(r, True))
+        objectives = self.squares - dots(x, b) - dots(x, r)
+        worst = 0.0
+        for t, excess in enumerate(excesses):
+            is_resolved = _LEAST_OBJECTIVE * self.squares[t] < objectives[t] < math.inf
+            if is_resolved and excess < math.inf:
+                worst = max(worst, excess / objectives[t])
+            elif excess != 0:
+                return math.inf
+        return worst
+
+
+@jitable(late_returns=new_result(np.empty((0, 0)), RUNNING, 0, 0.0))
+def _solve_for_prediction(
+    A: NormalMatrix,
+    M: cholesky.CholeskyInverse,
+    lam: float,
+    rhs: Doubles,
+    y_mean: Doubles,
+    control: Control,
+) -> Result:
+    """Run CG until the residual is within tol, or else the objective is near its minimum."""
+    start = np.zeros_like(rhs)
+    squares = A.shard.squared_deviations(y_mean)
+    for t, norm in enumerate(normalize_rows(rhs.copy(), start)):
+        if norm > 0:
+            squares[t] = float(squares[t]) / float(norm) / float(norm)
+    objective = _Objective(_PREDICTION_GAP, M, squares)
+    return conjugate_gradients(A, M, lam, rhs, start, control, objective)
+
+
 @jitable(cache=True)
 def sketched_ridge(
-    shard: Shard, lower: Doubles, lam: float, fit_intercept: bool, control: Control
+    shard: Shard,
+    lower: Doubles,
+    lam: float,
+    fit_intercept: bool,
+    control: Control,
+    for_prediction: bool = False,
 ) -> Result:
-    """Solve for v, the result's `x`, and for the intercept b. Both have a row for each target."""
+    """Solve for v, the result's `x`, and for the intercept b. Both have a row for each target.
+
+    `for_prediction` says that only the model's values matter, so a large fit may stop sooner.
+    """
     n, m, cost = shard.sizes()
     totals = shard.totals()
     total_weight = totals[-1]
@@ -231,9 +299,13 @@ def sketched_ridge(
         M = _preconditioner(A, height, whole, np.float32, lam, control)
     else:
         M = _preconditioner(A, height, whole, np.float64, lam, control)
-    # With every row in the sketch, M is the exact inverse, and CG only checks its answer.
-    start = M.multiply(rhs, True) if whole else np.zeros_like(rhs)
-    result = conjugate_gradients(A, M, lam, rhs, start, control)
+    is_costly = not whole and n * m >= _LEAST_COSTLY_ENTRIES
+    if for_prediction and is_costly and control.tol >= _PREDICTION_GAP:
+        result = _solve_for_prediction(A, M, lam, rhs, y_mean, control)
+    else:
+        # With every row in the sketch, M is the exact inverse, and CG only checks its answer.
+        start = M.multiply(rhs, True) if whole else np.zeros_like(rhs)
+        result = conjugate_gradients(A, M, lam, rhs, start, control)
 
     v = whiten(lower, fetch(result.x), transposed=True)
     intercept = y_mean - dots(v, z_mean.reshape(1, m))

@@ -16,9 +16,10 @@ magnitude that rounding stalls this, the solver starts again on the Nystrom feat
 which cost m^2 more operations a row.
 
 Stop: when the residual, computed afresh in float64 and multiplied by inv(L), is at most
-tol |inv(L) K_nm' y|.
+tol |inv(L) K_nm' y|. Unless tol is below 1e-6, a large fit also stops when that residual shows the
+objective to be within a relative 1e-6 of its minimum.
 
-Cost: about 15 n m kernel values, and 8 m^3 operations or more. Memory is about 50 m^2 bytes and a
+Cost: 10 to 20 n m kernel values, and 8 m^3 operations or more. Memory is about 50 m^2 bytes and a
 few numbers for each row, so X may be a memory map, or on a Dask cluster.
 
 From Python, a term such as `Linear` that is too large to add to the rest of the kernel is solved
@@ -70,6 +71,7 @@ def _nystrom_ridge(
     fit_intercept: bool,
     store: bool,
     control: Control,
+    for_prediction: bool = True,
 ) -> RidgeFit:
     parallel = control.parallel
     # Four m x m matrices are needed at the least, so a hopeless fit is refused before any is made.
@@ -78,14 +80,16 @@ def _nystrom_ridge(
 
     K_nm = examples.kernel_shard(kernel, centers, parallel)
     if store:
-        result = sketched_ridge(K_nm.stored(control.budget), lower, lam, fit_intercept, control)
+        result = sketched_ridge(
+            K_nm.stored(control.budget), lower, lam, fit_intercept, control, for_prediction
+        )
     else:
-        result = sketched_ridge(K_nm, lower, lam, fit_intercept, control)
+        result = sketched_ridge(K_nm, lower, lam, fit_intercept, control, for_prediction)
 
     if result.stop == STALLED and result.residual > _WORTH_WHITENING:
         whitened = examples.nystrom_shard(kernel, centers, lower, parallel)
         identity = np.empty((0, 0))  # The penalty's matrix, for those features.
-        second = sketched_ridge(whitened, identity, lam, fit_intercept, control)
+        second = sketched_ridge(whitened, identity, lam, fit_intercept, control, for_prediction)
         if second.residual < result.residual:
             cholesky.substitute(lower, second.x, True)  # Their coefficients are L' coef.
             result = second
@@ -121,7 +125,8 @@ def solve_nystrom_ridge(
         lam: The penalty, which means what it does in `solve_ridge`.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
-        tol: The relative residual to reach.
+        tol: The relative residual to reach. Unless it is below 1e-6, a large fit has also
+            converged once its objective is within a relative 1e-6 of the minimum.
         max_iter: The most iterations of conjugate gradients.
         store: Whether to keep the n x m kernel values, which pays only for a costly kernel.
         memory_budget: Bytes for the preconditioner, and for stored values. By default, half of the
@@ -159,7 +164,10 @@ def _fit_with_trends(
     extended = dataclasses.replace(examples, y=stacked(targets), like=targets[:0])
     finer = control.until(basis.tolerance(control.tol), control.max_iter)
     kernel = kernels.Constant(0.0) if trends.rest is None else trends.rest
-    rest = _nystrom_ridge(extended, kernel, centers, lam, fit_intercept, store, finer)
+    # The elimination magnifies the error of these solutions, so each is held to its residual.
+    rest = _nystrom_ridge(
+        extended, kernel, centers, lam, fit_intercept, store, finer, for_prediction=False
+    )
 
     # A row's dual coefficient is its weighted residual over lam.
     scores = matvec(kernel, examples.rows, centers, rest.coef, parallel=control.parallel)
@@ -211,7 +219,8 @@ def fit_nystrom_ridge(
             pivoted), "greedy" (completely pivoted) or "farthest". Or a matrix of your own.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
-        tol: The relative residual to reach.
+        tol: The relative residual to reach. Unless it is below 1e-6, a large fit has also
+            converged once its objective is within a relative 1e-6 of the minimum.
         max_iter: The most iterations of conjugate gradients.
         store: Whether to keep the n x m kernel values, which pays only for a costly kernel.
         memory_budget: Bytes for choosing the centres, for the preconditioner, and for stored

@@ -4,6 +4,7 @@ import tracemalloc
 import numba
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,6 +56,30 @@ def test_every_route_gives_the_same_model(form):
     np.testing.assert_allclose(
         model.predict(X), usual.predict(X), atol=0 if form == "serial" else 2e-3
     )
+
+
+@pytest.mark.parametrize("noise", [1.0, 0.0])
+def test_a_large_fit_stops_when_its_predictions_have_settled(noise, rng):
+    n, m = 140_000, 480
+    X = rng.standard_normal((n, 6))
+    y = 50 + np.sin(X[:, 0]) + noise * rng.standard_normal(n)
+    options = {"lam": 0.1, "centers": X[:m], "sample_weight": np.full(n, 2.0)}
+    model = nbk.fit_nystrom_ridge(X, y, nbk.RBF(0.1), **options)
+    strict = nbk.fit_nystrom_ridge(X, y, nbk.RBF(0.1), tol=9e-7, **options)
+    assert model.report.converged
+    assert model.report.residual <= 1e-6
+    assert model.report.iterations < strict.report.iterations or noise == 0
+
+    # By the normal equations, with the intercept as one more feature.
+    matrix = scipy.linalg.block_diag(0.05 * rbf(X[:m], X[:m], 0.1), 0.0)
+    rhs = np.zeros(m + 1)
+    for part in np.array_split(np.arange(n), 20):
+        Z = np.c_[rbf(X[part], X[:m], 0.1), np.ones(len(part))]
+        matrix += Z.T @ Z
+        rhs += Z.T @ (y[part] - 50)
+    exact = np.linalg.solve(matrix, rhs)
+    error = np.r_[model.coef, model.intercept - 50] - exact
+    assert error @ matrix @ error < 1e-6 * (np.sum((y - 50) ** 2) - exact @ rhs)
 
 
 def test_with_every_row_a_centre_it_is_exact_ridge_even_if_rows_repeat():

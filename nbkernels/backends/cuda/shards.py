@@ -31,7 +31,7 @@ from nbkernels.backends.cuda.tiles import Tiles
 from nbkernels.features import nystrom
 from nbkernels.features.base import FeatureMap
 from nbkernels.features.feature_matrix import FeatureRows
-from nbkernels.features.shard import Examples, LogisticShard, Shard, sample_rows
+from nbkernels.features.shard import Examples, LogisticShard, Shard, sample_rows, squared_deviations
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg import cholesky, dense
 
@@ -145,6 +145,9 @@ class DeviceShard(Shard):
     def totals(self) -> Doubles:
         weights = self._examples.weights
         return np.append(self._examples.y @ weights, weights.sum())
+
+    def squared_deviations(self, y_mean: Doubles) -> Doubles:
+        return squared_deviations(self._examples.y, y_mean, self._examples.weights)
 
     def moments(self, y_mean: Doubles) -> Doubles:
         def centered_targets(run: slice, strip: _Strip) -> Array:

@@ -123,6 +123,9 @@ class ClusterShard(LogisticShard):
             raise InputError("sample_weight is zero in every row")
         return totals
 
+    def squared_deviations(self, y_mean: Doubles) -> Doubles:
+        return self._add_up("squared_deviations", y_mean)
+
     def moments(self, y_mean: Doubles) -> Doubles:
         return self._add_up("moments", y_mean)
 
