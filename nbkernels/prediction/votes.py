@@ -7,6 +7,9 @@ class, so that each kernel value is computed once.
 The centres are grouped by class. Each group's kernel values times its coefficients give k - 1 group
 sums, and those of all the groups lie end to end in a vector of k (k - 1). A pair's score is its
 intercept plus one sum from each of its two groups.
+
+With many small classes, a point has more group sums than kernel values. A batch then keeps the
+kernel values instead, and computes each pair's score from them as it is needed.
 """
 
 from dataclasses import dataclass
@@ -14,19 +17,34 @@ from typing import Any
 
 import numpy as np
 
-from nbkernels._compile import InputError, Record, jitable, njit
-from nbkernels._inputs import Doubles, Floats, Integers, Rows, add_into
+from nbkernels._compile import (
+    InputError,
+    Queue,
+    Record,
+    address,
+    addresses,
+    call,
+    jitable,
+    njit,
+    read_real,
+    run_tasks,
+    worker,
+)
+from nbkernels._compile.simd.tally import TALLIES, TALLY_LANES
+from nbkernels._inputs import Bytes, Doubles, Floats, Integers, Rows, add_into
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.linalg.vectors import gathered
+from nbkernels.pairwise.gram import band_height, fill
 from nbkernels.pairwise.matvec import multiply
 from nbkernels.pairwise.tiled import chunk_height
 from nbkernels.prediction.expansion import Expansion, kernel_expansion
-from nbkernels.prediction.one_point import add_terms, prepare_point
+from nbkernels.prediction.one_point import add_terms, kernel_values, prepare_point
 from nbkernels.prediction.predictor import Predictor
 
 _GROUP_ALIGNMENT = 64  # A multiple of every panel's width, so that each group starts a panel.
 _CHUNK_SUMS = 1 << 21  # About the most group sums to hold at a time, which take 16 MiB.
 _MIN_CHUNK_ROWS = 96  # With very many classes, a chunk must still be tall enough for the tiles.
+_THREADED_TERMS = 1 << 22  # Fewer multiplications than this do not repay waking the threads.
 _PRECOMPUTED_CHUNK_ROWS = 256  # These rows are summed one by one, so a tall chunk gains nothing.
 
 
@@ -186,7 +204,7 @@ class Votes(Predictor):
     width: int
     outputs: int
     scratch: int
-    groups: KernelGroups | PrecomputedGroups
+    groups: Any  # `KernelGroups`, `PrecomputedGroups` or `SmallGroups`.
     intercept: Doubles
 
     def score_rows(self, X: Rows, parallel: bool) -> Doubles:
@@ -215,6 +233,110 @@ class Votes(Predictor):
 
     def check_differentiable(self) -> None:
         raise InputError("votes between pairs of classes have no gradient: fit another loss")
+
+
+# Many small classes
+
+
+@dataclass(frozen=True, eq=False)
+class SmallGroups(Record):
+    """The centres of many small classes, with no padding between them.
+
+    Attributes:
+        expansion: All the centres, in order of class, with k - 1 outputs.
+        bounds: Class a has the centres from `bounds[a]` to `bounds[a + 1]`.
+    """
+
+    expansion: Expansion
+    bounds: Integers
+
+    def add_one(self, x: Floats, scratch: Doubles, sums: Doubles) -> int:
+        """Add the group sums of x to `sums`. Return a fault, or 0."""
+        centres = self.expansion.centres
+        coef = self.expansion.coef
+        n_others, n_centres = coef.shape
+        values = scratch[self.expansion.scratch : self.expansion.scratch + n_centres]
+        fault = prepare_point(centres, x, scratch)
+        if not fault:
+            fault = kernel_values(centres, scratch, values)
+        if fault:
+            return fault
+        for group in range(n_others + 1):
+            start = self.bounds[group]
+            size = self.bounds[group + 1] - start
+            block = (address(coef) + 8 * start, n_centres, n_others, size)
+            vectors = (values[start:], sums[group * n_others :], 0, 0)  # No backward product.
+            call(centres.compiled().blocks.forward, block + vectors)
+        return 0
+
+
+@worker
+def _tally_tasks(
+    queue: Queue,
+    routine: int,
+    band: Bytes,
+    itemsize: int,
+    coef: Doubles,
+    bounds: Integers,
+    intercept: Doubles,
+    out: Doubles,
+    left: int,
+) -> int:
+    """For each task, turn `TALLY_LANES` rows of kernel values into columns of `out`, after `left`.
+
+    `band` has a row of floats of `itemsize` bytes for each point.
+    """
+    k = len(bounds) - 1
+    n_centres = bounds[k]
+    values = np.zeros((n_centres, TALLY_LANES))
+    for task in queue:
+        top = task * TALLY_LANES
+        count = min(TALLY_LANES, len(band) - top)
+        for j in range(n_centres):
+            for lane in range(count):
+                place = address(band) + ((top + lane) * n_centres + j) * itemsize
+                values[j, lane] = read_real(place, itemsize)
+        totals = np.zeros(2 * k * TALLY_LANES)
+        target = (address(out) + 8 * (left + top), out.shape[1], count)
+        call(routine, (values, coef, bounds, k, intercept, totals) + target)
+    return 0
+
+
+@dataclass(frozen=True, eq=False)
+class SmallClassVotes(Votes):
+    """The votes of many small classes, whose `groups` are `SmallGroups`."""
+
+    def tabulate(self, X: Rows, by_pair: bool, parallel: bool) -> Doubles:
+        groups = self.groups
+        expansion = groups.expansion
+        centres = expansion.single if X.values.itemsize == 4 else expansion.centres
+        itemsize = centres.compiled().itemsize
+        routine = addresses(TALLIES)[1 if by_pair else 0]
+        out = np.empty((len(self.intercept) if by_pair else self.outputs, X.count))
+        height = max(band_height(centres), _MIN_CHUNK_ROWS)
+        for top in range(0, X.count, height):
+            n_rows = min(height, X.count - top)
+            band = np.empty((n_rows, centres.n_columns * itemsize), np.uint8)
+            tiles = centres.with_rows(X, top, top + n_rows, "X", parallel)
+            fill(tiles, symmetric=False, out=band, parallel=parallel)
+            job = (routine, band, itemsize, expansion.coef, groups.bounds, self.intercept, out, top)
+            n_tasks = (n_rows + TALLY_LANES - 1) // TALLY_LANES
+            threaded = parallel and n_rows * expansion.coef.size > _THREADED_TERMS
+            if run_tasks(_tally_tasks, 0, n_tasks, job, threaded):
+                raise MemoryError("memory ran out in counting votes")
+        return out
+
+
+# Packing a model
+
+
+def _small_groups(kernel: Kernel, centers: Any, labels: Integers, coef: Doubles) -> SmallGroups:
+    """Pack the centres by class."""
+    n_others = coef.shape[1]
+    order = np.argsort(labels, kind="stable")
+    bounds = np.searchsorted(labels[order], np.arange(n_others + 2))
+    expansion = kernel_expansion(kernel, centers[order], coef[order], intercept=np.zeros(n_others))
+    return SmallGroups(expansion, bounds)
 
 
 def _kernel_groups(kernel: Kernel, centers: Any, labels: Integers, coef: Doubles) -> KernelGroups:
@@ -265,6 +387,10 @@ def votes(
     if isinstance(kernel, Precomputed):
         precomputed = PrecomputedGroups(support, labels, coef)
         return Votes(n_rows, outputs=k, scratch=n_sums, groups=precomputed, intercept=intercept)
+    if 0 < len(coef) <= n_sums:
+        small = _small_groups(kernel, centers, labels, coef)
+        scratch = small.expansion.scratch + len(coef) + n_sums
+        return SmallClassVotes(small.expansion.width, k, scratch, small, intercept)
     groups = _kernel_groups(kernel, centers, labels, coef)
     scratch = groups.expansion.scratch + n_sums
     return Votes(

@@ -10,12 +10,12 @@ between one class and several later ones are computed together, as a *slab*.
 Larger pairs, and any small one that is left unsolved, take turns in the two-class solver.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nbkernels._compile import (
     Queue,
@@ -102,11 +102,13 @@ def _record(
     pairs.gap[a, b] = gap_and_primal(loss, box.y, C, c, f, intercept)[0]
 
 
-def _show_progress(pairs: _Pairs, control: Control) -> int:
+def _count_solved(violations: Doubles, control: Control) -> int:
+    return int(np.count_nonzero(violations <= control.tol))
+
+
+def _show_progress(pairs: _Pairs, solved: int, control: Control) -> int:
     """Show how many pairs are solved. Returns the code of a reason to stop, or `RUNNING`."""
-    k = len(pairs.violation)
-    solved = int(np.count_nonzero(pairs.violation <= control.tol))
-    return control.show_stage("pairs", solved, solved / math.comb(k, 2))
+    return control.show_stage("pairs", solved, solved / math.comb(len(pairs.violation), 2))
 
 
 # Small pairs
@@ -243,30 +245,37 @@ def _solve_small_pairs(K: GramOperator, order: Integers, pairs: _Pairs, control:
 
     space = np.empty(slab_room, dtype)
     unwatched = control.unwatched()
+    solved = _count_solved(pairs.violation, control)
     for a, others in _batches(sizes):
-        columns = np.concatenate([members[b] for b in others])
+        lefts = np.cumsum(sizes[others]) - sizes[others]
+        shifts = np.repeat(pairs.bounds[others] - lefts, sizes[others])
+        columns = order[np.arange(len(shifts)) + shifts]  # The members of the others, end to end.
         slab = space[: sizes[a] * len(columns)].reshape(sizes[a], len(columns))
         K.fill_block(members[a], columns, slab)
-        lefts = np.cumsum(sizes[others]) - sizes[others]
         batch = _Batch(a, others, slab, lefts, own_blocks, own_starts, float(K.float32_error()))
         _solve_batch(pairs, _HINGE, batch, unwatched)
-        if _show_progress(pairs, control) != RUNNING:
+        solved += _count_solved(pairs.violation[a, others], control)
+        if _show_progress(pairs, solved, control) != RUNNING:
             return
 
 
 # All pairs
 
 
+def _pairs_where(is_wanted: NDArray[np.bool_]) -> list[list[int]]:
+    """List in order the pairs a < b that a k x k mask picks."""
+    return np.argwhere(np.triu(is_wanted, 1)).tolist()
+
+
 def _settle_uncontested(pairs: _Pairs) -> None:
     """Make a class with no rows lose each of its pairs, by a constant margin of 1."""
     present = np.diff(pairs.bounds) > 0
-    for a, b in itertools.combinations(range(len(present)), 2):
-        if not (present[a] and present[b]):
-            pairs.coef[b - 1, pairs.bounds[a] : pairs.bounds[a + 1]] = 0.0
-            pairs.coef[a, pairs.bounds[b] : pairs.bounds[b + 1]] = 0.0
-            pairs.intercept[a, b] = 1.0 if present[b] else -1.0
-            pairs.violation[a, b] = 0.0
-            pairs.gap[a, b] = 0.0
+    for a, b in _pairs_where(~np.outer(present, present)):
+        pairs.coef[b - 1, pairs.bounds[a] : pairs.bounds[a + 1]] = 0.0
+        pairs.coef[a, pairs.bounds[b] : pairs.bounds[b + 1]] = 0.0
+        pairs.intercept[a, b] = 1.0 if present[b] else -1.0
+        pairs.violation[a, b] = 0.0
+        pairs.gap[a, b] = 0.0
 
 
 def _solve_pair(
@@ -290,7 +299,7 @@ def _solve_pair(
     make_feasible(_HINGE, box, C, c, pairs.fit_intercept)
 
     # After an interruption a pair takes no steps, but it still needs its intercept and its gap.
-    interruption = _show_progress(pairs, control)
+    interruption = _show_progress(pairs, _count_solved(pairs.violation, control), control)
     max_iter = control.max_iter - int(pairs.iterations[a, b]) if interruption == RUNNING else 0
     limited = control.until(control.tol, max_iter)
     result, f = smo(K.restricted(order[rows]), box, c, pairs.fit_intercept, shrinking, limited)
@@ -331,11 +340,10 @@ def smo_each_pair(
     _settle_uncontested(pairs)
     _solve_small_pairs(K, order, pairs, control)
     stop = CONVERGED
-    for a, b in itertools.combinations(range(k), 2):
-        if pairs.violation[a, b] > control.tol:
-            pair_stop = _solve_pair(K, order, pairs, a, b, shrinking, control)
-            if pair_stop != CONVERGED:
-                stop = pair_stop
+    for a, b in _pairs_where(pairs.violation > control.tol):
+        pair_stop = _solve_pair(K, order, pairs, a, b, shrinking, control)
+        if pair_stop != CONVERGED:
+            stop = pair_stop
 
     upper = np.triu_indices(k, 1)
     return new_result(

@@ -92,17 +92,26 @@ def test_a_callback_stops_the_pairs(sizes):
     assert np.isfinite(model.intercept).all()
 
 
-@pytest.mark.parametrize("loss", ["hinge", "logistic"])
-def test_in_compiled_code(loss):
+@pytest.mark.parametrize(
+    ("loss", "sizes"),
+    [
+        ("hinge", (60, 50, 40)),
+        ("logistic", (60, 50, 40)),
+        pytest.param("hinge", (2, 2, 2), marks=pytest.mark.cold),
+    ],
+)
+def test_in_compiled_code(loss, sizes):
     @numba.njit
     def use(model, X):
         return model.predict(X), model.predict_one(X[1]), model.decision_one(X[1], np.empty(3))
 
-    X, y = blobs((60, 50, 40))
+    X, y = blobs(sizes)
     model = nbk.fit_sdca(X, y, KERNEL, loss=loss, lam=1)
     indices, index, scores = use(model, X)
     assert np.array_equal(model.classes[indices], model.predict(X))
     assert index == indices[1]
+    many = np.tile(X, (20_000, 1))[:120_000]  # Too many to be scored point by point.
+    assert np.array_equal(use(model, many)[0][: len(X)], indices)
     np.testing.assert_allclose(scores, model.decision_function(X)[1])
 
 
@@ -129,3 +138,21 @@ def test_a_weight_that_underflows_over_lam_counts_as_none():
     model = nbk.fit_sdca(X, y, KERNEL, lam=4, sample_weight=np.where(kept, 1.0, 5e-324))
     fewer = nbk.fit_sdca(X, y, KERNEL, lam=4, sample_weight=kept)
     np.testing.assert_allclose(model.pair_scores(X), fewer.pair_scores(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_many_small_classes_equal_libsvm(form, rng):
+    y = rng.permutation(np.repeat(np.arange(30), rng.integers(1, 6, 30)))
+    X = 2 * rng.standard_normal((30, 4))[y] + rng.standard_normal((len(y), 4))
+    queries = 2 * rng.standard_normal((37, 4))
+    model = nbk.fit_sdca(form(X), y, KERNEL, lam=0.1, tol=1e-8)
+    peer = SVC(C=10, gamma=0.3, tol=1e-8, decision_function_shape="ovo").fit(X, y)
+    pair_scores = model.pair_scores(form(queries))
+    np.testing.assert_allclose(pair_scores, -peer.decision_function(queries), atol=1e-4)
+
+    earlier, later = (np.eye(30)[classes] for classes in np.triu_indices(30, 1))
+    wins = (pair_scores > 0) @ later + (pair_scores <= 0) @ earlier
+    margins = pair_scores @ (later - earlier)
+    votes = wins + margins / (3 * (abs(margins) + 1))
+    np.testing.assert_allclose(model.decision_function(form(queries)), votes)
+    np.testing.assert_allclose(model.decision_one(queries[5]), votes[5])
