@@ -5,11 +5,11 @@ coordinate, so that one load gives one coordinate of all those points. Each load
 row of the tile, as in a blocked matrix product.
 
 A tile first computes the formula's sums over coordinates, for all of its rows together. The rest of
-the formula is elementwise, and is computed one row at a time as the results are stored.
+the formula is elementwise, and is computed a row or two at a time as the results are stored.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula import point_code
@@ -19,11 +19,13 @@ from nbkernels._compile.formula.point_code import Pair, Variant
 from nbkernels._compile.formula.tile import RUN_LENGTH, TileRow
 from nbkernels._compile.pointers import INT
 from nbkernels._compile.simd.assembler import DOUBLE, FLOATS, Code, Value, Variable, routine
+from nbkernels._compile.simd.vector_math import concatenate
 
 # Up to this width a distance costs less by differences than by the expansion and its check.
 _DIFFERENCES_UP_TO = 6
 # Above this squared norm, the expansion might overflow though the distance does not. By item size.
 _LARGEST_SAFE_NORM = {4: 1e37, 8: 1e307}
+_REGISTERS_TOGETHER = 4  # Enough independent results to hide the latency of a multiply-add.
 
 
 def load_starts(starts: Value, feature_count: int) -> list[Value]:
@@ -73,6 +75,25 @@ class Tile:
         # A copy, because what is emitted within a loop or a branch cannot be used after it.
         known = dict(self.known[r])
         return self.row.evaluate(node, known, functools.partial(self._load, r, k))
+
+    def evaluate_rows(self, node: Node, wide_row: TileRow) -> Iterator[Value]:
+        """Yield a number's value in each row. Its sums must be known.
+
+        As many rows as fill the lanes of `wide_row` are computed as one vector.
+        """
+        lanes = self.row.lanes
+        together = wide_row.lanes // lanes
+        for first in range(0, len(self.xs), together):
+            rows = range(first, first + together)
+            known = {}
+            for part in self.known[first]:
+                known[part] = concatenate([self.known[r][part] for r in rows])
+            results = wide_row.evaluate(node, known, functools.partial(self._load_rows, rows))
+            for start in range(0, results.lanes, lanes):
+                yield results.shuffle(range(start, start + lanes))
+
+    def _load_rows(self, rows: range, feature: Node) -> Value:
+        return concatenate([self._load(r, 0, feature) for r in rows])
 
     def _remember(self, node: Node, values: list[Value]) -> None:
         for known, value in zip(self.known, values, strict=True):
@@ -171,6 +192,16 @@ def _require_equal_widths(code: Code, pair: Node, starts: list[Value]) -> None:
                 code.require(first.equals(other), Fault.WIDTHS)
 
 
+def _rows_together(variant: Variant) -> int:
+    """Return how many rows of a tile go through the elementwise part as one vector.
+
+    The long polynomials of float64 leave the processor waiting unless several registers share them.
+    """
+    shape = variant.shape
+    is_narrow = variant.itemsize == 8 and shape.vectors < _REGISTERS_TOGETHER
+    return 2 if is_narrow and shape.rows % 2 == 0 else 1
+
+
 @routine
 def fill(
     code: Code,
@@ -223,6 +254,8 @@ def fill(
     height = variant.shape.rows
     lanes = variant.shape.columns(variant.itemsize)
     row = TileRow(code, pair, constants, variant.itemsize, lanes)
+    together = _rows_together(variant)
+    wide_row = TileRow(code, pair, constants, variant.itemsize, together * lanes)
     with code.loop(0, rows, height) as i:
         # A tile that reaches past the last row computes that row again.
         row_indices = [(i + r).minimum(rows - 1) for r in range(height)]
@@ -231,4 +264,5 @@ def fill(
             tile = Tile(row, offsets, points, panels + j * width)
             tile.compute_sums(pair)
             targets = [out + (index * stride + j) for index in row_indices]
-            row.store(targets, functools.partial(tile.evaluate, pair), count=columns - j)
+            results = tile.evaluate_rows(pair, wide_row)
+            row.store(targets, results, count=columns - j)

@@ -151,5 +151,5 @@ def fill(
         any_cancelled = cancelled.any()
         with code.if_then(any_cancelled, likely=False):
             result.value = cancelled.select(math.nan, result.value)
-        row.store([out + i * stride], lambda r: result.value, count=columns)
+        row.store([out + i * stride], [result.value], count=columns)
         code.require(~any_cancelled, otherwise=i + 1)

@@ -1,6 +1,6 @@
 """A formula on one row of a tile: one x against a vector of y. Dense and sparse tiles share it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nbkernels._compile.formula import operations
 from nbkernels._compile.formula.nodes import Node
@@ -77,16 +77,16 @@ class TileRow:
         indices = [self.evaluate(argument, known, load) for argument in node.args[1:]]
         return vector_math.by_lane(entry, *indices)
 
-    def store(self, targets: list[Value], result_of: Callable[[int], Value], count: Value) -> None:
-        """Write `result_of(r)` to `targets[r]` for each row r, but no more than `count` lanes."""
+    def store(self, targets: list[Value], results: Iterable[Value], count: Value) -> None:
+        """Write each row's result to its target, but no more than `count` lanes."""
         code = self.code
         # At a ragged edge the results go to the stack first. So the usual case has no masked
         # stores, and the code of the results is emitted only once.
         spare = code.stack(self.zero().type, len(targets)).pointer_to(self.real)
         is_whole = count >= self.lanes
-        for r, target in enumerate(targets):
+        for r, (target, result) in enumerate(zip(targets, results, strict=True)):
             destination = is_whole.select(target, spare + r * self.lanes)
-            destination.store(result_of(r))
+            destination.store(result)
         with code.if_then(~is_whole, likely=False):
             for r, target in enumerate(targets):
                 result = (spare + r * self.lanes).load(self.lanes)

@@ -99,19 +99,38 @@ def flush(code: Code, itemsize: int, partial: Value, total: Value, count: Value)
         partial[j] = code.real(0, real)
 
 
-def _transpose_square(square: list[Value]) -> list[Value]:
-    """Transpose a square whose rows are vectors, by log2(side) perfect shuffles."""
-    side = len(square)
+def _transpose_halves(rows: list[Value]) -> list[Value]:
+    """Transpose each of two squares that lie side by side in vectors, by perfect shuffles."""
+    side = len(rows)
     half = side // 2
-    first_halves = [lane for k in range(half) for lane in (k, k + side)]
+    lanes = [start + k for start in (0, side) for k in range(half)]
+    first_halves = [lane for k in lanes for lane in (k, k + 2 * side)]
     second_halves = [lane + half for lane in first_halves]
     for _ in range(side.bit_length() - 1):
         shuffled = []
-        for upper, lower in zip(square[:half], square[half:], strict=True):
+        for upper, lower in zip(rows[:half], rows[half:], strict=True):
             shuffled.append(upper.shuffle(first_halves, lower))
             shuffled.append(upper.shuffle(second_halves, lower))
-        square = shuffled
-    return square
+        rows = shuffled
+    return rows
+
+
+def _load_transposed(corner: Value, stride: Value, side: int) -> list[Value]:
+    """Load a square, and return its columns as vectors.
+
+    A shuffle between the two halves of a register is slow. So the loads put each quarter of the
+    square into the half where it belongs, and it is transposed there.
+    """
+    half = side // 2
+    columns = []
+    for left in 0, half:
+        rows = []
+        for r in range(half):
+            upper = (corner + (r * stride + left)).load(half)
+            lower = (corner + ((r + half) * stride + left)).load(half)
+            rows.append(upper.shuffle(range(side), lower))
+        columns += _transpose_halves(rows)
+    return columns
 
 
 @routine
@@ -132,8 +151,8 @@ def transpose(
     whole_rows = rows.round_down(side)
     whole_columns = columns.round_down(side)
     with code.loop(0, whole_columns, side) as j, code.loop(0, whole_rows, side) as i:
-        square = [(source + ((i + r) * source_stride + j)).load(side) for r in range(side)]
-        for r, row in enumerate(_transpose_square(square)):
+        corner = source + (i * source_stride + j)
+        for r, row in enumerate(_load_transposed(corner, source_stride, side)):
             (target + ((j + r) * target_stride + i)).store(row)
 
     # The bottom and right edges, which fill no square, go one entry at a time.

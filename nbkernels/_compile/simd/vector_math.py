@@ -71,6 +71,18 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def _horner_in_halves(x: Value, coefficients: Sequence[float]) -> Value:
+    """Do as `_horner`, with the even and the odd terms apart.
+
+    Each step of Horner's rule waits for the last. Two chains cost one more multiplication, and
+    halve the wait for a long polynomial.
+    """
+    square = x * x
+    even = _horner(square, coefficients[0::2])
+    odd = _horner(square, coefficients[1::2])
+    return odd.intrinsic("fmuladd", x, even)
+
+
 def by_lane(function: Callable[..., Value], *vectors: Value) -> Value:
     """Apply a function of single numbers to each lane in turn, in the first vector's type."""
     first = vectors[0]
@@ -108,7 +120,8 @@ def _exp2_portable(x: Value) -> Value:
     f = x - (biased_k - shift)
     two_to_k = (biased_k.bitcast(form.integer) << form.mantissa_bits).bitcast(x.element)
     quotient_series = _exp2_quotient_series(_EXP2_DEGREE[x.element], radius=0.5)
-    return _horner(f, [1.0, *quotient_series]) * two_to_k
+    evaluate = _horner if x.element == SINGLE else _horner_in_halves
+    return evaluate(f, quotient_series).intrinsic("fmuladd", f, 1.0) * two_to_k
 
 
 def _exp2_avx512(x: Value) -> Value:
@@ -143,7 +156,7 @@ def _exp2_avx512(x: Value) -> Value:
     return unmasked("scalef", entry + entry * f * quotient, shifted - shift)
 
 
-def _concatenate(parts: list[Value]) -> Value:
+def concatenate(parts: list[Value]) -> Value:
     """Join vectors of one length end to end. Their number must be a power of two."""
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -161,7 +174,7 @@ def exp2(x: Value) -> Value:
     for start in range(0, x.lanes, register_lanes):
         register = x.shuffle(range(start, start + register_lanes))
         parts.append(_exp2_avx512(register))
-    result = _concatenate(parts)
+    result = concatenate(parts)
     underflows = x < 2 - form.bias
     return underflows.select(0.0, result)
 
