@@ -1,8 +1,10 @@
-"""The ways that awkward input takes: named columns, large offsets, a tight budget."""
+"""The ways that awkward input takes: named columns, large offsets, a tight budget, huge widths."""
 
 import numpy as np
 
 import nbkernels as nbk
+
+from .workloads import hashed_rows
 
 
 class UnixTimes:
@@ -46,3 +48,25 @@ class NamedColumns:
 
     def time_predict_reordered(self):
         self.model.predict(self.reordered)
+
+
+class HashedColumns:
+    params = [12, 24]
+    param_names = ["log2 of the width"]
+    timeout = 600
+
+    def setup(self, bits):
+        self.X = hashed_rows(1 << bits)
+        self.labels = np.arange(self.X.shape[0]) % 2
+        self.time_kernel_svm(bits)
+        self.time_linear_svm(bits)
+
+    def time_kernel_svm(self, bits):
+        nbk.fit_sdca(self.X, self.labels, nbk.RBF(0.1), lam=1).predict(self.X)
+
+    def time_linear_svm(self, bits):
+        nbk.fit_linear_sdca(self.X, self.labels, lam=1).predict(self.X)
+
+    def peakmem_both(self, bits):
+        self.time_kernel_svm(bits)
+        self.time_linear_svm(bits)

@@ -67,3 +67,20 @@ class Sparse:
 
     def time_symmetric(self, d, per_row):
         nbk.matvec(*self.arguments)
+
+
+@formerly_in("operators_matvec")
+class OddShapes:
+    params = [[(1, 10**6, 1), (13, 10**6, 1), (10**6, 1, 1), (10**6, 13, 1), (4096, 4096, 1025)]]
+    param_names = ["n, m, vectors"]
+    timeout = 300
+
+    def setup(self, sizes):
+        n, m, t = sizes
+        rng = np.random.default_rng(0)
+        shapes = (n, 8), (m, 8), (m, t)
+        self.arguments = nbk.RBF(1 / 8), *(rng.standard_normal(s, np.float32) for s in shapes)
+        self.time_cross(sizes)
+
+    def time_cross(self, sizes):
+        nbk.matvec(*self.arguments)

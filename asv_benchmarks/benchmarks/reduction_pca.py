@@ -1,3 +1,5 @@
+import numpy as np
+
 import nbkernels as nbk
 
 from .workloads import _Clustered
@@ -13,3 +15,14 @@ class Fit(_Clustered):
         return float(self.result().variances.sum())
 
     track_variance.unit = "variance"
+
+
+class FlatSpectrum:
+    timeout = 600
+
+    def setup(self):
+        self.X = np.random.default_rng(0).standard_normal((20_000, 256))
+        self.time_fit()
+
+    def time_fit(self):
+        nbk.fit_pca(self.X, n_components=8)

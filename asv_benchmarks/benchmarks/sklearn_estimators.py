@@ -1,4 +1,4 @@
-from .workloads import late_flights
+from .workloads import late_flights, small_classes
 
 
 class SmallFits:
@@ -17,3 +17,22 @@ class SmallFits:
 
     def time_fit(self, estimator):
         self.estimator.fit(self.X, self.y)
+
+
+class ManyClasses:
+    """400 classes of 3 rows."""
+
+    timeout = 600
+
+    def setup(self):
+        import nbkernels.sklearn
+
+        self.X, self.y = small_classes()
+        self.estimator = nbkernels.sklearn.SVC(kernel="linear")
+        self.estimator.fit(self.X[:90], self.y[:90]).predict(self.X)
+
+    def time_fit_and_predict(self):
+        self.estimator.fit(self.X, self.y).predict(self.X)
+
+    def peakmem_fit_and_predict(self):
+        self.time_fit_and_predict()

@@ -45,6 +45,22 @@ def sparse_points(d, per_row, n=8192):
     return scipy.sparse.csr_array((rng.random(n * per_row, np.float32), columns, ends), (n, d))
 
 
+def hashed_rows(width, n=500, per_row=10):
+    """The same rows at any width: they use some of 4,096 evenly spaced columns."""
+    X = sparse_points(4096, per_row, n)
+    X.sum_duplicates()
+    columns = X.indices * (width // 4096)
+    return scipy.sparse.csr_array((np.float64(X.data), columns, X.indptr), (n, width))
+
+
+def small_classes(n_classes=400, size=3, d=8):
+    """Rows and labels."""
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(n_classes), size)
+    centres = rng.standard_normal((n_classes, d))
+    return centres[labels] + 0.5 * rng.standard_normal((len(labels), d)), labels
+
+
 def standardised(train, test):
     train, test = np.float64(train), np.float64(test)
     mean, deviation = train.mean(axis=0), train.std(axis=0)

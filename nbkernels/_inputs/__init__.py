@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         as_floats,
         as_optional_doubles,
         as_vectors,
+        copied_into,
         copied_vector,
         first_not_finite,
         refuse_masked,
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     )
     from nbkernels._inputs.points import (
         as_vector,
+        as_wide_row,
         buffered,
         check_point,
         filled_with_nan,
@@ -80,6 +82,7 @@ if TYPE_CHECKING:
         result_type,
         scores_or_out,
         widened,
+        widened_type,
     )
     from nbkernels._inputs.rows import (
         DenseRows,
@@ -113,6 +116,15 @@ if TYPE_CHECKING:
         one_for_each_target,
         sample_weights,
         usable_weights,
+    )
+    from nbkernels._inputs.used_columns import (
+        compact_if_wide,
+        compacted,
+        compacted_after,
+        is_wide,
+        on_all_columns,
+        with_shared_columns,
+        with_width,
     )
 else:
     __getattr__ = lazy_exports(__name__, load=import_module)

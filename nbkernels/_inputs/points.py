@@ -25,9 +25,10 @@ from nbkernels._compile import (
     overload,
 )
 from nbkernels._inputs.arrays import Doubles, Floats, as_floats
-from nbkernels._inputs.rows import unchecked_floats, unchecked_shape
+from nbkernels._inputs.rows import as_sparse_doubles, is_sparse, unchecked_floats, unchecked_shape
 
 _NOT_FINITE = "x has a NaN or an infinity"
+_LONG = 1 << 16  # A dense copy of a point this long takes as long as setting up a batch.
 _SHORT = 32  # Python tests fewer numbers than this in less time than it takes to call NumPy.
 
 
@@ -50,6 +51,18 @@ def as_vector(x: Any, width: int) -> Floats:
 @overload(as_vector)
 def _as_vector(x: Any, width: Any) -> Any:
     return lambda x, width: x
+
+
+def as_wide_row(x: Any, width: int) -> Any:
+    """Return a sparse point as one float64 row if it is too long to make dense, and else None.
+
+    Python only. A model then treats it as a batch.
+    """
+    if width < _LONG or not is_sparse(x):
+        return None
+    if math.prod(x.shape) != width:
+        raise InputError(f"x must have the shape ({width},), not {x.shape}")
+    return as_sparse_doubles(x.reshape((1, width)), "x")
 
 
 def widened(vector: Floats) -> Doubles:
@@ -84,6 +97,14 @@ def _result_type(vector: Any) -> Any:
     # Compiled code has not converted the vector, so it may hold integers.
     dtype = np.float32 if itemsize_of(vector.dtype) == 4 else np.float64
     return lambda vector: dtype
+
+
+def widened_type(vector: Any) -> Any:
+    """Return the float type of a result for `widened(vector)`."""
+    return np.float64
+
+
+overload(widened_type)(_result_type)
 
 
 def given_or_new(out: Floats | None, shape: tuple[int, ...], dtype: Any) -> Floats:

@@ -54,9 +54,13 @@ from nbkernels._inputs import (
     by_name,
     check_integer,
     check_nonnegative,
+    compact_if_wide,
+    compacted,
     fits_table,
     is_sparse,
+    is_wide,
     no_class,
+    on_all_columns,
     on_any_backend,
     require_memory,
     unchecked_shape,
@@ -74,7 +78,7 @@ from nbkernels.cluster._n_clusters import check_n_clusters
 from nbkernels.linalg import rpcholesky
 from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.linalg.operator import GramOperator
-from nbkernels.prediction.linear_map import linear_map
+from nbkernels.prediction.linear_map import linear_map, on_true_columns
 from nbkernels.prediction.predictor import Predictor, class_of_point, refuse_nan_scores
 
 if TYPE_CHECKING:
@@ -212,9 +216,10 @@ def _on_gram(kernel: Any, X: Rows, k: int, n_init: int, control: Control) -> Clu
 
 
 def _on_plain_rows(kernel: Any, X: Rows, k: int, n_init: int, control: Control) -> Clusters:
-    require_memory(40.0 * k * X.width, "The means", _ADVICE)
-    end = kmeans(X, k, n_init, control)
-    norms = (_cluster_means(X, end.members, k) ** 2).sum(axis=1)
+    rows = compact_if_wide(X)
+    require_memory(40.0 * k * rows.width, "The means", _ADVICE)
+    end = kmeans(rows, k, n_init, control)
+    norms = (_cluster_means(rows, end.members, k) ** 2).sum(axis=1)
     return Clusters(end.labels, end.inertia, end.members, norms, end.report)
 
 
@@ -280,12 +285,20 @@ def solve_kernel_kmeans(
     return _solve(kernel, rows, k, n_starts, control)
 
 
-def _linear_weights(kernel: Kernel | Precomputed, width: int) -> Doubles | None:
-    """Return w, if the kernel is sum_j w_j x_j y_j on rows of this width; and otherwise None."""
+def _is_linear(kernel: Kernel | Precomputed, width: int) -> bool:
+    """Return whether the kernel is `Linear`, perhaps scaled or on some of the columns."""
     if not isinstance(kernel, kernels.Kernel):
+        return False
+    inner, _ = kernels.innermost(kernel, width)
+    return type(inner) is kernels.Linear
+
+
+def _linear_weights(kernel: Any, width: int) -> Doubles | None:
+    """Return w, if the kernel is sum_j w_j x_j y_j on rows of this width; and otherwise None."""
+    if not _is_linear(kernel, width):
         return None
-    inner, columns, scale = kernels.unwrapped(kernel, kernels.Columns.every(width))
-    return scale * columns.totals(power=2) if type(inner) is kernels.Linear else None
+    _, columns, scale = kernels.unwrapped(kernel, kernels.Columns.every(width))
+    return scale * columns.totals(power=2)
 
 
 @fits_table
@@ -320,9 +333,13 @@ def fit_kernel_kmeans(
     Returns:
         A `KernelKMeans`, which has each row's cluster in `labels` and can assign new rows.
     """
-    rows = as_rows(X, "X")
+    rows: Any = as_rows(X, "X")
     k = check_n_clusters(n_clusters, rows.count)
     n_starts = check_integer(n_init, "n_init", 1)
+    width = rows.width
+    used = None
+    if is_wide(rows) and _is_linear(kernel, width) and not kernels.names_columns(kernel):
+        rows, used = compacted(rows)  # The means are 0 in every empty column.
     weights = _linear_weights(kernel, rows.width)
     if weights is None:
         kernels.check_linear_term(kernel, rows)
@@ -354,7 +371,9 @@ def fit_kernel_kmeans(
         norms=fit.norms,
         report=fit.report,
     )
-    return model._with_derived_fields()
+    if used is None:
+        return model._with_derived_fields()
+    return on_true_columns(model, used, width, centers=on_all_columns(centers, used, width, axis=1))
 
 
 @dataclass(frozen=True, eq=False)

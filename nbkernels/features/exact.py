@@ -33,7 +33,7 @@ from nbkernels._inputs import (
 from nbkernels.features.base import KernelMap, encode_rows
 from nbkernels.features.encoder import Encoder, write_dense_row
 from nbkernels.kernels.base import Kernel, as_kernel
-from nbkernels.kernels.columns import Columns, unwrapped
+from nbkernels.kernels.columns import Columns, innermost, unwrapped
 from nbkernels.kernels.linear import Linear
 from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.table import Table
@@ -237,10 +237,11 @@ def _inner_kernel(kernel: Kernel, width: int) -> tuple[Kernel, Columns, float]:
 
 def exact_size(kernel: Kernel, width: int) -> int | None:
     """Return the number of features in the kernel's exact map, or None if it has no such map."""
-    inner, columns, _ = _inner_kernel(kernel, width)
+    inner, n_variables = innermost(kernel, width)
     # The types must match exactly, because a user's subclass may have another formula.
+    if type(inner) is Linear:
+        return n_variables
     if type(inner) is Polynomial:
-        n_variables = len(columns.indices)
         if inner.coef0 > 0:
             n_variables += 1
         return math.comb(n_variables + inner.degree - 1, inner.degree)

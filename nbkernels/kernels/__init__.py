@@ -20,7 +20,13 @@ if TYPE_CHECKING:
         is_formula,
         own_copy,
     )
-    from nbkernels.kernels.columns import Columns, inner_columns, unwrapped
+    from nbkernels.kernels.columns import (
+        Columns,
+        inner_columns,
+        innermost,
+        names_columns,
+        unwrapped,
+    )
     from nbkernels.kernels.distances import PlainDistance, distance_fields
     from nbkernels.kernels.indefinite import Indefinite
     from nbkernels.kernels.laplacian import Laplacian

@@ -43,16 +43,23 @@ class Columns(NamedTuple):
         return sums.astype(np.float64)
 
 
-def inner_columns(rule: LengthScaled | OnColumns, outer: Columns) -> Columns:
-    """Return the columns that `rule.kernel` sees, given those that the rule itself sees."""
-    n_seen = len(outer.indices)
+def _inner_width(rule: LengthScaled | OnColumns, n_seen: int) -> int:
+    """Return how many columns `rule.kernel` sees, or raise if the rule cannot take so many."""
     if isinstance(rule, LengthScaled):
         n_scales = len(rule.length_scales)
         if n_scales not in (1, n_seen):
             raise InputError(f"kernel has {n_scales} length scales for {n_seen} columns")
-        return outer._replace(factors=outer.factors / rule.length_scales)
+        return n_seen
     if not all(-n_seen <= column < n_seen for column in rule.columns):
         raise InputError(f"kernel picks the columns {rule.columns}, and X has only {n_seen}")
+    return len(rule.columns)
+
+
+def inner_columns(rule: LengthScaled | OnColumns, outer: Columns) -> Columns:
+    """Return the columns that `rule.kernel` sees, given those that the rule itself sees."""
+    _inner_width(rule, len(outer.indices))
+    if isinstance(rule, LengthScaled):
+        return outer._replace(factors=outer.factors / rule.length_scales)
     picked = list(rule.columns)
     return Columns(outer.width, outer.indices[picked], outer.factors[picked])
 
@@ -72,6 +79,28 @@ def unwrapped(kernel: Kernel, columns: Columns) -> tuple[Kernel, Columns, float]
             columns = inner_columns(kernel, columns)
         kernel = kernel.kernel
     return kernel, columns, scale
+
+
+def innermost(kernel: Kernel, width: int) -> tuple[Kernel, int]:
+    """Return the kernel beneath the outer wrappers, and how many columns it sees out of `width`.
+
+    Unlike `unwrapped`, it makes no array as long as a row, which for sparse rows may be huge.
+    """
+    while type(kernel) in WRAPPERS:
+        assert isinstance(kernel, WRAPPERS)
+        if not isinstance(kernel, Scaled):
+            width = _inner_width(kernel, width)
+        kernel = kernel.kernel
+    return kernel, width
+
+
+def names_columns(kernel: Any) -> bool:
+    """Return whether an outer wrapper picks columns, or has a length scale for each."""
+    if type(kernel) is OnColumns or (
+        type(kernel) is LengthScaled and len(kernel.length_scales) > 1
+    ):
+        return True
+    return type(kernel) in WRAPPERS and names_columns(kernel.kernel)
 
 
 def terms(kernel: Any) -> list[Kernel]:

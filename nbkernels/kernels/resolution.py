@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile import InputError
-from nbkernels._inputs import is_sparse
+from nbkernels._inputs import compacted, is_sparse, is_wide
 from nbkernels.kernels.base import Constant, Kernel
-from nbkernels.kernels.columns import Columns, terms, unwrapped
+from nbkernels.kernels.columns import Columns, innermost, names_columns, terms, unwrapped
 from nbkernels.kernels.linear import Linear
 
 # The smallest share of a kernel value that survives a solver's own rounding in float64.
@@ -32,6 +32,13 @@ def check_linear_term(kernel: Any, X: Any) -> None:
     """
     if not isinstance(kernel, Kernel) or X.count < 2:
         return
+    inner_types = [type(innermost(term, X.width)[0]) for term in terms(kernel)]
+    if Linear not in inner_types:
+        return
+    if is_wide(X) and not any(map(names_columns, terms(kernel))):
+        X, column_numbers = compacted(X)
+    else:
+        column_numbers = np.arange(X.width)
     all_columns = Columns.every(X.width)
     linear_weights = []  # For each linear term, the w in sum_k w_k x_k y_k.
     other_scales = []  # The factor on each other term, which stands for the size of its values.
@@ -41,8 +48,6 @@ def check_linear_term(kernel: Any, X: Any) -> None:
             linear_weights.append(scale * columns.totals(power=2))
         elif type(inner) is not Constant:
             other_scales.append(scale)
-    if not linear_weights:
-        return
     weights = np.sum(linear_weights, axis=0)
 
     stride = X.count // _SAMPLE_ROWS + 1
@@ -58,6 +63,6 @@ def check_linear_term(kernel: Any, X: Any) -> None:
     if sizes.sum() > max(_HARMLESS_SIZE, weakest_signal / _RESOLUTION):
         raise InputError(
             f"kernel has a Linear term of about {sizes.sum():.1g}, from column "
-            f"{used[sizes.argmax()]} of X, whose rounding error hides the differences between "
-            "rows. Centre and scale that column."
+            f"{column_numbers[used[sizes.argmax()]]} of X, whose rounding error hides the "
+            "differences between rows. Centre and scale that column."
         )

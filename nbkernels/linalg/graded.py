@@ -15,7 +15,7 @@ import numpy as np
 from nbkernels._compile import jitable
 from nbkernels._inputs import Doubles
 from nbkernels._iteration import Control, Report, new_stream, uniforms
-from nbkernels.linalg.lanczos import ROUNDING, copy_block, fix_signs, top_spectrum
+from nbkernels.linalg.lanczos import ROUNDING, Spectrum, copy_block, fix_signs, top_spectrum
 from nbkernels.linalg.operator import Operator
 from nbkernels.linalg.vectors import dots
 
@@ -72,14 +72,14 @@ def _power_step(S: Operator, vectors: Doubles, first: int, last: int) -> None:
 
 @jitable(cache=True)
 def graded_spectrum(
-    S: Operator, spreads: Doubles, k: int, noise: float, control: Control
+    S: Operator, spreads: Doubles, stage: Spectrum, control: Control
 ) -> tuple[Doubles, Doubles, Report]:
     """Return the top k eigenvalues, their vectors as rows, and a report.
 
-    Past the rank of S, the values are 0. `spreads` is the root of S's diagonal, and `noise` is the
-    error of a product with a unit vector, or 0 if that is not known.
+    Past the rank of S, the values are 0. `spreads` is the root of S's diagonal. `stage` is the
+    first stage: the k pairs as an eigensolver finds them for S itself.
     """
-    stage = top_spectrum(S, preconditioner=None, k=k, noise=noise, control=control)
+    k = len(stage.values)
     values = stage.values.copy()
     vectors = stage.vectors.copy()
     report = stage.report

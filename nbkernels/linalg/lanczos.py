@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from nbkernels._compile import InputError, Record, jitable, lapack, njit, overload
+from nbkernels._compile import InputError, Record, blas_threads, jitable, lapack, njit, overload
 from nbkernels._inputs import (
     Doubles,
     check_integer,
@@ -57,6 +57,8 @@ _TINY = 1e-300  # Stands in for a divisor of zero.
 _DENSE_UP_TO = 200  # Always: iterating would not be faster.
 _DENSE_IF_SLOW = 4000  # Once the iteration has taken as many products as the whole matrix needs.
 _ONE_CALL_UP_TO = 1500  # In one call, which cannot be interrupted but takes under a second.
+_SERIAL_UP_TO = 512  # Threads gain LAPACK nothing here, and would go on to compete with Numba's.
+_FEW_PAIRS = 1 / 8  # LAPACK finds more than this share of the pairs faster by finding them all.
 
 # A larger basis needs fewer restarts, and so fewer products, but makes each iteration cost more.
 _LEAST_BLOCKS = 3  # A restart keeps more than one block, and must leave room for another.
@@ -186,6 +188,36 @@ def _dense_spectrum(A: Operator, k: int, noise: float, tol: float) -> Spectrum:
     require_memory(n_bytes, "Finding this many eigenvectors", "Ask for fewer.")
     matrix = A.dense()
     values, vectors = falling_eigenpairs(matrix)
+    return _checked_spectrum(matrix, values, vectors, k, noise, tol)
+
+
+def _top_pairs(matrix: Doubles, count: int) -> tuple[Doubles, Doubles]:
+    """Do as `falling_eigenpairs`, but perhaps for only the first `count`, in half of the time."""
+    n = len(matrix)
+    with blas_threads(parallel=n > _SERIAL_UP_TO):
+        if count <= _FEW_PAIRS * n and first_not_finite(matrix) < 0:
+            wanted = (n - count, n - 1)
+            values, vectors = scipy.linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
+            if len(values) == count:  # LAPACK may return fewer from a cluster of equal ones.
+                return values[::-1].copy(), vectors.T[::-1].copy()
+        return falling_eigenpairs(matrix)
+
+
+overload(_top_pairs)(lambda matrix, count: lambda matrix, count: falling_eigenpairs(matrix))
+
+
+@jitable
+def definite_spectrum(matrix: Doubles, k: int, tol: float) -> Spectrum:
+    """Find the top k eigenpairs of a positive semi-definite matrix, by LAPACK."""
+    values, vectors = _top_pairs(matrix, k + 1)
+    return _checked_spectrum(matrix, values, vectors, k, 0.0, tol)
+
+
+@jitable
+def _checked_spectrum(
+    matrix: Doubles, values: Doubles, vectors: Doubles, k: int, noise: float, tol: float
+) -> Spectrum:
+    """Keep the first k of LAPACK's falling eigenpairs, and measure their residuals."""
     rounding = noise + ROUNDING * max(values[0], -values[-1])
     spare = values[k] if k < len(values) else -math.inf
     values = values[:k].copy()

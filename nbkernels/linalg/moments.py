@@ -34,7 +34,7 @@ def new_moments(width: int) -> Moments:
 
 
 @njit(fastmath=REORDER_SUMS)
-def _center_columns(block: Floats, out: Floats) -> Doubles:
+def center_columns(block: Floats, out: Floats) -> Doubles:
     """Write the block, less its mean row, to `out`. Returns that mean."""
     # Summing differences from the first row makes the mean of a constant column exact.
     mean = np.zeros(block.shape[1])
@@ -50,7 +50,7 @@ def _center_columns(block: Floats, out: Floats) -> Doubles:
 
 
 @njit
-def _merge(moments: Moments, n_seen: int, n_new: int, mean: Doubles, scatter: Floats) -> None:
+def merge(moments: Moments, n_seen: int, n_new: int, mean: Doubles, scatter: Floats) -> None:
     """Update the moments of `n_seen` rows with the mean and the scatter of `n_new` others."""
     delta = mean - moments.mean
     share = n_new / (n_seen + n_new)
@@ -64,10 +64,10 @@ def _merge(moments: Moments, n_seen: int, n_new: int, mean: Doubles, scatter: Fl
 def add_block(moments: Moments, n_seen: int, block: Floats) -> None:
     """Add a block to the moments of `n_seen` rows. Its products are taken in its own float type."""
     centred = np.empty_like(block)
-    mean = _center_columns(block, centred)
+    mean = center_columns(block, centred)
     scatter = np.zeros(moments.scatter.shape, block.dtype)
     lapack.add_column_gram(scatter, centred)
-    _merge(moments, n_seen, len(block), mean, scatter)
+    merge(moments, n_seen, len(block), mean, scatter)
 
 
 @njit

@@ -66,7 +66,7 @@ from nbkernels.prediction.gradient import gradient_at, write_gradients
 from nbkernels.prediction.predictor import (
     chosen_class,
     class_of_point,
-    evaluate_point,
+    evaluate_any_point,
     refuse_nan_scores,
 )
 
@@ -263,9 +263,8 @@ class Model(Fitted):
         """Return the score of x, or a vector of several. If `out` is given, fill and return it."""
         model = borrowed(self)
         predictor = model._predictor
-        point = widened(as_vector(x, predictor.width))
         buffer, destination = buffered(out, (predictor.outputs,))
-        first, _ = evaluate_point(predictor, point, buffer)
+        first, _ = evaluate_any_point(predictor, x, buffer)
         several = model.coef.ndim > 1
         keep_alive(self)
         return scores_or_out(first, buffer, destination, several)

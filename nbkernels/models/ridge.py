@@ -19,6 +19,7 @@ from nbkernels._compile import (
     jitable,
     keep_alive,
     njit,
+    overload,
     shortcut,
     tries_first,
 )
@@ -29,6 +30,7 @@ from nbkernels._inputs import (
     as_doubles,
     as_rows,
     as_vector,
+    as_wide_row,
     by_name,
     float_type,
     nan_for_each_row,
@@ -78,6 +80,18 @@ def _variance_at(expansion: Any, variance: Variance, x: Floats) -> float:
 @jitable(late_returns=np.empty(0))
 def _variances(expansion: Any, variance: Variance, rows: Rows, parallel: bool) -> Doubles:
     return variances(variance, expansion.centres, rows, parallel)
+
+
+def _variance_of_point(predictor: Any, variance: Variance, x: Any) -> float:
+    row = as_wide_row(x, predictor.width)
+    if row is None:
+        return _variance_at(predictor.concrete(), variance, widened(as_vector(x, predictor.width)))
+    return float(_variances(predictor.concrete(), variance, row, parallel=False)[0])
+
+
+@overload(_variance_of_point)
+def _variance_of_vector(predictor: Any, variance: Any, x: Any) -> Any:
+    return lambda predictor, variance, x: _variance_at(predictor.concrete(), variance, x)
 
 
 @njit
@@ -223,8 +237,7 @@ class RidgeModel(Regressor):
         variance = _require_variance(model.variance)
         predictor = model._predictor
         _require_success(variance)
-        point = widened(as_vector(x, predictor.width))
-        result = _variance_at(predictor.concrete(), variance, point)
+        result = _variance_of_point(predictor, variance, x)
         keep_alive(self)
         return result
 

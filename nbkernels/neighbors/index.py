@@ -28,6 +28,7 @@ from nbkernels._inputs import (
     Rows,
     as_rows,
     as_vector,
+    as_wide_row,
     by_name,
     check_integer,
     check_nonnegative,
@@ -117,9 +118,10 @@ def solve_neighbors(
 # A model answers for one point by treating it as a batch of one row.
 
 
-def one_row(x: Any, width: int) -> DenseRows:
+def one_row(x: Any, width: int) -> Rows:
     """Check a point, and return it as a float64 matrix of one row."""
-    return _vector_as_row(as_vector(x, width), width)
+    row = as_wide_row(x, width)
+    return _vector_as_row(as_vector(x, width), width) if row is None else row
 
 
 def _vector_as_row(x: Floats, width: int) -> DenseRows:

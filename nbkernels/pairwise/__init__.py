@@ -6,6 +6,7 @@ from nbkernels._compile.linking import lazy_exports
 
 if TYPE_CHECKING:
     from nbkernels.pairwise.gram import diagonal, fill, store_band
+    from nbkernels.pairwise.lopsided import fill_lopsided, multiply_lopsided
     from nbkernels.pairwise.matvec import multiply_rows
     from nbkernels.pairwise.metric import (
         OVERFLOW,

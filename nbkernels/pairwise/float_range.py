@@ -8,7 +8,7 @@ import numpy as np
 
 from nbkernels._compile import InputError, add_in_any_order, borrowed, call, jitable, njit
 from nbkernels._compile.formula.routines import CompiledKernel
-from nbkernels._inputs import Doubles, Rows
+from nbkernels._inputs import Doubles, Rows, compact_if_wide
 
 OUT_OF_RANGE = (
     "kernel: a value for row {} of X is beyond the range of float{}. Scale the columns of X."
@@ -56,12 +56,14 @@ def _has_extreme_row(compiled: CompiledKernel, X: Rows) -> bool:
     if X.count == 0:
         return False
     # No value of a kernel exceeds its largest on the diagonal, which is usually the longest row's.
-    row = np.zeros(X.width)
+    compact = compact_if_wide(X) if compiled.is_compactable else X
+    width = compact.width
+    row = np.zeros(width)
     on_diagonal = np.zeros(1)
-    support = np.empty(X.width, np.int64)
-    X.load(longest_row, row)
-    n_nonzero = X.support(longest_row, support, 0)
-    call(compiled.value, (compiled.constants, row, row, X.width, support, n_nonzero, on_diagonal))
+    support = np.empty(width, np.int64)
+    compact.load(longest_row, row)
+    n_nonzero = compact.support(longest_row, support, 0)
+    call(compiled.value, (compiled.constants, row, row, width, support, n_nonzero, on_diagonal))
     return bool(abs(on_diagonal[0]) > most_value)
 
 

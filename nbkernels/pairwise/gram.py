@@ -15,6 +15,8 @@ If the output is not C-ordered, or a value might overflow its float type, K is i
 float64 and copied out, one *band* of whole rows at a time. For X against itself this path computes
 every entry, and then stores the lower triangle in both halves.
 
+A few rows against very many go to `lopsided.py`.
+
 Generated code and worker threads cannot raise. They return a *fault*, which is 0 or the code of an
 error (`_compile/faults.py`), and their caller raises it as a `KernelInputError`. Nor can compiled
 code answer Ctrl-C, so Python runs a long loop in *slices*: compiled calls of about 0.2 s each.
@@ -55,6 +57,7 @@ from nbkernels._inputs import (
     as_doubles,
     as_rows,
     checked_out,
+    compact_if_wide,
     float_type,
     is_same,
     narrowed,
@@ -70,9 +73,10 @@ from nbkernels.pairwise.scheduling import SMALL_ROWS, Schedule, schedule
 from nbkernels.pairwise.tiled import (
     ROW_PADDING,
     TiledGram,
-    check_widths,
+    as_row_pair,
     chunk_height,
     compile_kernel,
+    is_lopsided,
     tile_columns,
 )
 
@@ -225,8 +229,7 @@ def _fill_by_bands(
 
 @jitable
 def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel: bool) -> Floats:
-    """Return the Gram matrix of checked rows, in `out` unless that is None."""
-    check_widths(X, Y)
+    """Return the Gram matrix of rows from `as_row_pair`, in `out` unless that is None."""
     dtype = float_type(X, Y, Y)  # float32 only if both are. It always takes three operands.
     compiled = compile_kernel(kernel, Y, dtype)
     if out is None:
@@ -234,6 +237,8 @@ def _gram(kernel: Kernel, X: Rows, Y: Rows, symmetric: bool, out: Any, parallel:
     else:
         K = checked_out(out, (X.count, Y.count), dtype, X.values)
     if K.size == 0:
+        return K
+    if is_lopsided(X, Y) and pairwise.fill_lopsided(kernel._formula, X, Y, K, parallel):
         return K
 
     y_name = "X" if symmetric else "Y"
@@ -304,10 +309,11 @@ def gram(
         MemoryError: The matrix does not fit in free memory. `matvec` multiplies by it without
             storing it.
     """
-    rows = as_rows(X, "X")
     if Y is None:
+        rows = as_rows(X, "X")
         return _gram(kernel, rows, rows, symmetric=True, out=out, parallel=parallel)
-    return _gram(kernel, rows, as_rows(Y, "Y"), symmetric=is_same(X, Y), out=out, parallel=parallel)
+    x_rows, y_rows = as_row_pair(X, Y)
+    return _gram(kernel, x_rows, y_rows, symmetric=is_same(X, Y), out=out, parallel=parallel)
 
 
 @njit(hot=False)
@@ -334,8 +340,9 @@ def _diagonal_slice(compiled: CompiledKernel, X: Rows, start: int, stop: int, ou
 def diagonal(compiled: CompiledKernel, X: Rows, name: str) -> Doubles:
     """Return k(x, x) for each row x, in float64. Error messages refer to X as `name`."""
     values = np.empty(X.count)
+    rows = compact_if_wide(X) if compiled.is_compactable else X
     for start, stop in slices(X.count, _FIRST_SLICE_ROWS):
-        fault = _diagonal_slice(compiled, X, start, stop, values)
+        fault = _diagonal_slice(compiled, rows, start, stop, values)
         if fault:
             raise KernelInputError(name, fault, True)  # True: the fault names its row.
     return values

@@ -14,6 +14,7 @@ Mirror: for X against itself, only one of each pair of squares off the diagonal 
 
 That reads a strip once for each vector. So for many vectors, each block of K is instead multiplied
 by all of them in one small matrix product, without mirroring. That loop is `_matrix_product_tasks`.
+A few rows against very many go to `lopsided.py`.
 
 Sums run in the kernel's float type over at most about a thousand terms, and in float64 beyond.
 Inside this file, several vectors are the rows of a float64 array.
@@ -57,7 +58,6 @@ from nbkernels._inputs import (
     Rows,
     add_into,
     as_doubles,
-    as_rows,
     as_vectors,
     float_type,
     is_same,
@@ -77,9 +77,10 @@ from nbkernels.pairwise.tiled import (
     ROW_PADDING,
     STRIP_ROWS,
     TiledGram,
-    check_widths,
+    as_row_pair,
     chunk_height,
     compile_kernel,
+    is_lopsided,
     tile_columns,
 )
 
@@ -92,7 +93,8 @@ _TRANSPOSE_COST = 16.0  # Transposing the entry for that product, once for all t
 _MATRIX_PRODUCT_ROWS = 256
 _MATRIX_PRODUCT_ENTRIES = 1 << 20
 _MOST_SMALL_VECTORS = 16  # With more, the products outweigh the kernel values.
-_VECTORS_AT_ONCE = 48  # Whole tiles, and few enough that their partial sums stay in the cache.
+_PRODUCT_ROWS = 96  # Rows of K that share each reading of the vectors. They stay in the cache.
+_VECTORS_AT_ONCE = 24  # Whole tiles, and few enough that their partial sums stay in the cache.
 _FIRST_SLICE_TASKS = 2  # Tasks before Python first checks for Ctrl-C. Each spans all the columns.
 
 _LINEAR_GRAPH = Linear()._formula.graph
@@ -119,7 +121,8 @@ def _strip_tasks(
     compiled = tiles.compiled()
     itemsize = compiled.itemsize
     routines = compiled.blocks
-    strip = np.empty(STRIP_ROWS * group * itemsize, np.uint8)
+    stride = group + ROW_PADDING
+    strip = aligned_bytes(STRIP_ROWS * stride * itemsize)
     # For each vector, S' v summed over the strips of one group, in the kernel's float type.
     partial = np.zeros(len(vectors) * group * itemsize, np.uint8)
     for task in queue:
@@ -131,12 +134,12 @@ def _strip_tasks(
             tiles.select(workspace, j, n_columns)
             for i in range(top, bottom, STRIP_ROWS):
                 n_rows = min(STRIP_ROWS, bottom - i)
-                fault = tiles.fill(workspace, i, n_rows, j, n_columns, address(strip), group)
+                fault = tiles.fill(workspace, i, n_rows, j, n_columns, address(strip), stride)
                 if fault:
                     return fault
                 if skip_diagonal and not mirrored:
                     for k in range(max(i, j), min(i + n_rows, j + n_columns)):
-                        diagonal_entry = address(strip) + ((k - i) * group + k - j) * itemsize
+                        diagonal_entry = address(strip) + ((k - i) * stride + k - j) * itemsize
                         write_real(diagonal_entry, itemsize, 0.0)
                 for t in range(len(vectors)):
                     v = address(vectors) + t * vectors.shape[1]
@@ -145,7 +148,7 @@ def _strip_tasks(
                     sums_i = address(forward) + (t * plan.n_rows + i) * 8
                     sums_j = address(partial) + t * group * itemsize
                     # sums_i += S v_j; and, if mirrored, sums_j += S' v_i.
-                    arguments = (strip, group, n_rows, n_columns, v_j, sums_i, v_i, sums_j)
+                    arguments = (strip, stride, n_rows, n_columns, v_j, sums_i, v_i, sums_j)
                     call(multiply_strip, arguments)
             if mirrored:
                 for t in range(len(vectors)):
@@ -242,11 +245,11 @@ def _matrix_product_tasks(
     vectors: Bytes,
     out: Doubles,
 ) -> int:
-    """For each task, add the product of `height` whole rows of K with all the vectors to `out`.
+    """For each task, write the product of `height` whole rows of K with all the vectors to `out`.
 
     The linear kernel's `fill` is a matrix product in registers. It takes some points and a *panel*,
     which is `lanes` more points transposed so that they lie side by side in the vector registers.
-    Here the points are the vectors, and the panel is a block of K with `lanes` rows. `vectors` is
+    Here the points are the vectors, and each panel is a block of K with `lanes` rows. `vectors` is
     as `_write_by_groups` leaves it.
     """
     tiles = borrowed(counted_tiles)
@@ -260,9 +263,12 @@ def _matrix_product_tasks(
     stride = group + ROW_PADDING
     starts = np.zeros(2, np.int64)  # The linear kernel has one feature, the point itself.
     block = aligned_bytes(lanes * stride * itemsize)
-    panel = aligned_bytes(lanes * group * itemsize)
-    partial = aligned_bytes(_VECTORS_AT_ONCE * lanes * itemsize)
-    panel[:] = 0  # A short last block leaves some lanes unwritten.
+    most_rows = (_PRODUCT_ROWS + lanes - 1) // lanes * lanes
+    panels = aligned_bytes(most_rows * group * itemsize)
+    partial = aligned_bytes(_VECTORS_AT_ONCE * most_rows * itemsize)
+    panels[:] = 0  # A short last block leaves some lanes unwritten.
+    # A task's sums lie together, since in `out` they are far apart and would evict each other.
+    totals = np.zeros((n_vectors, height))
     for task in queue:
         top = task * height
         bottom = min(top + height, n)
@@ -270,23 +276,32 @@ def _matrix_product_tasks(
             n_columns = min(group, tiles.n_columns - j)
             starts[1] = n_columns
             tiles.select(workspace, j, n_columns)
-            for i in range(top, bottom, lanes):
-                n_rows = min(lanes, n - i)
-                fault = tiles.fill(workspace, i, n_rows, j, n_columns, address(block), stride)
-                if fault:
-                    return fault
-                call(routines.transpose, (block, stride, n_rows, n_columns, panel, lanes))
+            for i in range(top, bottom, most_rows):
+                n_rows = min(most_rows, bottom - i)
+                for r in range(0, n_rows, lanes):
+                    in_panel = min(lanes, n_rows - r)
+                    fault = tiles.fill(
+                        workspace, i + r, in_panel, j, n_columns, address(block), stride
+                    )
+                    if fault:
+                        return fault
+                    panel = address(panels) + r * n_columns * itemsize
+                    call(routines.transpose, (block, stride, in_panel, n_columns, panel, lanes))
                 for first in range(0, n_vectors, _VECTORS_AT_ONCE):
                     count = min(_VECTORS_AT_ONCE, n_vectors - first)
                     v_j = address(vectors) + (j * n_vectors + first * n_columns) * itemsize
-                    # partial[t] = block @ v_j[t], for each of `count` vectors.
-                    operands = (linear.constants, starts, v_j, count, panel, n_rows, partial, lanes)
-                    call(linear.fill, operands)
+                    # partial[t] = K[i : i + n_rows, J] @ v_j[t], for each of `count` vectors.
+                    operands = (v_j, count, panels, n_rows, partial, most_rows)
+                    call(linear.fill, (linear.constants, starts) + operands)
                     for t in range(count):
-                        sums_i = address(partial) + t * lanes * itemsize
-                        totals_i = address(out) + ((first + t) * n + i) * 8
+                        sums_i = address(partial) + t * most_rows * itemsize
+                        totals_i = address(totals) + ((first + t) * height + i - top) * 8
                         call(routines.flush, (sums_i, totals_i, n_rows))
-    keep_alive((counted_tiles, counted_linear, block, partial))
+        for t in range(n_vectors):
+            for r in range(bottom - top):
+                out[t, top + r] = totals[t, r]
+                totals[t, r] = 0.0
+    keep_alive((counted_tiles, counted_linear, block, panels, partial))
     return 0
 
 
@@ -368,7 +383,10 @@ def multiply_rows(columns: TiledGram, X: Rows, vectors: Doubles, parallel: bool)
     for top in range(0, X.count, height):
         bottom = min(top + height, X.count)
         tiles = columns.with_rows(X, top, bottom, "X", parallel)
-        add_into(product, top, multiply(tiles, symmetric=False, vectors=vectors, parallel=parallel))
+        part = multiply(tiles, symmetric=False, vectors=vectors, parallel=parallel)
+        if height >= X.count:
+            return part
+        add_into(product, top, part)
     return product
 
 
@@ -414,14 +432,17 @@ def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> 
         The product, of shape (n,) or (n, t). It is float32 if X, Y and v all are, and float64
         otherwise. It is a lazy Dask array if any of them is a Dask array.
     """
-    x_rows = as_rows(X, "X")
-    y_rows = as_rows(Y, "Y")
-    check_widths(x_rows, y_rows)
+    x_rows, y_rows = as_row_pair(X, Y)
     vectors = as_vectors(v, "v", y_rows.count)
     dtype = float_type(x_rows, y_rows, vectors)
     symmetric = is_same(X, Y)
 
     compiled = compile_kernel(kernel, y_rows, dtype)
+    if is_lopsided(x_rows, y_rows):
+        out = np.empty((x_rows.count,) + vectors.shape[1:], dtype)
+        if pairwise.multiply_lopsided(kernel._formula, x_rows, y_rows, vectors, out, parallel):
+            return out
+
     result_itemsize = compiled.itemsize
     is_extreme = may_leave_range(compiled, x_rows, y_rows)
     if is_extreme:  # A value might overflow, so compute in float64 and check the result.

@@ -40,8 +40,11 @@ from nbkernels._inputs import (
     Rows,
     SparseRows,
     as_rows,
+    compact_if_wide,
+    compacted,
     dense_values,
     first_not_finite,
+    on_all_columns,
     require_memory,
     shifted_rows,
 )
@@ -265,24 +268,29 @@ def rows_about_mean(kernel: Any, X: Rows) -> tuple[Rows, Doubles]:
     """Return X less an offset, and that offset, for a method that centres the Gram matrix.
 
     A linear kernel's centred matrix does not depend on the origin, so subtracting the mean first
-    changes nothing but the rounding error. For any other kernel the offset is 0. Python only.
+    changes nothing but the rounding error. Where nothing is subtracted, as for any other kernel,
+    the offset is empty. Python only.
     """
     form = plain_form(kernel)
     ignores_origin = form is not None and form.is_linear and Warped not in dict(form.rules)
     if not ignores_origin or X.count == 0:
-        return X, np.zeros(X.width)
-    mean = np.asarray(X.matrix().mean(axis=0, dtype=np.float64))
+        return X, np.empty(0)
     if isinstance(X, SparseRows):
         # Only a column with no zeros can have an offset that matters, and the others stay sparse.
-        has_zeros = np.bincount(X.columns, minlength=X.width) != X.count
-        mean[has_zeros] = 0.0
-        if not mean.any():
-            return X, mean
+        compact, used = compacted(X)
+        sums = np.bincount(compact.columns, weights=compact.values, minlength=compact.width)
+        is_full = np.bincount(compact.columns, minlength=compact.width) == X.count
+        if not sums[is_full].any():
+            return X, np.empty(0)
+        mean = on_all_columns(sums[is_full] / X.count, used[is_full], X.width, axis=0)
+    else:
+        mean = X.values.mean(axis=0, dtype=np.float64)
     return shifted_rows(X, mean), mean
 
 
 def distinct_rows(X: Rows) -> int:
     """Count the distinct rows of X, by their projections on a random direction. Python only."""
+    X = compact_if_wide(X)
     direction = np.random.default_rng(0).standard_normal((1, X.width))
     parallel = False
     return len(np.unique(row_dots(X, direction, parallel)))

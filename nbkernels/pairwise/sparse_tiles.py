@@ -10,8 +10,12 @@ which hold `lanes` columns of K side by side for the vector registers, cannot be
    line, so the work follows the non-zeros and not the width.
 3. Where a sum has cancelled, the generated routine writes NaN, and `repair` computes that entry
    again from the original rows. A formula that cannot run on tiles gets all its entries that way.
+
+The workspace has an entry for each column of the data. So very wide rows are first renumbered to
+the columns that they use (`_inputs/used_columns.py`), if the formula cannot tell the difference.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,7 +28,9 @@ from nbkernels._compile import (
     Record,
     address,
     aligned_bytes,
+    by_type,
     call,
+    is_a,
     jitable,
     njit,
     read_real,
@@ -33,7 +39,17 @@ from nbkernels._compile import (
 )
 from nbkernels._compile.formula.routines import CompiledKernel
 from nbkernels._compile.formula.sparse_tile import PANEL_LINE_BYTES
-from nbkernels._inputs import Bytes, Doubles, Integers, Rows
+from nbkernels._inputs import (
+    Bytes,
+    Doubles,
+    Integers,
+    Rows,
+    SparseRows,
+    compacted,
+    compacted_after,
+    is_wide,
+    with_width,
+)
 from nbkernels.pairwise.dense_tiles import feature_starts
 
 _LEAST_HEIGHT = 1024  # Rows that repay scattering a panel, which is far dearer than loading one.
@@ -46,7 +62,7 @@ class SparsePoints(Record):
     """The features of some rows, compressed as in a CSR matrix with a row for each feature.
 
     Attributes:
-        source: The original rows, from which doubtful entries are computed again.
+        source: The rows, perhaps compact, from which doubtful entries are computed again.
         chosen: For each point, its row in `source`.
         ends: Feature f of point i has the entries from `ends[i * feature_count + f]` to the next.
         positions: For each entry, its position within its feature.
@@ -174,6 +190,8 @@ class SparseTiledGram(Record):
 
     Attributes:
         code: The compiled kernel.
+        Y: The rows of Y, on their true columns.
+        used: The true column behind each of the points' columns, or empty if those are the same.
         starts: Feature f has the positions from `starts[f]` to `starts[f + 1]`.
         left: The features of X.
         right: The features of Y.
@@ -182,6 +200,8 @@ class SparseTiledGram(Record):
     """
 
     code: CompiledKernel
+    Y: Rows
+    used: Integers
     starts: Integers
     left: SparsePoints
     right: SparsePoints
@@ -202,7 +222,7 @@ class SparseTiledGram(Record):
         n_lines = min(most_entries, n_positions) + 1
         panel = aligned_bytes(n_lines * PANEL_LINE_BYTES)
         panel[:PANEL_LINE_BYTES] = 0
-        width = self.width()
+        width = self.right.source.width
         return _Workspace(
             lines=np.zeros(n_positions, np.int32),
             in_use=np.zeros(n_lines, np.int64),
@@ -300,20 +320,28 @@ class SparseTiledGram(Record):
         self, X: Rows, chosen: Integers, name: str, parallel: bool
     ) -> "SparseTiledGram":
         """Prepare X[chosen] as the rows, against the same columns. Errors call X `name`."""
-        left = _prepare(self.code, self.starts, X, chosen, name)
+        rows, used, starts, right = _on_common_columns(self, X, chosen)
+        left = _prepare(self.code, starts, rows, chosen, name)
         n_rows = len(chosen)
-        return SparseTiledGram(self.code, self.starts, left, self.right, n_rows, self.n_columns)
+        return SparseTiledGram(self.code, self.Y, used, starts, left, right, n_rows, self.n_columns)
+
+    def _between(self, left: SparsePoints, right: SparsePoints, n_rows: int) -> "SparseTiledGram":
+        """Return the matrix of other points, which were prepared as these were."""
+        n_columns = len(right.chosen)
+        return SparseTiledGram(
+            self.code, self.Y, self.used, self.starts, left, right, n_rows, n_columns
+        )
 
     def take(self, chosen: Integers, square: bool) -> "SparseTiledGram":
         """Return K(X[chosen], X[chosen]) if `square`, and otherwise K(X[chosen], Y)."""
         left = _gather(self.code, self.left, chosen)
         right = left if square else self.right
-        return SparseTiledGram(self.code, self.starts, left, right, len(chosen), len(right.chosen))
+        return self._between(left, right, len(chosen))
 
     def against(self, chosen: Integers) -> "SparseTiledGram":
         """Return K(X, X[chosen])."""
         right = self.take(chosen, square=True).right
-        return SparseTiledGram(self.code, self.starts, self.left, right, self.n_rows, len(chosen))
+        return self._between(self.left, right, self.n_rows)
 
     def columns(self, start: int, stop: int) -> "SparseTiledGram":
         """Return K(X, Y[start:stop]) without copying."""
@@ -322,7 +350,7 @@ class SparseTiledGram(Record):
         chosen = whole.chosen[start:stop]
         ends = whole.ends[start * n_features : stop * n_features + 1]
         right = SparsePoints(whole.source, chosen, ends, whole.positions, whole.values)
-        return SparseTiledGram(self.code, self.starts, self.left, right, self.n_rows, stop - start)
+        return self._between(self.left, right, self.n_rows)
 
     # Sizes and costs, by which callers cut their work.
 
@@ -332,7 +360,7 @@ class SparseTiledGram(Record):
 
     def width(self) -> int:
         """Return the number of columns in the data."""
-        return self.right.source.width
+        return self.Y.width
 
     def cost(self) -> float:
         """Estimate the cost of one entry of K, in float32 vector operations per lane."""
@@ -356,11 +384,44 @@ class SparseTiledGram(Record):
         return 4 * self.width() + 1  # Two dense points, the support of each, and a count.
 
 
+_Common = tuple[Rows, Integers, Integers, SparsePoints]
+
+
+@by_type
+def _on_common_columns(tiles: Any, X: Any, chosen: Integers) -> Callable[..., _Common]:
+    """Return X, and the tiles' `used`, `starts` and `right`, with one numbering of the columns."""
+    return _with_new_columns if is_a(X, SparseRows) else _on_true_columns
+
+
+def _with_new_columns(tiles: SparseTiledGram, X: SparseRows, chosen: Integers) -> _Common:
+    """Number after those of Y the columns that only X uses. The features of Y stay as they are."""
+    right = tiles.right
+    if len(tiles.used) == 0:
+        return X, tiles.used, tiles.starts, right
+    rows, used = compacted_after(X, chosen, tiles.used)
+    source: Any = right.source
+    wider = with_width(source, rows.width)
+    right = SparsePoints(wider, right.chosen, right.ends, right.positions, right.values)
+    return rows, used, feature_starts(tiles.code, wider, "Y"), right
+
+
+def _on_true_columns(tiles: SparseTiledGram, X: Rows, chosen: Integers) -> _Common:
+    """Prepare a compact Y again at its true width, which dense rows have paid for in any case."""
+    if len(tiles.used) == 0:
+        return X, tiles.used, tiles.starts, tiles.right
+    starts = feature_starts(tiles.code, tiles.Y, "Y")
+    return X, tiles.used[:0], starts, _prepare(tiles.code, starts, tiles.Y, tiles.right.chosen, "Y")
+
+
 @jitable(cache=True)
 def tile_sparse_columns(
-    compiled: CompiledKernel, Y: Rows, name: str, parallel: bool
+    compiled: CompiledKernel, Y: SparseRows, name: str, parallel: bool
 ) -> SparseTiledGram:
     """Prepare Y, on one thread, as the columns of a Gram matrix with no rows yet."""
-    starts = feature_starts(compiled, Y, name)
-    right = _prepare(compiled, starts, Y, np.arange(Y.count), name)
-    return SparseTiledGram(compiled, starts, right, right, 0, Y.count)
+    rows = Y
+    used = np.empty(0, np.int64)
+    if compiled.is_compactable and is_wide(Y):
+        rows, used = compacted(Y)
+    starts = feature_starts(compiled, rows, name)
+    right = _prepare(compiled, starts, rows, np.arange(Y.count), name)
+    return SparseTiledGram(compiled, Y, used, starts, right, right, 0, Y.count)

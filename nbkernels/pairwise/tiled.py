@@ -20,13 +20,23 @@ explains the method. X may have either format.
 from collections.abc import Callable
 from typing import Any
 
-from nbkernels._compile import InputError, RecordType, TypingError, by_type, is_a, jitable
+import numpy as np
+
+from nbkernels._compile import (
+    InputError,
+    RecordType,
+    TypingError,
+    by_type,
+    is_a,
+    is_array_type,
+    jitable,
+)
 from nbkernels._compile.formula.routines import (
     CompiledKernel,
     compile_for_dense,
     compile_for_sparse,
 )
-from nbkernels._inputs import Rows, SparseRows
+from nbkernels._inputs import DenseRows, Rows, SparseRows, as_floats, as_rows
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.pairwise.dense_tiles import DenseTiledGram, tile_dense_columns
 from nbkernels.pairwise.sparse_tiles import SparseTiledGram, tile_sparse_columns
@@ -42,6 +52,55 @@ ROW_PADDING = 16
 _CHUNK_BYTES = 1 << 24  # X is prepared this much at a time, so it may be a large memory map.
 _ROW_OVERHEAD_BYTES = 64  # Bounds the rows in a chunk when each has few features, or none.
 _CHUNK_STEP = 768  # A whole number of strips, and of the tasks in which rows are prepared.
+
+# A matrix is *lopsided* if one side has at most this many rows, and the other at least this many,
+_MOST_FEW_ROWS = 64
+_LEAST_MANY_ROWS = 1024
+# which take a millisecond or more to prepare. A row costs its columns, and this many more.
+_LEAST_MANY_COST = 1 << 20
+_ROW_COST = 16
+
+
+@jitable
+def _has_lopsided_shape(n: int, m: int, width: int) -> bool:
+    few = min(n, m)
+    many = max(n, m)
+    is_costly = many * (width + _ROW_COST) >= _LEAST_MANY_COST
+    return 0 < few <= _MOST_FEW_ROWS and many >= _LEAST_MANY_ROWS and is_costly
+
+
+@by_type
+def is_lopsided(X: Rows, Y: Rows) -> Callable[..., bool]:
+    """Return whether these are a few dense rows and very many, for which see `lopsided.py`."""
+    if is_a(X, DenseRows) and is_a(Y, DenseRows):
+        return lambda X, Y: _has_lopsided_shape(X.count, Y.count, Y.width)
+    return lambda X, Y: False
+
+
+@by_type
+def as_row_pair(X: Any, Y: Any) -> Callable[..., tuple[Rows, Rows]]:
+    """Return X and Y as rows of one width. If they are lopsided, they may not yet be finite.
+
+    `lopsided.py` checks that as it reads them, where a pass of its own would double the time.
+    """
+    are_arrays = all(type(rows) is np.ndarray or is_array_type(rows) for rows in (X, Y))
+    return _plain_pair if are_arrays and X.ndim == Y.ndim == 2 else _checked_pair
+
+
+@jitable
+def _checked_pair(X: Any, Y: Any) -> tuple[Rows, Rows]:
+    x_rows = as_rows(X, "X")
+    y_rows = as_rows(Y, "Y")
+    check_widths(x_rows, y_rows)
+    return x_rows, y_rows
+
+
+def _plain_pair(X: Any, Y: Any) -> tuple[Rows, Rows]:
+    n, width = X.shape
+    m = len(Y)
+    if 0 < width == Y.shape[1] and _has_lopsided_shape(n, m, width):
+        return DenseRows(as_floats(X, "X"), n, width), DenseRows(as_floats(Y, "Y"), m, width)
+    return _checked_pair(X, Y)
 
 
 @by_type

@@ -1,12 +1,12 @@
 """Scores that are linear in the columns of X, be they features or precomputed kernel values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nbkernels._compile import InputError, add_in_any_order
-from nbkernels._inputs import Doubles, Floats, Rows, stacked
+from nbkernels._inputs import Doubles, Floats, Integers, Rows, on_all_columns, stacked
 from nbkernels.linalg.products import row_products
 from nbkernels.prediction.predictor import Predictor, add_intercepts
 
@@ -60,3 +60,16 @@ def linear_map(coef: Doubles, intercept: Any) -> LinearMap:
     coef_rows, intercepts = stack_by_output(coef, intercept)
     outputs, width = coef_rows.shape
     return LinearMap(width, outputs, scratch=0, coef=coef_rows, intercept=intercepts)
+
+
+def on_true_columns(compact: Any, used: Integers, width: int, **fields: Any) -> Any:
+    """Turn a linear model of compact rows (`_inputs/used_columns.py`) into one of the true rows.
+
+    `fields` replace those that have an entry for each column. The predictor is spread too, since
+    packing it from those fields would read and write every column. The model remembers `used`.
+    """
+    model = replace(compact, **fields)
+    coef = on_all_columns(compact._predictor.coef, used, width, axis=1)
+    vars(model)["_predictor"] = replace(compact._predictor, width=width, coef=coef)
+    vars(model)["_used_columns"] = used
+    return model

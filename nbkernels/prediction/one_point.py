@@ -75,7 +75,7 @@ def _prepare_sparse(centres: SparseTiledGram, x: Floats, scratch: Doubles) -> in
 def _sparse_kernel_value(centres: SparseTiledGram, j: int, scratch: Doubles) -> tuple[int, float]:
     """Return a fault or 0, and the kernel's value between the prepared point and centre j."""
     d = centres.width()
-    rows = centres.right.source
+    rows = centres.Y
     x = scratch[:d]
     zeros = scratch[d : 2 * d]
     integers = scratch[2 * d :].view(np.int64)
@@ -197,7 +197,7 @@ def _add_sparse_gradients(
     centres: SparseTiledGram, routine: int, coef: Doubles, scratch: Doubles, sums: Doubles
 ) -> int:
     d = centres.width()
-    rows = centres.right.source
+    rows = centres.Y
     centre = scratch[d:]
     pair = centres.code.constants, scratch, centre, d
     fault = 0

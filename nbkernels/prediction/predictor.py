@@ -32,6 +32,7 @@ from nbkernels._inputs import (
     Floats,
     Rows,
     as_vector,
+    as_wide_row,
     check_point,
     refuse_integers,
     widened,
@@ -163,11 +164,26 @@ def evaluate_point(predictor: Predictor, x: Floats, out: Floats | None) -> tuple
     return scores[0], chosen_class(scores)
 
 
+def evaluate_any_point(predictor: Predictor, x: Any, out: Floats | None) -> tuple[float, int]:
+    """Do as `evaluate_point`. In Python, x may be any kind of point."""
+    row = as_wide_row(x, predictor.width)
+    if row is None:
+        return evaluate_point(predictor, widened(as_vector(x, predictor.width)), out)
+    scores = predictor.evaluate(row, parallel=False)[:, 0]
+    if out is not None:
+        out[:] = scores
+    return float(scores[0]), -1 if np.isnan(scores).any() else chosen_class(scores)
+
+
+@overload(evaluate_any_point)
+def _evaluate_vector(predictor: Any, x: Any, out: Any) -> Any:
+    return lambda predictor, x, out: evaluate_point(predictor, x, out)
+
+
 @jitable
 def class_of_point(predictor: Predictor, x: Any) -> int:
     """Return the index of the class or the cluster that the scores of any kind of point choose."""
-    point = widened(as_vector(x, predictor.width))
-    _, index = evaluate_point(predictor, point, None)
+    _, index = evaluate_any_point(predictor, x, None)
     if index < 0:
         raise InputError(_NAN_POINT_SCORE)
     return index

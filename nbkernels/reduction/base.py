@@ -12,7 +12,6 @@ from nbkernels._inputs import (
     Fitted,
     Floats,
     as_rows,
-    as_vector,
     buffered,
     by_name,
     filled_with_nan,
@@ -22,12 +21,12 @@ from nbkernels._inputs import (
     on_any_backend,
     result_type,
     unstacked,
-    widened,
+    widened_type,
 )
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.pairwise.matvec import matvec
 from nbkernels.prediction.expansion import expansion_predictor
-from nbkernels.prediction.predictor import Predictor, evaluate_point
+from nbkernels.prediction.predictor import Predictor, evaluate_any_point
 
 
 @jitable
@@ -87,10 +86,9 @@ class Reducer(Fitted):
         """
         predictor = borrowed(self)._predictor
         shape = (predictor.outputs,)
-        point = widened(as_vector(x, predictor.width))
-        result = given_or_new(out, shape, result_type(point))
+        result = given_or_new(out, shape, widened_type(x))
         buffer, destination = buffered(result, shape)
-        evaluate_point(predictor, point, buffer)
+        evaluate_any_point(predictor, x, buffer)
         keep_alive(self)
         return flush_buffer(buffer, destination)
 

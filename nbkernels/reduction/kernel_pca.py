@@ -320,7 +320,7 @@ def fit_kernel_pca(
         rows, offset = pairwise.rows_about_mean(kernel, given)
     else:  # The user's centres must not be paired with shifted rows.
         rows = given
-        offset = np.zeros(given.width)
+        offset = np.empty(0)
     is_exact = n_centers is None and centers is None
     is_linear = pairwise.is_linear(kernel)
     if not is_linear:

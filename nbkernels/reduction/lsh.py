@@ -11,6 +11,10 @@ If one hash agrees on a pair with the probability p, then L tables of h hashes f
 the probability 1 - (1 - p^h)^L. From this and a sample of the distances, `fit_lsh` chooses the
 cheapest L, h and width that should reach the recall.
 
+Very wide sparse rows have too many columns to draw an entry of a for each. So a hash of its number
+sends each column to one of fewer entries, which changes distances little (Weinberger and others,
+2009). Candidates are still ranked on the true columns.
+
 Cost: d operations for each hash and each candidate; about 10 bytes for each row and table.
 """
 
@@ -50,8 +54,10 @@ from nbkernels._inputs import (
     check_positive,
     column_at,
     fits_table,
+    is_wide,
     require_memory,
     row_dot,
+    with_shared_columns,
 )
 from nbkernels._iteration import mixed, new_stream, uniforms
 from nbkernels.kernels.cosine import Cosine
@@ -76,6 +82,11 @@ _FIRST_QUERY_TASKS = 8
 _PREFETCH_AHEAD = 8  # Candidates lie scattered in memory, so each is requested this many early.
 _MOST_SQUARED_NORM = 1e300  # It leaves room for the squared distance between two rows.
 _TINY = 1e-300  # Stands in for a divisor of zero.
+
+# The entries of a direction, if columns share them: at least this many, and this many for each
+# non-zero of a row. Few of a pair's non-zeros then meet in one entry.
+_LEAST_SHARED_ENTRIES = 4096
+_SHARED_ENTRIES_PER_NONZERO = 64
 
 # The sample for tuning. A larger one estimates the recall and the cost better, and takes longer.
 _SAMPLE_QUERIES = 256  # Rows whose distances to all rows are measured.
@@ -131,7 +142,8 @@ class _Hashes(Record):
 
     Attributes:
         power: That of the metric.
-        directions: A column a / width for each hash, with those of one table side by side.
+        directions: A column a / width for each hash, with those of one table side by side. It
+            has a row for each column of the data, or fewer if the columns share them.
         offsets: b, with a row for each table and a column for each of its hashes.
         n_buckets: The number in each table, which is a power of 2.
     """
@@ -143,10 +155,20 @@ class _Hashes(Record):
 
 
 @jitable
+def _direction_length(X: Rows) -> int:
+    """Return the number of entries to draw for each hash."""
+    if not is_wide(X):
+        return X.width
+    enough = max(_LEAST_SHARED_ENTRIES, int(_SHARED_ENTRIES_PER_NONZERO * X.entries_per_row()))
+    return min(X.width, enough)
+
+
+@jitable
 def _draw_hashes(
-    d: int, power: int, n_tables: int, n_hashes: int, width: float, seed: int
+    X: Rows, power: int, n_tables: int, n_hashes: int, width: float, seed: int
 ) -> tuple[Doubles, Doubles]:
-    """Return random `directions` and `offsets`, for rows of d columns."""
+    """Return random `directions` and `offsets`, for rows like these."""
+    d = _direction_length(X)
     count = n_tables * n_hashes
     n_bytes = 32.0 * d * count  # The directions, and the temporary arrays of the draw.
     require_memory(n_bytes, "The hashes' directions", "Project X first, with fit_jl.")
@@ -167,9 +189,13 @@ def _hash_row(hashes: _Hashes, X: Rows, i: int, projections: Doubles, buckets: I
     columns, values = X.entries(i)
     offsets = hashes.offsets
     n_hashes = offsets.shape[1]
+    length = len(hashes.directions)
     projections.fill(0.0)
     for entry in range(len(values)):
-        weights = hashes.directions[column_at(columns, entry)]
+        place = np.uint64(column_at(columns, entry))
+        if length < X.width:
+            place = mixed(place) % np.uint64(length)
+        weights = hashes.directions[place]
         value = np.float64(values[entry])
         if value != 0:
             for h in range(len(projections)):
@@ -263,6 +289,8 @@ def _build_tables(
     """Hash every row into every table. A table has at least as many buckets as there are rows."""
     if not 0 < X.count < 2**30:  # Rows and buckets are numbered in int32.
         raise InputError("X must have from 1 to 2^30 rows, not {}", X.count)
+    if not 0 < len(directions) <= X.width:
+        raise InputError("directions must have from 1 to {} rows, not {}", X.width, len(directions))
     n_tables = len(offsets)
     n_buckets = 1 << math.ceil(math.log2(X.count))
     require_memory(4.0 * n_tables * (X.count + n_buckets), "The hash tables", "Lower the recall.")
@@ -315,13 +343,22 @@ def _gap(X: Any, j: int, x: Doubles, gap_to_origin: float, power: int) -> Callab
 
 @worker
 def _query_tasks(
-    queue: Queue, counted_tables: Tables, counted_rows: Rows, lengths: Doubles, found: NearestPoints
+    queue: Queue,
+    counted_tables: Tables,
+    counted_queries: Rows,
+    compact: tuple[Rows, Rows],
+    lengths: Doubles,
+    found: NearestPoints,
 ) -> int:
-    """Offer each query's candidates to its heap in `found`, for a run of queries in each task."""
+    """Offer each query's candidates to its heap in `found`, for a run of queries in each task.
+
+    `compact` is the indexed rows and the queries, as `with_shared_columns` returns them.
+    """
     tables = borrowed(counted_tables)
-    X = borrowed(counted_rows)
+    queries = borrowed(counted_queries)
+    rows = borrowed(compact[0])
+    X = borrowed(compact[1])
     hashes = tables.hashes
-    rows = tables.rows
     power = hashes.power
     gaps = found.gaps
     indices = found.indices
@@ -335,7 +372,7 @@ def _query_tasks(
         for i in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, X.count)):
             # List the distinct candidates. To spare a branch that cannot be predicted, every row is
             # written, and one that was seen before is then overwritten by the next.
-            _hash_row(hashes, X, i, projections, buckets)
+            _hash_row(hashes, queries, i, projections, buckets)
             count = 0
             for t, bucket in enumerate(buckets):
                 for place in range(tables.starts[t, bucket], tables.starts[t, bucket + 1]):
@@ -374,7 +411,7 @@ def _query(tables: Tables, X: Rows, k: int, parallel: bool) -> Neighbors:
         raise InputError("k is {}, and there are only {} rows to search", k, tables.rows.count)
     found = new_heaps(X.count, k)
     n_tasks = (X.count + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK
-    job = (tables, X, _checked_norms(X), found)
+    job = (tables, X, with_shared_columns(tables.rows, X), _checked_norms(X), found)
     if run_in_slices(_query_tasks, n_tasks, _FIRST_QUERY_TASKS, job, parallel):
         raise MemoryError("memory ran out in a query")
     sort_heaps(found.gaps, found.indices, np.arange(X.count))
@@ -410,7 +447,7 @@ def solve_lsh(
     rows = as_rows(X, "X")
     power = _power_of(metric)
     directions, offsets = _draw_hashes(
-        rows.width,
+        rows,
         power,
         check_integer(n_tables, "n_tables", 1),
         check_integer(n_hashes, "n_hashes", 0),
@@ -539,7 +576,7 @@ def fit_lsh(
     _checked_norms(rows)  # Tuning must not meet an overflow.
     shape = _cheapest_shape(rows, power, k, recall, seed)
     directions, offsets = _draw_hashes(
-        rows.width, power, shape.n_tables, shape.n_hashes, shape.width, seed
+        rows, power, shape.n_tables, shape.n_hashes, shape.width, seed
     )
     return HashIndex(
         rows.matrix().copy(), metric, directions, offsets, shape.recall
@@ -554,7 +591,8 @@ class HashIndex(Fitted):
         points: A copy of the indexed rows.
         metric: "euclidean", "manhattan" or "cosine".
         directions: A column for each hash, with those of one table side by side. They have been
-            divided by the width of a cell.
+            divided by the width of a cell. There is a row for each column of X, unless X is sparse
+            and so wide that its columns share fewer rows.
         offsets: What each hash adds to its projection, with a row for each table.
         recall: The estimated share that a query finds, of the k nearest that `fit_lsh` tuned for.
         column_names: The column names of X if that was a frame, and otherwise None.

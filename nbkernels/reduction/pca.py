@@ -26,7 +26,10 @@ from nbkernels._inputs import (
     as_rows,
     check_integer,
     column_at,
+    compacted_after,
     fits_table,
+    is_wide,
+    on_all_columns,
     on_any_backend,
     shifted_rows,
     unchecked_shape,
@@ -41,6 +44,7 @@ from nbkernels._iteration import (
 from nbkernels.linalg import stored
 from nbkernels.linalg.centering import center_rows
 from nbkernels.linalg.graded import graded_spectrum, term_magnitudes
+from nbkernels.linalg.lanczos import Spectrum, definite_spectrum, top_spectrum
 from nbkernels.linalg.matrix import MatrixOperator
 from nbkernels.linalg.moments import (
     BLOCK_ROWS,
@@ -53,7 +57,8 @@ from nbkernels.linalg.moments import (
 )
 from nbkernels.linalg.operator import Operator
 from nbkernels.linalg.products import row_products
-from nbkernels.prediction.linear_map import LinearMap, linear_map
+from nbkernels.prediction.linear_map import LinearMap, linear_map, on_true_columns
+from nbkernels.reduction._scatter import moments_by_tiles
 from nbkernels.reduction.base import Reducer, transform_rows
 
 # Forming S costs d operations for each entry of X, and iterating costs a multiple of k. So S is
@@ -62,6 +67,14 @@ _NARROW = 1024
 _COLUMNS_PER_COMPONENT = 64
 # unless there are this many beyond 2 n. S would then be much larger than X.
 _MOST_EXTRA_COLUMNS = 200
+# It is formed by `_scatter.py` for up to this many columns, beyond which centring takes little of
+# the time; and from this n d^2 on, below which threads gain nothing.
+_MOST_TILED_COLUMNS = 512
+_LEAST_TILED_COST = 1 << 24
+
+# LAPACK finds the top of S's spectrum in the time of (d / this)^2 iterations,
+_COLUMNS_PER_ITERATION = 180
+_FEWEST_ITERATIONS = 6  # and even an easy spectrum needs this many.
 
 # A product with S centres X only implicitly, which loses a digit for each factor of ten by which a
 # mean exceeds its standard deviation. Beyond this factor, the mean is subtracted from a copy of X.
@@ -137,7 +150,8 @@ def _of_shifted_rows(
     # The norm of the centred X, times a bound on that of the mean which a product must cancel.
     noise = _PRODUCT_ROUNDING * np.sqrt(trace) * np.sqrt(X.count * X.width) * np.abs(mean).max()
     S = _Scatter(X.width, X, control.parallel)
-    values, vectors, report = graded_spectrum(S, np.sqrt(squares), k, noise, control)
+    first_stage = top_spectrum(S, preconditioner=None, k=k, noise=noise, control=control)
+    values, vectors, report = graded_spectrum(S, np.sqrt(squares), first_stage, control)
     return Directions(vectors, values / (X.count - 1), offset + mean, trace / (X.count - 1), report)
 
 
@@ -157,12 +171,31 @@ def _by_products(X: Rows, k: int, control: Control) -> Directions:
 
 
 @jitable
-def _moments(X: DenseRows, dtype: Any) -> Moments:
+def _moments(X: DenseRows, dtype: Any, parallel: bool) -> Moments:
     """Return the mean and S, with the products within each block of rows taken in `dtype`."""
+    if X.width <= _MOST_TILED_COLUMNS and X.count * X.width**2 >= _LEAST_TILED_COST:
+        return moments_by_tiles(X, np.empty(0, dtype), parallel)
     moments = new_moments(X.width)
     for top in range(0, X.count, BLOCK_ROWS):
         add_block(moments, top, np.asarray(X.values[top : top + BLOCK_ROWS], dtype))
     return symmetrized(moments)
+
+
+@jitable
+def _first_stage(S: Doubles, operator: MatrixOperator, k: int, control: Control) -> Spectrum:
+    """Find the top eigenpairs of S, iterating for at most as long as LAPACK would take.
+
+    A few iterations find eigenvalues that stand apart, but a flat spectrum needs fifty or more.
+    """
+    affordable = int((len(S) / _COLUMNS_PER_ITERATION) ** 2)
+    if len(S) > _NARROW:  # LAPACK would be slow to answer Ctrl-C.
+        affordable = max(affordable, control.max_iter)
+    if affordable >= _FEWEST_ITERATIONS:
+        limited = control.until(control.tol, min(affordable, control.max_iter))
+        stage = top_spectrum(operator, preconditioner=None, k=k, noise=0.0, control=limited)
+        if stage.report.converged or control.max_iter <= affordable:
+            return stage
+    return definite_spectrum(S, k, control.tol)
 
 
 @jitable
@@ -171,7 +204,8 @@ def _of_moments(moments: Moments, n: int, k: int, control: Control) -> tuple[Dir
     mean, S = moments
     operator = MatrixOperator(len(S), stored.stored(S), control.parallel)
     spreads = np.sqrt(np.diag(S))
-    values, vectors, report = graded_spectrum(operator, spreads, k, noise=0.0, control=control)
+    first_stage = _first_stage(S, operator, k, control)
+    values, vectors, report = graded_spectrum(operator, spreads, first_stage, control)
     directions = Directions(vectors, values / (n - 1), mean, np.trace(S) / (n - 1), report)
     least = _FLOAT32_RESOLUTION * term_magnitudes(vectors, spreads) + _FLOAT32_LEAST_VALUE
     return directions, bool((values > least).all())
@@ -183,12 +217,12 @@ def _of_dense_rows(X: DenseRows, k: int, control: Control) -> Directions:
     if not is_narrow or X.width > 2 * X.count + _MOST_EXTRA_COLUMNS:
         return _by_products(X, k, control)
     if X.values.itemsize == 4:
-        moments32 = _moments(X, np.float32)
+        moments32 = _moments(X, np.float32, control.parallel)
         if np.trace(moments32.scatter) < _FLOAT32_MOST_TRACE:
             directions, is_accurate = _of_moments(moments32, X.count, k, control)
             if is_accurate:
                 return directions
-    directions, _ = _of_moments(_moments(X, np.float64), X.count, k, control)
+    directions, _ = _of_moments(_moments(X, np.float64, control.parallel), X.count, k, control)
     return directions
 
 
@@ -265,10 +299,22 @@ def fit_pca(
     Returns:
         A `PCA`, whose `transform` gives the components of any rows.
     """
-    fit = solve_pca(X, n_components, tol, max_iter, seed, parallel)
+    rows: Any = as_rows(X, "X")
+    k = check_integer(n_components, "n_components", 1)
+    width = rows.width
+    used = None
+    if is_wide(rows) and k <= min(rows.count, width):
+        # No direction of any variance involves an empty column. Those of none may need k columns.
+        rows, used = compacted_after(rows, np.arange(rows.count), np.arange(k))
+    fit = solve_pca(rows, k, tol, max_iter, seed, parallel)
     warn_unless_converged(fit.report, tol, has_lam=False)
     scales = np.sqrt(fit.variances) if whiten else np.ones(len(fit.variances))
-    return PCA(fit.components, fit.variances, fit.mean, float(fit.total), scales, fit.report)
+    model = PCA(fit.components, fit.variances, fit.mean, float(fit.total), scales, fit.report)
+    if used is None:
+        return model
+    components = on_all_columns(fit.components, used, width, axis=1)
+    mean = on_all_columns(fit.mean, used, width, axis=0)
+    return on_true_columns(model, used, width, components=components, mean=mean)
 
 
 @dataclass(frozen=True, eq=False)

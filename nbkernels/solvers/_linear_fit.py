@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from nbkernels import solvers
-from nbkernels._inputs import Doubles, as_rows, as_start
+from nbkernels._inputs import Doubles, as_rows, as_start, compacted, is_wide, on_all_columns
 from nbkernels._iteration import (
     Control,
     Monitor,
@@ -19,6 +19,7 @@ from nbkernels._iteration import (
     warn_unless_converged,
 )
 from nbkernels.models.linear import LinearClassifier, LinearRegressor, linear_model
+from nbkernels.prediction.linear_map import on_true_columns
 from nbkernels.solvers._dual import tolerance
 from nbkernels.solvers._feeding import rows_or_features
 from nbkernels.solvers._problem import Fit, Problem, as_fit, checked_problem
@@ -66,11 +67,18 @@ def fit_linear_model(
         control = checked_control(tol, max_iter, seed, parallel, monitor)
         # Every epoch reads the features again, so even the cheapest are worth storing.
         Z = rows_or_features(rows, features, store, memory_budget, worth=0.0, parallel=parallel)
+        width = Z.width
+        first_coef = None if start is None else start.coef
+        used = None
+        # An empty column's weight is 0, so the solver need not see it.
+        if is_wide(Z) and (first_coef is None or len(first_coef) == width):
+            Z, used = compacted(Z)
+            first_coef = None if first_coef is None else first_coef[used]
 
         def fit_targets() -> Fit:
             targets = task.targets()
             problem = checked_problem(targets, task.loss, lam, fit_intercept, task.weights)
-            first = as_start(None if start is None else start.coef, Z.width, targets)
+            first = as_start(first_coef, Z.width, targets)
             if task.is_multinomial:
                 result, method = solvers.fit_multinomial(Z, problem, control, first)
             else:
@@ -80,6 +88,9 @@ def fit_linear_model(
         fit = task.fit_present_classes(Z.width, fit_targets)
 
     warn_unless_converged(fit.report, control.tol)
-    return linear_model(
+    model = linear_model(
         task.loss, task.classes, features, lam, fit, is_multinomial=task.is_multinomial
     )
+    if used is None:
+        return model
+    return on_true_columns(model, used, width, coef=on_all_columns(fit.coef, used, width, axis=0))

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbkernels._compile import InputError, with_threads
-from nbkernels._inputs import Doubles, SparseRows, stacked
+from nbkernels._inputs import Doubles, SparseRows, is_wide, stacked
 from nbkernels._iteration import Control
 from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.columns import names_columns, terms
 from nbkernels.linalg.operator import Operator
 from nbkernels.solvers import _costs
 from nbkernels.structured._found import ImplicitGram, Structure
@@ -97,6 +98,8 @@ def _weighted_norms(rows: Doubles, weights: Doubles) -> Doubles:
 def _faster_than_general(K: ImplicitGram) -> Structure | None:
     X = K.X
     if X.count < FEWEST_ROWS:
+        return None
+    if is_wide(X) and not any(map(names_columns, terms(K.kernel))):  # Structures need few columns.
         return None
     found = cheapest_structure(K, lambda found: found.solve)
     nonzeros = X.entries_per_row() if isinstance(X, SparseRows) else None

@@ -32,7 +32,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels import models, solvers
+from nbkernels import models, prediction, solvers
 from nbkernels._compile import (
     InputError,
     Queue,
@@ -47,11 +47,16 @@ from nbkernels._inputs import (
     Doubles,
     Floats,
     Integers,
+    SparseRows,
     as_rows,
     as_targets,
     check_integer,
     check_positive,
+    compacted,
+    compacted_after,
     fits_table,
+    is_wide,
+    on_all_columns,
     unchecked_shape,
 )
 from nbkernels._iteration import (
@@ -279,11 +284,13 @@ def linear_sgd(
     start: SgdState,
     step: float,
     total_rows: int,
+    n_columns: int,
     control: Control,
 ) -> tuple[Result, SgdState]:
     """Take `control.max_iter` epochs on a batch. Returns the mean model, and the new state.
 
-    `step` and `total_rows` are 0 to ask for their defaults. `start` is not changed.
+    `step` and `total_rows` are 0 to ask for their defaults. `n_columns` is the data's width, of
+    which `rows` may hold only a part. `start` is not changed.
     """
     C = problem.C
     lam = problem.lam
@@ -306,7 +313,7 @@ def linear_sgd(
         first_step=first_step,
         first_intercept_step=intercept_step,
         penalty_share=1 / (total_rows if total_rows != 0 else rows_seen),
-        long_steps=_LONG_STEPS_PER_COLUMN * rows.width,
+        long_steps=_LONG_STEPS_PER_COLUMN * n_columns,
     )
     iterates = _Iterates(
         z=as_lazy_weights(X, start.w),
@@ -425,6 +432,7 @@ def _fit_batch(
     start: SgdState | None,
     step: float | None,
     total_rows: int | None,
+    n_columns: int,
     control: Control,
 ) -> SgdFit:
     """Check the arguments that only SGD has, and solve for each column of the targets."""
@@ -432,7 +440,9 @@ def _fit_batch(
     # A default goes on as 0 and not as None, so that the solver is compiled only once.
     given_step = 0.0 if step is None else check_positive(step, "step")
     given_rows = 0 if total_rows is None else check_integer(total_rows, "total_rows", 1)
-    result, state = linear_sgd(rows, loss, problem, state, given_step, given_rows, control)
+    result, state = linear_sgd(
+        rows, loss, problem, state, given_step, given_rows, n_columns, control
+    )
     fit = as_fit(result.x, result, targets, problem.lam, "linear sgd")
     return SgdFit(fit.coef, fit.intercept, fit.converged, fit.gap, fit.report, state)
 
@@ -492,7 +502,32 @@ def solve_linear_sgd(
     targets = as_targets(y, rows.count)
     problem = batch_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = _sgd_control(epochs, tol, seed, parallel, monitor=None)
-    return _fit_batch(rows, targets, loss, problem, start, step, total_rows, control)
+    return _fit_batch(rows, targets, loss, problem, start, step, total_rows, rows.width, control)
+
+
+def _compact_batch(rows: SparseRows, start: Any) -> tuple[SparseRows, SgdState | None, Integers]:
+    """Keep the columns that this batch or the model `start` uses.
+
+    Returns the rows and the model's state on those columns, and their true numbers.
+    """
+    if start is None:
+        compact, used = compacted(rows)
+        return compact, None, used
+    state = start.sgd_state
+    earlier = getattr(start, "_used_columns", None)
+    if earlier is None:
+        is_in_use = state.w.any(axis=0) | state.mean_w.any(axis=0) | (state.centre != 0)
+        is_in_use[0] = True  # Rows must have a column.
+        earlier = np.flatnonzero(is_in_use)
+    compact, used = compacted_after(rows, np.arange(rows.count), earlier)
+    return compact, _with_columns(state, lambda values: values.take(used, axis=-1)), used
+
+
+def _with_columns(state: SgdState, change: Callable[[Doubles], Doubles]) -> SgdState:
+    """Return the state with a change made to each array whose last axis is the columns."""
+    return state._replace(
+        w=change(state.w), mean_w=change(state.mean_w), centre=change(state.centre)
+    )
 
 
 def _check_start(start: Any, loss: Loss | str, classes: Any, features: FeatureMap | None) -> None:
@@ -614,7 +649,11 @@ def fit_linear_sgd(
         )
         targets = task.targets(every_class=True)  # A later batch may have the others.
         problem = batch_problem(targets, task.loss, lam, fit_intercept, task.weights)
-        fit = _fit_batch(Z, targets, task.loss, problem, state, step, total_rows, control)
+        width = Z.width
+        used = None
+        if is_wide(Z) and (state is None or len(state.centre) == width):
+            Z, state, used = _compact_batch(Z, start)
+        fit = _fit_batch(Z, targets, task.loss, problem, state, step, total_rows, width, control)
 
     if task.classes is not None:
         seen = task.present()
@@ -623,4 +662,9 @@ def fit_linear_sgd(
         fit = task.without_absent(fit, seen)
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, control.tol, effort="epochs")
-    return models.linear_model(task.loss, task.classes, features, lam, fit, fit.state)
+    model = models.linear_model(task.loss, task.classes, features, lam, fit, fit.state)
+    if used is None:
+        return model
+    coef = on_all_columns(fit.coef, used, width, axis=0)
+    state = _with_columns(fit.state, lambda values: on_all_columns(values, used, width, axis=-1))
+    return prediction.on_true_columns(model, used, width, coef=coef, sgd_state=state)

@@ -159,7 +159,7 @@ RESULTS: dict[type, Fields] = {
     HashIndex: {
         "points": centers,
         "metric": STRING,
-        "directions": array("d hashes"),
+        "directions": array("entries hashes"),
         "offsets": _hash_offsets,
         "recall": REAL,
         **FITTED,

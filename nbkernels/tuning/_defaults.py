@@ -12,7 +12,9 @@ from nbkernels._inputs import (
     Rows,
     SparseRows,
     column_dtypes,
+    compact_if_wide,
     is_sparse,
+    is_wide,
     sparse_rows,
 )
 from nbkernels.kernels.base import Kernel
@@ -29,6 +31,10 @@ _BULK_QUANTILE = 0.7  # This quantile of a column's distances from its median is
 # and is left out of the column's scale.
 _SENTINEL_DISTANCE = 30.0
 _COMMON_SHARE = 0.5  # If this share of a column differs from its median, it is simply standardised.
+_MOST_SCALES = 1 << 16  # A scale for each of more columns costs more than a small fit.
+# Of two ways to share the variance among columns. Normal entries in rare columns give about 1 / 2,
+# and a column in other units than the rest gives nearly 0.
+_LEAST_OVERLAP = 1 / 3
 
 
 def _task_of(y: Any) -> str:
@@ -132,23 +138,42 @@ def _column_ranges(X: Rows, weights: Doubles) -> Doubles:
     return np.where(high > low, high - low, sizes)
 
 
+def _variances(X: Rows, weights: Doubles) -> tuple[Doubles, Doubles]:
+    """Return each column's variance, and the variance that its own scale should give it."""
+    # Dense rows are made sparse too, so that the scales do not depend on how X is stored.
+    columns = sparse_rows(scipy.sparse.csr_array(X.matrix().T, dtype=np.float64))
+    variances, shares = _column_spreads(columns, weights)
+    return variances, np.where(variances > 0, np.minimum(shares / _COMMON_SHARE, 1.0), 0.0)
+
+
+def _are_alike(variances: Doubles, scaled_variances: Doubles) -> bool:
+    """Return whether the columns share the total variance much as they would once scaled."""
+    if not 0 < variances.sum() < np.inf:
+        return False
+    common = np.minimum(variances / variances.sum(), scaled_variances / scaled_variances.sum())
+    return bool(common.sum() >= _LEAST_OVERLAP)
+
+
 def default_kernel(X: Rows, weights: Doubles) -> Kernel:
     """Make an RBF kernel with a scale for each column, and gamma one over their summed variance.
 
     A column's scale is its standard deviation, unless it mostly has one value, as an indicator or a
     word's count does. Dividing by that column's tiny deviation would let a rare value dominate the
     distance. So it is given a variance below 1, in proportion to the share of its other values.
+
+    Very wide sparse columns that are alike, as hashed features are, get no scales of their own.
     """
     chosen = np.flatnonzero(weights)
     if len(chosen) > _SAMPLE_ROWS:
         chosen = np.sort(np.random.default_rng(0).choice(chosen, _SAMPLE_ROWS, replace=False))
-    sample = X.take(chosen).matrix()
-    # Dense rows are made sparse too, so that the scales do not depend on how X is stored.
-    columns = sparse_rows(scipy.sparse.csr_array(sample.T, dtype=np.float64))
-    variances, shares = _column_spreads(columns, weights[chosen])
+    sample = X.take(chosen)
+    if X.width > _MOST_SCALES and is_wide(X):
+        variances, scaled_variances = _variances(compact_if_wide(sample), weights[chosen])
+        if _are_alike(variances, scaled_variances):
+            return RBF(1 / variances.sum())
 
+    variances, scaled_variances = _variances(sample, weights[chosen])
     varies = variances > 0
-    scaled_variances = np.where(varies, np.minimum(shares / _COMMON_SHARE, 1.0), 0.0)
     scales = np.sqrt(variances / np.where(varies, scaled_variances, 1.0))
     if not varies.all():  # The sample may have missed a column's few other values.
         scales = np.where(varies, scales, _column_ranges(X, weights))

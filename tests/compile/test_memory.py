@@ -15,6 +15,8 @@ GUARDED = """
     import scipy.sparse
     import nbkernels as nbk
     from nbkernels._compile import pointers
+    from nbkernels._inputs import as_rows
+    from nbkernels.pairwise.lopsided import fill_lopsided
     from nbkernels.pairwise.matvec import _multiply_by_matrix_products
 
     protect = ctypes.CDLL(None).mprotect
@@ -43,6 +45,9 @@ GUARDED = """
         nbk.matvec(kernel, Y, Y, v)
         blocks = nbk.gram_operator(kernel, Y).fast
         _multiply_by_matrix_products(blocks, guarded(np.ones((n, m)), at_end), True)
+        for pair in (X, Y), (Y, X):
+            rows = [as_rows(part, "X") for part in pair]
+            assert fill_lopsided(kernel._formula, *rows, out(*map(len, pair)), True)
         nbk.fit_neighbors(Y).query(X, 1)
         sinks = nbk.fit_kitchen_sinks(X, nbk.RBF(), n_features=m, variant="random")
         sinks.transform(X, out=out(n, m))

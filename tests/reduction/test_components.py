@@ -148,3 +148,22 @@ def test_pca_of_float32_whose_squares_overflow(scale, rng):
     X = np.float32(scale * rng.uniform(-3, 3, (300, 4)))
     expected = decomposition.PCA(2).fit(np.float64(X)).explained_variance_
     np.testing.assert_allclose(nbk.fit_pca(X, n_components=2).variances, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3100, 77), np.float64), ((3100, 77), np.float32), ((700, 530), np.float64)],
+)
+def test_pca_of_a_flat_spectrum_whose_mean_drifts(shape, dtype, rng):
+    X = (rng.standard_normal(shape) + 1e3).astype(dtype)
+    X[:, 1] += np.linspace(0, 9, len(X))
+    X[:, 2] = 0.1
+    covariance = np.cov(np.float64(X).T)
+    model = nbk.fit_pca(X, n_components=5)
+    tolerance = 1e-5 if dtype is np.float32 else 1e-9
+    assert model.report.converged
+    np.testing.assert_allclose(model.mean, X.mean(axis=0, dtype=np.float64))
+    np.testing.assert_allclose(model.variances, np.linalg.eigvalsh(covariance)[:-6:-1], tolerance)
+    residuals = model.components @ covariance - model.variances[:, None] * model.components
+    assert np.abs(residuals).max() < tolerance * model.variances[0]
+    assert np.array_equal(model.mean, nbk.fit_pca(X, n_components=5, parallel=False).mean)

@@ -41,6 +41,8 @@ _DUPLICATE_SHARE = {4: 2.0**-13, 8: 2.0**-30}
 _FLAT_RANGE = 0.5
 # Each routine of a formula asks for its plan. This many are kept, which bounds their memory.
 _REMEMBERED_PLANS = 256
+# Operations that can tell one column from another, or count them. Foreign code may do either.
+_COLUMN_AWARE = frozenset({"array", "take", "narrow", "member", "call", "map", "pair_call"})
 
 
 class Plan(NamedTuple):
@@ -335,3 +337,17 @@ def plan(root: Node, itemsize: int, sparse: bool) -> Plan:
     except _NotSparseError:
         return Plan(features=(), pair=None)
     return Plan(tuple(planner.features), pair)
+
+
+def ignores_empty_columns(root: Node, features: tuple[Node, ...]) -> bool:
+    """Whether the columns may be reordered, and those dropped in which both points are zero.
+
+    That holds if the formula treats all columns alike, and if zeros add nothing to its sums and
+    give zeros in its vector features.
+    """
+    nodes = [node for graph in (root, *features) for node in graph.walk()]
+    if any(node.op in _COLUMN_AWARE for node in nodes):
+        return False
+    terms = [node.args[0] for node in nodes if node.op == "sum"]
+    vectors = terms + [feature for feature in features if feature.is_vector]
+    return all(vector.vanishes(lambda part: part.op == "point") for vector in vectors)

@@ -18,7 +18,12 @@ from nbkernels._compile.decorators import by_type, overload
 from nbkernels._compile.faults import InputError, KernelInputError
 from nbkernels._compile.formula import dense_tile, point_code, sparse_tile
 from nbkernels._compile.formula.nodes import BOTH, Node
-from nbkernels._compile.formula.plan import plan, runs_on_tiles, sees_only_differences
+from nbkernels._compile.formula.plan import (
+    ignores_empty_columns,
+    plan,
+    runs_on_tiles,
+    sees_only_differences,
+)
 from nbkernels._compile.formula.point_code import Pair, Variant
 from nbkernels._compile.formula.tracing import Traceable, trace
 from nbkernels._compile.pointers import call, keep_alive, stack_doubles
@@ -77,6 +82,8 @@ class CompiledKernel(Record):
         on_tiles: Whether blocks are filled by tiles, and not by the scalar path.
         is_stationary: Whether the graph shows that the kernel is a function of x - y, so that
             points far from the origin do no harm.
+        is_compactable: Whether the graph shows that sparse points may be renumbered to the columns
+            that they use (`_inputs/used_columns.py`).
         fixed_cost: The cost of one value, whatever the width, in float32 operations per lane.
         coordinate_cost: What each coordinate adds to that cost.
         blocks: The routines that multiply and copy blocks in this precision.
@@ -93,6 +100,7 @@ class CompiledKernel(Record):
     feature_count: int
     on_tiles: bool
     is_stationary: bool
+    is_compactable: bool
     fixed_cost: float
     coordinate_cost: float
     blocks: BlockRoutines
@@ -129,6 +137,7 @@ def _compiler(variant: Variant) -> Callable[..., CompiledKernel]:
     feature_count = len(features)
     on_tiles = pair is not None
     is_stationary = sees_only_differences(root)
+    is_compactable = sparse and ignores_empty_columns(root, features)
     fixed_cost, coordinate_cost = _costs(root, itemsize, on_tiles)
     if sparse:
         lanes = sparse_tile.PANEL_LINE_BYTES // itemsize
@@ -158,6 +167,7 @@ def _compiler(variant: Variant) -> Callable[..., CompiledKernel]:
             feature_count,
             on_tiles,
             is_stationary,
+            is_compactable,
             fixed_cost,
             coordinate_cost,
             blocks,

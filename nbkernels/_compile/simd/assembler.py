@@ -275,6 +275,12 @@ class Value:
         store = builder.store(vector.ir, pointer.ir, align=CACHE_LINE)
         store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
+    def prefetch(self) -> None:
+        """Start reading the cache line at this pointer. It need not be valid."""
+        for_reading, into_every_cache, of_data = (Value(self.code, INT32(n)) for n in (0, 3, 1))
+        hints = (for_reading, into_every_cache, of_data)
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.pointer_to(BYTE), *hints)
+
     def _first_lanes(self, lanes: int, count: Value) -> Value:
         """A mask of `lanes` lanes, of which the first `count` are true."""
         return self.code.vector(INT32, range(lanes)) < count.minimum(lanes).astype(INT32)
