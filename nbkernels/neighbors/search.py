@@ -8,8 +8,8 @@ Step: a thread takes a band of rows. It computes a *strip* of values, a few rows
     columns, that fits its first-level cache, and sieves it in vector registers for keys within
     their rows' bounds. The few that pass go to a `Sink`, which may tighten the bound.
 Prune: for a plain distance in a few columns, the points are put in the order of a k-d tree
-    (Friedman, Bentley and Finkel, 1977). The band descends it, nearer child first, and skips each
-    node whose box lies beyond all of the band's bounds. Each leaf is one run of columns.
+    (`pairwise/kd_tree.py`). The band descends it, nearer child first, and skips each node whose box
+    lies beyond all of the band's bounds. Each leaf is one run of columns.
 Copies: of equal points only the first, their *original*, is searched (`pairwise/copies.py`). A sink
     that wants the others follows `next_copy`.
 
@@ -44,13 +44,12 @@ from nbkernels._compile import (
 from nbkernels._compile.simd.sieve import COLUMN_BITS, sieve
 from nbkernels._inputs import DenseRows, Doubles, Integers, Rows
 from nbkernels.pairwise.copies import find_copies, original_rows, pooled_weights, with_copies
+from nbkernels.pairwise.kd_tree import LEAF_SIZE, Tree, build_tree, sort_by_leaf, split_position
 from nbkernels.pairwise.metric import OVERFLOW, Metric
 from nbkernels.pairwise.sweep import THREADED_COST
 from nbkernels.pairwise.tiled import STRIP_ROWS, TiledGram, chunk_height, tile_columns
 
-# The points in a leaf. It is a multiple of every panel's width, so a leaf is whole tiles.
-_LEAF_SIZE = 64
-_LEAST_TREE_POINTS = 4 * _LEAF_SIZE  # With no more points than this, a tree would skip little.
+_LEAST_TREE_POINTS = 4 * LEAF_SIZE  # With no more points than this, a tree would skip little.
 _MOST_AXES = 16  # In more dimensions than this, boxes seldom rule out a leaf.
 _MOST_DEPTH = 64  # A descent keeps one node waiting at each level, and no tree is this deep.
 _BOX_SLACK = 1 - 1e-5  # A box's gap is exact, and a tile's may be rounded to below it.
@@ -67,136 +66,6 @@ _MOST_BAND_ROWS = 384
 _FIRST_SLICE_TASKS = 4
 _FIRST_SLICE_TASKS_WITH_TREE = 256
 _NOT_FINITE = 2**40  # What a worker returns for a key that is not finite. No fault has this code.
-
-
-@dataclass(frozen=True, eq=False)
-class Tree(Record):
-    """A k-d tree. Node 1 is the root, and node v has the children 2 v and 2 v + 1.
-
-    A node is a run of `order`, which is split near its median along its widest axis. A tree with no
-    axes has no boxes, and leaves the points in their given order.
-
-    Attributes:
-        order: The indices of the points, leaf after leaf.
-        boxes: `boxes[v, 0]` is the least of each coordinate in node v, and `boxes[v, 1]` the
-            greatest.
-        axes: The axis along which each node is split.
-    """
-
-    order: Integers
-    boxes: Doubles
-    axes: Integers
-
-    @jitable(inline=True)
-    def goes_right(self, node: int, coordinate: float) -> bool:
-        """Return whether a coordinate on the node's axis is nearer to its right child."""
-        axis = self.axes[node]
-        end_of_left = self.boxes[2 * node, 1, axis]
-        start_of_right = self.boxes[2 * node + 1, 0, axis]
-        return 2 * coordinate > end_of_left + start_of_right
-
-
-@jitable(inline=True)
-def _split_position(left: int, right: int, leaf_size: int) -> int:
-    """Return where the run from `left` to `right` is split: after half of its leaves."""
-    n_leaves = (right - left + leaf_size - 1) // leaf_size
-    return left + n_leaves // 2 * leaf_size
-
-
-@jitable
-def _quickselect(order: Integers, values: Doubles, left: int, right: int, k: int) -> None:
-    """Permute `values[left:right]` so that none before position k is above any from there on.
-
-    `order` is permuted with them. This is Hoare's selection, with a median of three as the pivot.
-    """
-    right -= 1
-    while left < right:
-        a = values[left]
-        b = values[(left + right) // 2]
-        c = values[right]
-        pivot = max(min(a, b), min(max(a, b), c))
-        i = left
-        j = right
-        while i <= j:
-            while values[i] < pivot:
-                i += 1
-            while values[j] > pivot:
-                j -= 1
-            if i <= j:
-                values[i], values[j] = values[j], values[i]
-                order[i], order[j] = order[j], order[i]
-                i += 1
-                j -= 1
-        if j < k:
-            left = i
-        if k < i:
-            right = j
-
-
-@njit
-def _build_tree(points: Doubles) -> Tree:
-    """Return the k-d tree of the rows of `points`, which may have no columns."""
-    n, n_axes = points.shape
-    n_nodes = 4 * (n // _LEAF_SIZE + 1) if n_axes else 0  # Enough for a full last level.
-    order = np.arange(n)
-    on_axis = np.empty(n)
-    runs = np.zeros((n_nodes, 2), np.int64)  # A node that no split reaches keeps an empty run.
-    boxes = np.zeros((n_nodes, 2, n_axes))
-    axes = np.zeros(n_nodes, np.int64)
-    if n_axes:
-        runs[1, 1] = n
-    for node in range(1, n_nodes):
-        left = runs[node, 0]
-        right = runs[node, 1]
-        low = boxes[node, 0]
-        high = boxes[node, 1]
-        for position in range(left, right):
-            for k, coordinate in enumerate(points[order[position]]):
-                low[k] = min(low[k], coordinate) if position > left else coordinate
-                high[k] = max(high[k], coordinate) if position > left else coordinate
-        if right - left > _LEAF_SIZE:
-            widest = 0
-            for k in range(n_axes):
-                if high[k] - low[k] > high[widest] - low[widest]:
-                    widest = k
-            axes[node] = widest
-            for position in range(left, right):
-                on_axis[position] = points[order[position], widest]
-            split = _split_position(left, right, _LEAF_SIZE)
-            _quickselect(order, on_axis, left, right, split)
-            runs[2 * node, 0] = left
-            runs[2 * node, 1] = split
-            runs[2 * node + 1, 0] = split
-            runs[2 * node + 1, 1] = right
-    return Tree(order, boxes, axes)
-
-
-@njit
-def _sort_by_leaf(tree: Tree, points: Doubles) -> Integers:
-    """Return the indices of `points` in the order of the leaves they fall in, by counting sort."""
-    leaves = np.empty(len(points), np.int64)
-    starts = np.zeros(len(tree.order) // _LEAF_SIZE + 2, np.int64)
-    for i, point in enumerate(points):
-        node = 1
-        left = 0
-        right = len(tree.order)
-        while right - left > _LEAF_SIZE:
-            split = _split_position(left, right, _LEAF_SIZE)
-            if tree.goes_right(node, point[tree.axes[node]]):
-                node = 2 * node + 1
-                left = split
-            else:
-                node = 2 * node
-                right = split
-        leaves[i] = left // _LEAF_SIZE
-        starts[leaves[i] + 1] += 1
-    for leaf in range(1, len(starts)):
-        starts[leaf] += starts[leaf - 1]
-    order = np.empty(len(points), np.int64)
-    for i, own_leaf in enumerate(leaves):
-        order[starts[own_leaf]] = i
-        starts[own_leaf] += 1
-    return order
 
 
 @njit
@@ -269,7 +138,7 @@ class Searchable(Record):
         """Return the indices of X's rows with near ones together, so that a band prunes well."""
         order = np.arange(X.count)
         if self.n_axes() and X.count > STRIP_ROWS:
-            return _sort_by_leaf(self.tree, _coordinates(X, order, X.width))
+            return sort_by_leaf(self.tree, _coordinates(X, order, X.width))
         return order
 
 
@@ -292,7 +161,7 @@ def searchable(metric: Metric, Y: Rows, name: str, parallel: bool) -> Searchable
     next_copy = find_copies(Y)
     originals = original_rows(next_copy) if len(next_copy) else np.arange(Y.count)
     n_axes = _tree_axes(Y) if metric.on_columns and len(originals) > _LEAST_TREE_POINTS else 0
-    tree = _build_tree(_coordinates(Y, originals, n_axes))
+    tree = build_tree(_coordinates(Y, originals, n_axes))
     tree = Tree(originals[tree.order], tree.boxes, tree.axes)
     offsets = metric.offsets(Y, name)[originals]
     if n_axes:
@@ -366,7 +235,7 @@ def _search_tasks(
     itemsize = index.metric.compiled.itemsize
     has_tree = index.n_axes() > 0
     # With no tree, the same descent visits each group of columns from left to right.
-    leaf_size = _LEAF_SIZE if has_tree else tiles.group()
+    leaf_size = LEAF_SIZE if has_tree else tiles.group()
     workspace = tiles.workspace()
     sieve_strip = sieve(itemsize)
     strip = aligned_bytes(STRIP_ROWS * leaf_size * itemsize)
@@ -395,7 +264,7 @@ def _search_tasks(
             n_columns = right - left
             if n_columns > leaf_size:
                 # The child nearer to the band's middle point goes on top, to tighten the bounds.
-                split = _split_position(left, right, leaf_size)
+                split = split_position(left, right, leaf_size)
                 middle = len(band_points) // 2
                 go_right = has_tree and tree.goes_right(node, band_points[middle, tree.axes[node]])
                 left_child = stack[depth + (not go_right)]  # No branch, which would be missed.

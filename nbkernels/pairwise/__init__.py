@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         with_float32,
         with_storage,
     )
+    from nbkernels.pairwise.skipping import multiply_skipping
     from nbkernels.pairwise.small import (
         SQUARE,
         compile_small,

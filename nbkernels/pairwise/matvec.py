@@ -16,6 +16,8 @@ That reads a strip once for each vector. So for many vectors, each block of K is
 by all of them in one small matrix product, without mirroring. That loop is `_matrix_product_tasks`.
 A few rows against very many go to `lopsided.py`.
 
+A large product with a narrow kernel leaves out the blocks that cannot matter: see `skipping.py`.
+
 Sums run in the kernel's float type over at most about a thousand terms, and in float64 beyond.
 Inside this file, several vectors are the rows of a float64 array.
 
@@ -92,6 +94,9 @@ _TRANSPOSE_COST = 16.0  # Transposing the entry for that product, once for all t
 # matrices with at least this many rows and entries.
 _MATRIX_PRODUCT_ROWS = 256
 _MATRIX_PRODUCT_ENTRIES = 1 << 20
+# A smaller or a thinner matrix would not repay ordering its points, to skip the far ones.
+_SKIPPING_ENTRIES = 1 << 28
+_SKIPPING_SIDE = 4096
 _MOST_SMALL_VECTORS = 16  # With more, the products outweigh the kernel values.
 _PRODUCT_ROWS = 96  # Rows of K that share each reading of the vectors. They stay in the cache.
 _VECTORS_AT_ONCE = 24  # Whole tiles, and few enough that their partial sums stay in the cache.
@@ -126,35 +131,37 @@ def _strip_tasks(
     # For each vector, S' v summed over the strips of one group, in the kernel's float type.
     partial = np.zeros(len(vectors) * group * itemsize, np.uint8)
     for task in queue:
-        top, bottom, left, right = plan.rectangle(task)
-        mirrored = plan.symmetric and top != left
-        multiply_strip = routines.both if mirrored else routines.forward
-        for j in range(left, right, group):
-            n_columns = min(group, right - j)
-            tiles.select(workspace, j, n_columns)
-            for i in range(top, bottom, STRIP_ROWS):
-                n_rows = min(STRIP_ROWS, bottom - i)
-                fault = tiles.fill(workspace, i, n_rows, j, n_columns, address(strip), stride)
-                if fault:
-                    return fault
-                if skip_diagonal and not mirrored:
-                    for k in range(max(i, j), min(i + n_rows, j + n_columns)):
-                        diagonal_entry = address(strip) + ((k - i) * stride + k - j) * itemsize
-                        write_real(diagonal_entry, itemsize, 0.0)
-                for t in range(len(vectors)):
-                    v = address(vectors) + t * vectors.shape[1]
-                    v_i = v + i * itemsize
-                    v_j = v + j * itemsize
-                    sums_i = address(forward) + (t * plan.n_rows + i) * 8
-                    sums_j = address(partial) + t * group * itemsize
-                    # sums_i += S v_j; and, if mirrored, sums_j += S' v_i.
-                    arguments = (strip, stride, n_rows, n_columns, v_j, sums_i, v_i, sums_j)
-                    call(multiply_strip, arguments)
-            if mirrored:
-                for t in range(len(vectors)):
-                    sums_j = address(partial) + t * group * itemsize
-                    totals_j = address(backward) + (t * plan.n_rows + j) * 8
-                    call(routines.flush, (sums_j, totals_j, n_columns))  # Adds, then clears sums_j.
+        for top, bottom, left, right in plan.pieces(task):
+            mirrored = plan.symmetric and top != left
+            multiply_strip = routines.both if mirrored else routines.forward
+            for j in range(left, right, group):
+                n_columns = min(group, right - j)
+                tiles.select(workspace, j, n_columns)
+                for i in range(top, bottom, STRIP_ROWS):
+                    n_rows = min(STRIP_ROWS, bottom - i)
+                    fault = tiles.fill(workspace, i, n_rows, j, n_columns, address(strip), stride)
+                    if fault:
+                        return fault
+                    if skip_diagonal and not mirrored:
+                        for k in range(max(i, j), min(i + n_rows, j + n_columns)):
+                            diagonal_entry = address(strip) + ((k - i) * stride + k - j) * itemsize
+                            write_real(diagonal_entry, itemsize, 0.0)
+                    for t in range(len(vectors)):
+                        v = address(vectors) + t * vectors.shape[1]
+                        v_i = v + i * itemsize
+                        v_j = v + j * itemsize
+                        sums_i = address(forward) + (t * plan.n_rows + i) * 8
+                        sums_j = address(partial) + t * group * itemsize
+                        # sums_i += S v_j; and, if mirrored, sums_j += S' v_i.
+                        arguments = (strip, stride, n_rows, n_columns, v_j, sums_i, v_i, sums_j)
+                        call(multiply_strip, arguments)
+                if mirrored:
+                    for t in range(len(vectors)):
+                        sums_j = address(partial) + t * group * itemsize
+                        totals_j = address(backward) + (t * plan.n_rows + j) * 8
+                        call(
+                            routines.flush, (sums_j, totals_j, n_columns)
+                        )  # Adds, then clears sums_j.
     keep_alive((counted_tiles, strip, partial))
     return 0
 
@@ -349,15 +356,24 @@ def _suits_matrix_products(tiles: TiledGram, symmetric: bool, n_vectors: int) ->
 
 
 @jitable
+def multiply_all(tiles: TiledGram, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
+    """Do as `multiply`, with every entry of K."""
+    if _suits_matrix_products(tiles, symmetric, len(vectors)):
+        return _multiply_by_matrix_products(tiles, vectors, parallel)
+    plan = product_schedule(tiles, symmetric, len(vectors), parallel)
+    return multiply_tasks(tiles, plan, 0, plan.tasks, skip_diagonal=False, vectors=vectors)
+
+
+@jitable
 def multiply(tiles: TiledGram, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
     """Return K times each row of `vectors`, as the rows of the result.
 
     `symmetric` promises that the rows and the columns of K are the same points.
     """
-    if _suits_matrix_products(tiles, symmetric, len(vectors)):
-        return _multiply_by_matrix_products(tiles, vectors, parallel)
-    plan = product_schedule(tiles, symmetric, len(vectors), parallel)
-    return multiply_tasks(tiles, plan, 0, plan.tasks, skip_diagonal=False, vectors=vectors)
+    is_large = tiles.n_rows * tiles.n_columns >= _SKIPPING_ENTRIES
+    if is_large and min(tiles.n_rows, tiles.n_columns) >= _SKIPPING_SIDE and tiles.compiled().bound:
+        return pairwise.multiply_skipping(tiles, symmetric, vectors, parallel)
+    return multiply_all(tiles, symmetric, vectors, parallel)
 
 
 @jitable

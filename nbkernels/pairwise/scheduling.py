@@ -18,6 +18,7 @@ Costs are in float32 vector operations per lane, as in `TiledGram.cost`.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from nbkernels._compile import Record, jitable, pool_size
 from nbkernels.pairwise.tiled import STRIP_ROWS, TiledGram
@@ -73,6 +74,10 @@ class Schedule(Record):
         bottom = min(top + self.height, self.n_rows)
         right = min(left + self.width, self.n_columns)
         return top, bottom, left, right
+
+    def pieces(self, task: int) -> Any:
+        """Return the rectangles within the task's that must be computed. Here that is all of it."""
+        return (self.rectangle(task),)
 
 
 @jitable

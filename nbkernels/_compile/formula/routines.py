@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from nbkernels._compile import processor
 from nbkernels._compile.decorators import by_type, overload
 from nbkernels._compile.faults import InputError, KernelInputError
-from nbkernels._compile.formula import dense_tile, point_code, sparse_tile
+from nbkernels._compile.formula import bound, dense_tile, point_code, sparse_tile
 from nbkernels._compile.formula.nodes import BOTH, Node
 from nbkernels._compile.formula.plan import (
     ignores_empty_columns,
@@ -92,6 +92,7 @@ class CompiledKernel(Record):
         value: The address of `point_code.value`, for float64 rows.
         fill: The address of `dense_tile.fill` or `sparse_tile.fill`.
         fill_one: The address of the same routine, with tiles of one row.
+        bound: The address of `bound.bound`; or 0, unless the formula runs on dense tiles.
     """
 
     constants: NDArray[np.float64]
@@ -109,6 +110,7 @@ class CompiledKernel(Record):
     value: int
     fill: int
     fill_one: int
+    bound: int
 
 
 def _costs(root: Node, itemsize: int, on_tiles: bool) -> tuple[float, float]:
@@ -149,17 +151,20 @@ def _compiler(variant: Variant) -> Callable[..., CompiledKernel]:
         prepare_routine = point_code.prepare_dense
         fill_routine = dense_tile.fill
         one_row_variant = variant._replace(shape=shape._replace(rows=1))
+    is_bounded = on_tiles and not sparse
     wanted = request(
         (point_code.measure, variant),
         (prepare_routine, variant),
         (point_code.value, Pair(root, itemsize=8, sparse=sparse)),
         (fill_routine, variant),
         (fill_routine, one_row_variant),
+        *([(bound.bound, variant)] if is_bounded else []),
     )
 
     def compile_formula(formula: Formula, dtype: Any) -> CompiledKernel:
         blocks = block_routines(dtype, dtype)
-        measure, prepare, value, fill, fill_one = addresses(wanted)
+        found = addresses(wanted)
+        measure, prepare, value, fill, fill_one = found[:5]
         return CompiledKernel(
             formula.constants,
             itemsize,
@@ -176,6 +181,7 @@ def _compiler(variant: Variant) -> Callable[..., CompiledKernel]:
             value,
             fill,
             fill_one,
+            found[-1] if is_bounded else 0,
         )
 
     return compile_formula
