@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from llvmlite import binding
 from numba import config, types
 from numba.core import codegen, imputils
 from numba.core.compiler_lock import global_compiler_lock
@@ -34,6 +35,7 @@ returned_value = imputils.fix_returning_optional
 TARGET_FEATURES: str = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
+TARGET_NAME: str = binding.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
 
 # The C function behind `numba.get_num_threads`, which itself would stop its caller being cached.
 allowed_threads = types.ExternalFunction("get_num_threads", types.intp())

@@ -7,7 +7,7 @@ runs over the coordinates, as in the micro-kernel of a matrix product.
 import platform
 from typing import NamedTuple
 
-from nbkernels._compile.internals import TARGET_FEATURES
+from nbkernels._compile.internals import TARGET_FEATURES, TARGET_NAME
 
 
 class TileShape(NamedTuple):
@@ -48,3 +48,5 @@ def family(features: str, machine: str) -> str:
 
 FAMILY = family(TARGET_FEATURES, platform.machine())
 SHAPE = SHAPES[FAMILY]
+# AMD's Zen adds on units of its own, so a subtraction beside each multiply-add is nearly free.
+ADDS_APART = TARGET_NAME.startswith("znver")

@@ -1,4 +1,4 @@
-"""`KernelLogisticRegression`: `fit_sdca` with the logistic loss, as a scikit-learn estimator.
+"""`KernelLogisticRegression`: `fit_sdca` with the multinomial loss, as a scikit-learn estimator.
 
 It adds two things to that solver. A small problem is finished by Newton's method. And an indefinite
 Gram matrix, whose objective has no minimum, has the signs of its negative eigenvalues flipped.
@@ -9,7 +9,7 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, logsumexp
+from scipy.special import expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_consistent_length
 
@@ -30,27 +30,31 @@ from nbkernels.solvers._task import NEVER_PREDICTED
 from nbkernels.solvers.sdca import fit_sdca
 
 _MOST_POLISHED = 200  # Rows for which Newton's method costs less than the fit itself.
+_MOST_POLISHED_COEFFICIENTS = 1000  # The same, for the rows times the classes.
 _NEWTON_STEPS = 4  # Each about doubles the correct digits, and SDCA has supplied the first few.
 
 
 def _newton_step(
-    K: Doubles, signs: Doubles, C: Doubles, c: Doubles, b: float, fit_intercept: bool
-) -> Floats:
-    """Return Newton's step for the optimality conditions, in c and then, as its last entry, in b.
+    K: Doubles, y: Doubles, C: Doubles, c: Doubles, b: Doubles, fit_intercept: bool
+) -> tuple[Floats, Floats]:
+    """Return Newton's step for c = C (y - p), and with an intercept sum(c) = 0, in c and in b.
 
-    Those are c = C signs sigmoid(-signs (K c + b)), and with an intercept sum(c) = 0.
+    y indicates each row's class, and p holds the probabilities. They and c have a row for each
+    class, or one row for two classes.
     """
-    n = len(c)
-    wrong = expit(-signs * (K @ c + b))  # The probability that each row gives to the other label.
-    curvature = C * wrong * (1 - wrong)
-    jacobian = np.eye(n + 1)  # Without an intercept, its last row keeps b as it is.
-    jacobian[:n] += curvature[:, None] * np.column_stack([K, np.ones(n)])
-    residual = np.append(C * signs * wrong - c, 0.0)
-    if fit_intercept:
-        jacobian[n, :n] = 1.0
-        jacobian[n, n] = 0.0
-        residual[n] = -c.sum()
-    return np.linalg.solve(jacobian, residual)
+    k, n = c.shape
+    scores = c @ K + b[:, None]
+    p = expit(scores) if k == 1 else softmax(scores, axis=0)
+    H = C * p[:, None] * (np.eye(k)[:, :, None] - p)  # H[s, t, i] joins two classes of row i.
+    in_c = np.eye(k * n) + np.einsum("sti,ij->sitj", H, K).reshape(k * n, k * n)
+    in_b = H.transpose(0, 2, 1).reshape(k * n, k)
+    residual = (C * (y - p) - c).ravel()
+    if not fit_intercept:
+        return np.linalg.solve(in_c, residual).reshape(k, n), np.zeros(k)
+    common = np.full((k, k), float(k > 1))  # Fixes the shift that several classes could all share.
+    jacobian = np.block([[in_c, in_b], [np.kron(np.eye(k), np.ones(n)), common]])
+    step = np.linalg.solve(jacobian, np.append(residual, -c.sum(axis=1)))
+    return step[:-k].reshape(k, n), step[-k:]
 
 
 def _newton_coef(
@@ -61,21 +65,22 @@ def _newton_coef(
     weights: Doubles,
     fit_intercept: bool,
 ) -> Doubles:
-    """Return a copy of the model's coefficients, after a few Newton steps for each class."""
+    """Return a copy of the model's coefficients, after a few Newton steps."""
     support = model.support
     K = dense_gram(kernel, X.matrix(), copies=2)[np.ix_(support, support)]
     C = weights[support] / model.lam
     coef = np.array(model.coef).reshape(len(support), -1)
     labels = model.classes[-coef.shape[1] :]  # Two classes have one column, for the second.
-    for c, b, label in zip(coef.T, np.atleast_1d(model.intercept), labels, strict=True):
-        if b == NEVER_PREDICTED:
-            continue
-        signs = np.where(y[support] == label, 1.0, -1.0)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            for _ in range(_NEWTON_STEPS):
-                step = _newton_step(K, signs, C, c, b, fit_intercept)
-                c += step[:-1]  # c is a view of coef.
-                b += step[-1]
+    present = np.atleast_1d(model.intercept) != NEVER_PREDICTED
+    indicators = np.float64(labels[present, None] == y[support])
+    c = coef[:, present].T
+    b = np.atleast_1d(model.intercept)[present]
+    with contextlib.suppress(np.linalg.LinAlgError):
+        for _ in range(_NEWTON_STEPS):
+            dc, db = _newton_step(K, indicators, C, c, b, fit_intercept)
+            c = c + dc
+            b = b + db
+    coef[:, present] = c.T
     return coef.reshape(model.coef.shape)
 
 
@@ -85,7 +90,8 @@ def _fit_definite(X: Rows, y: Any, kernel: Kernel | Precomputed, **options: Any)
     The duality gap bounds only the square of the error, so SDCA alone leaves few correct digits.
     """
     model: Any = fit_sdca(X, y, kernel, **options)
-    if options["tol"] is not None or X.count > _MOST_POLISHED or not model.report.converged:
+    is_small = X.count <= _MOST_POLISHED and model.coef.size <= _MOST_POLISHED_COEFFICIENTS
+    if options["tol"] is not None or not is_small or not model.report.converged:
         return model
     if len(model.support) == 0:  # Only one class has a weight.
         return model
@@ -145,8 +151,8 @@ def _fit_any_kernel(X: Rows, y: Any, kernel: Kernel | Precomputed, **options: An
 class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
     """Exact kernel logistic regression, by `fit_sdca`. scikit-learn has no such estimator.
 
-    More than two classes are each fitted against the rest. An indefinite Gram matrix is stored, and
-    the signs of its negative eigenvalues are flipped.
+    More than two classes are fitted together, by the multinomial loss. An indefinite Gram matrix is
+    stored, and the signs of its negative eigenvalues are flipped.
 
     Args:
         C: The weight of the loss against the penalty, which is 1 / lam.
@@ -157,11 +163,11 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
             "auto" for 1 / columns. The variance counts each row by its weight.
         coef0: The constant in the "poly" and "sigmoid" kernels.
         fit_intercept: Whether to fit an unpenalised constant.
-        tol: The relative duality gap to reach. By default 1e-5, and a problem of up to 200 rows is
-            then solved to rounding error.
+        tol: The relative duality gap to reach. By default 1e-5, and a problem of up to 200 rows and
+            five classes is then solved to rounding error.
         class_weight: A mapping from labels to weights, or "balanced".
         verbose: Whether to draw a progress bar.
-        max_iter: The most iterations for one class. -1 stands for 10,000 + 2 n.
+        max_iter: The most iterations. -1 stands for 10,000 + 2 n.
 
     Attributes:
         classes_: The sorted labels.
@@ -222,7 +228,7 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
             as_rows(self._solver_input(X), "X"),
             classes[indices],
             kernel,
-            loss="logistic",
+            loss="multinomial",
             lam=1 / check_positive(self.C, "C"),
             fit_intercept=check_flag(self.fit_intercept, "fit_intercept"),
             sample_weight=weights * class_weights[indices],
@@ -245,8 +251,8 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
             X: New rows. With a precomputed kernel, their kernel values against the training rows.
 
         Returns:
-            For two classes, a vector with those of the second. For more, a column for each class
-            against the rest.
+            For two classes, a vector with those of the second. For more, a column for each
+            class, whose softmax is `predict_proba`.
         """
         data = self._model_input(X)
         return self.model_.decision_function(data)
@@ -286,6 +292,5 @@ class KernelLogisticRegression(ClassifierMixin, KernelEstimator):
         """
         scores = self.decision_function(X)
         if scores.ndim == 1:
-            scores = np.column_stack([-scores, scores])
-        logs = log_expit(scores)
-        return logs - logsumexp(logs, axis=1, keepdims=True)
+            scores = np.column_stack([np.zeros_like(scores), scores])
+        return log_softmax(scores, axis=1)

@@ -57,6 +57,7 @@ _GAIN_SHARE = 1e-2  # this share of the gap, and of the last step's gain;
 _GOAL_SHARE = 0.1  # but no further than to this share of the gap that is asked for.
 _FLOAT32_MARGIN = 10.0  # Errors in K c are not independent, and should be well within a gap.
 _LONGEST_STEP = 2.0  # A longer one would overshoot in the directions that the objective ignores.
+_MOST_INTERCEPT_STEPS = 20
 _TINY = 1e-300
 
 # The low-rank model on which the first steps are taken.
@@ -204,6 +205,21 @@ def _first_point(
     return _moved(point, 1.0, _direction(K, terms, point, z, slopes, fit_intercept, goal, control))
 
 
+@jitable
+def _best_intercepts(terms: Terms, f: Doubles, b: Doubles) -> Doubles:
+    """Return the intercepts that suit the predictions f, by Newton's method from b."""
+    for _ in range(_MOST_INTERCEPT_STEPS):
+        slopes = terms.slopes(f + b)
+        totals = slopes.sum(axis=1)
+        if np.abs(totals).sum() <= _LEAST_GAIN * np.abs(slopes).sum():
+            break
+        db = -(intercept_inverse(terms.hessian(f + b, slopes), True) @ totals).reshape(b.shape)
+        line = Line(f + b, db * np.ones(f.shape), linear=0.0, quadratic=0.0)
+        t, _, _ = line_search(terms, line, slopes, _LONGEST_STEP, slack=0.0)
+        b = b + t * db
+    return b
+
+
 # The duality gap
 
 
@@ -238,7 +254,8 @@ def newton(
     """Solve from the coefficients c and the intercepts b. `residual` is the relative duality gap."""
     column = b.reshape(len(b), 1).copy()
     if c.any() or control.max_iter == 0:
-        point = _Point(c, K.multiply(c, True), column)
+        f = K.multiply(c, True)
+        point = _Point(c, f, _best_intercepts(terms, f, column) if fit_intercept else column)
         iterations = 0
     else:
         point = _first_point(K, terms, column, fit_intercept, control)

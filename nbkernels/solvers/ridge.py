@@ -45,7 +45,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nbkernels import kernels, linalg, models, pairwise, solvers, structured
-from nbkernels._compile import IndefiniteError, InputError, by_type, entry_point, is_a, jitable
+from nbkernels._compile import (
+    IndefiniteError,
+    InputError,
+    by_type,
+    entry_point,
+    is_a,
+    jitable,
+    writable,
+)
 from nbkernels._inputs import (
     Backend,
     DenseRows,
@@ -139,6 +147,9 @@ class RidgeMatrix(Operator):
     K: Operator
     scales: Doubles
     direction: Doubles
+    # S K S times the direction, as one row, from which the intercept follows. It is NaN until the
+    # first exact product, which gets it for a tenth of what a product of its own would cost.
+    image: Doubles
 
     def has_fast_product(self) -> bool:
         return self.K.has_fast_product()
@@ -146,7 +157,13 @@ class RidgeMatrix(Operator):
     def multiply(self, vectors: Doubles, exact: bool) -> Doubles:
         projected = vectors.copy()
         project_out(projected, self.direction)
-        product = multiply_scaled(self.K, self.scales, projected, exact)
+        if exact and math.isnan(self.image[0, 0]):
+            both = np.concatenate((projected, self.direction.reshape(1, self.size)))
+            product = multiply_scaled(self.K, self.scales, both, exact)
+            np.add(fetch(product[-1:]), 0.0, writable(self.image))
+            product = product[:-1]
+        else:
+            product = multiply_scaled(self.K, self.scales, projected, exact)
         project_out(product, self.direction)
         return product
 
@@ -186,16 +203,18 @@ def _first_guess(start: Doubles, scales: Doubles, direction: Doubles, n_targets:
 
 @jitable
 def _coefficients(
-    K: Operator, scales: Doubles, direction: Doubles, scaled_y: Doubles, u: Doubles
+    image: Doubles, scales: Doubles, direction: Doubles, scaled_y: Doubles, u: Doubles
 ) -> tuple[Doubles, Doubles]:
-    """Turn the system's solution u into coef and the intercepts. Overwrites u and S y."""
-    unit = direction.reshape(1, K.size)
-    norm_of_scales = dots(scales.reshape(1, K.size), unit)[0]
+    """Turn the system's solution u into coef and the intercepts. Overwrites u.
+
+    `image` is that of `RidgeMatrix`.
+    """
+    unit = direction.reshape(1, -1)
+    norm_of_scales = dots(scales.reshape(1, -1), unit)[0]
     intercept = np.zeros(len(u))
     if norm_of_scales > 0:  # There is an intercept: the weighted mean of y - K coef.
         project_out(u, direction)
-        combine(1.0, scaled_y, -1.0, multiply_scaled(K, scales, u, True))
-        intercept = dots(scaled_y, unit) / norm_of_scales
+        intercept = (dots(scaled_y, unit) - dots(u, image)) / norm_of_scales
     scale_columns(u, scales)
     return u, intercept
 
@@ -321,9 +340,10 @@ def _system(K: GramOperator, y: Doubles, problem: RidgeProblem) -> _System:
     n = K.size
     scales = np.sqrt(problem.weights)
     b, direction = _right_hand_side(y, scales, problem.fit_intercept)
+    image = np.full((1, n), math.nan if problem.fit_intercept else 0.0)
     return _System(
         SKS=WeightedGram(n, K, scales),
-        A=RidgeMatrix(n, K, K.resident(scales), K.resident(direction)),
+        A=RidgeMatrix(n, K, K.resident(scales), K.resident(direction), image),
         lam=problem.lam,
         direction=direction,
         b=K.resident(b),
@@ -340,7 +360,10 @@ def _finish(
     if result.curvature < 0 and result.curvature < -_INDEFINITE * SKS.diagonal().max():
         raise IndefiniteError(KERNEL_MATRIX)
     u = fetch(result.x)
-    coef, intercept = _coefficients(SKS.gram, SKS.scales, system.direction, scaled_y, u)
+    image = system.A.image
+    if math.isnan(image[0, 0]):  # CG took no product.
+        image = SKS.multiply(system.direction.reshape(1, SKS.size), True)
+    coef, intercept = _coefficients(image, SKS.scales, system.direction, scaled_y, u)
     method = "cholesky" if is_direct else SKS.gram.method_name()
     return coef, intercept, new_report(result.stop, result.iterations, result.residual, method)
 
@@ -415,7 +438,9 @@ def _solve_structured(
     b, direction = _right_hand_side(y, scales, fit_intercept)
     u = _first_guess(start, scales, direction, len(y))
     result = refine(K, scales, direction, lam, b, u, control)
-    coef, intercept = _coefficients(K, scales, direction, y, result.x)
+    unit = direction.reshape(1, K.size)
+    image = multiply_scaled(K, scales, unit, True) if fit_intercept else unit
+    coef, intercept = _coefficients(image, scales, direction, y, result.x)
     report = new_report(result.stop, result.iterations, result.residual, K.method_name())
     return coef, intercept, report
 

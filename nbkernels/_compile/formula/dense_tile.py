@@ -11,6 +11,7 @@ the formula is elementwise, and is computed a row or two at a time as the result
 import functools
 from collections.abc import Callable, Iterator
 
+from nbkernels._compile import processor
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula import point_code
 from nbkernels._compile.formula.nodes import Node, X
@@ -22,7 +23,7 @@ from nbkernels._compile.simd.assembler import DOUBLE, FLOATS, Code, Value, Varia
 from nbkernels._compile.simd.vector_math import concatenate
 
 # Up to this width a distance costs less by differences than by the expansion and its check.
-_DIFFERENCES_UP_TO = 6
+_DIFFERENCES_UP_TO = 20 if processor.ADDS_APART else 6
 # Above this squared norm, the expansion might overflow though the distance does not. By item size.
 _LARGEST_SAFE_NORM = {4: 1e37, 8: 1e307}
 _REGISTERS_TOGETHER = 4  # Enough independent results to hide the latency of a multiply-add.
