@@ -27,7 +27,6 @@ Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
 _SCAN_LENGTH = 1 << 20  # Numbers checked at a time, so that a large memory map needs no large mask.
-_TRANSPOSED_ROWS = 64  # Rows of which one cache line each stays in the cache while they are read.
 _FLOAT_TYPES = np.dtype(np.float64), np.dtype(np.float32)
 NOT_FINITE = "{} has a NaN or an infinity in row {}"
 
@@ -190,11 +189,7 @@ def _as_columns(stack: Doubles, like: Floats, dtype: Any) -> Floats:
 
 def _transposed(source: Floats, target: Floats) -> Floats:
     """Overwrite `target` with the transpose of `source`, and return it."""
-    if min(source.shape) <= _TRANSPOSED_ROWS:
-        target[:] = source.T
-        return target
-    for top in range(0, len(source), _TRANSPOSED_ROWS):
-        target[:, top : top + _TRANSPOSED_ROWS] = source[top : top + _TRANSPOSED_ROWS].T
+    target[:] = source.T
     return target
 
 

@@ -74,7 +74,7 @@ def _number_columns(
     columns = np.zeros(len(X.columns), np.int32)
     for i in chosen:
         for entry in range(X.ends[i], X.ends[i + 1]):
-            slot = _slot_of(np.int64(X.columns[entry]), table, used, bits)
+            slot = _slot_of(int(X.columns[entry]), table, used, bits)
             if table[slot] < 0:
                 table[slot] = n_used
                 used[n_used] = X.columns[entry]

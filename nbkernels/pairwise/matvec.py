@@ -99,7 +99,7 @@ _SKIPPING_ENTRIES = 1 << 28
 _SKIPPING_SIDE = 4096
 _MOST_SMALL_VECTORS = 16  # With more, the products outweigh the kernel values.
 _PRODUCT_ROWS = 96  # Rows of K that share each reading of the vectors. They stay in the cache.
-_VECTORS_AT_ONCE = 24  # Whole tiles, and few enough that their partial sums stay in the cache.
+_VECTORS_AT_ONCE = 12  # Whole tiles, and few enough that their partial sums stay in the cache.
 _FIRST_SLICE_TASKS = 2  # Tasks before Python first checks for Ctrl-C. Each spans all the columns.
 
 _LINEAR_GRAPH = Linear()._formula.graph
@@ -250,7 +250,7 @@ def _matrix_product_tasks(
     counted_linear: CompiledKernel,
     height: int,
     vectors: Bytes,
-    out: Doubles,
+    out: Floats,
 ) -> int:
     """For each task, write the product of `height` whole rows of K with all the vectors to `out`.
 
@@ -323,42 +323,82 @@ def _write_by_groups(vectors: Doubles, group: int, itemsize: int, out: Bytes) ->
                 target += itemsize
 
 
+@jitable
+def _run_matrix_products(tiles: TiledGram, grouped: Bytes, out: Floats, parallel: bool) -> None:
+    """Overwrite each row of `out` with K times one of the vectors that `grouped` holds."""
+    dot_product = Formula(_LINEAR_GRAPH, np.zeros(1))
+    if tiles.compiled().itemsize == 4:
+        linear = compile_for_dense(dot_product, np.float32)
+    else:
+        linear = compile_for_dense(dot_product, np.float64)
+    height = (tiles.min_task_rows() + linear.lanes - 1) // linear.lanes * linear.lanes
+    n_tasks = (tiles.n_rows + height - 1) // height
+    job = (tiles, linear, height, grouped, out)
+    fault = run_in_slices(_matrix_product_tasks, n_tasks, _FIRST_SLICE_TASKS, job, parallel)
+    if fault:
+        raise KernelInputError("X or Y", fault, False)
+
+
 @jitable(cache=True)
 def _multiply_by_matrix_products(tiles: TiledGram, vectors: Doubles, parallel: bool) -> Doubles:
     """Return K times each row of `vectors`, as the rows of the result, without mirroring."""
     itemsize = tiles.compiled().itemsize
-    dot_product = Formula(_LINEAR_GRAPH, np.zeros(1))
-    if itemsize == 4:
-        linear = compile_for_dense(dot_product, np.float32)
-    else:
-        linear = compile_for_dense(dot_product, np.float64)
     grouped = aligned_bytes(vectors.size * itemsize)
-    product = np.zeros((len(vectors), tiles.n_rows))
+    product = np.empty((len(vectors), tiles.n_rows))
     _write_by_groups(vectors, tiles.group(), itemsize, grouped)
-    height = (tiles.min_task_rows() + linear.lanes - 1) // linear.lanes * linear.lanes
-    n_tasks = (tiles.n_rows + height - 1) // height
-    job = (tiles, linear, height, grouped, product)
-    fault = run_in_slices(_matrix_product_tasks, n_tasks, _FIRST_SLICE_TASKS, job, parallel)
-    if fault:
-        raise KernelInputError("X or Y", fault, False)
+    _run_matrix_products(tiles, grouped, product, parallel)
     return product
 
 
+@njit(hot=False)
+def _transpose_by_groups(transpose: int, v: Floats, group: int, out: Bytes) -> None:
+    """Do as `_write_by_groups`, for vectors that are the columns of v and have the right type."""
+    m, n_vectors = v.shape
+    for j in range(0, m, group):
+        length = min(group, m - j)
+        target = address(out) + j * n_vectors * v.itemsize
+        call(transpose, (v[j:], n_vectors, length, n_vectors, target, length))
+
+
+@jitable(late_returns=None)
+def _multiply_matrix(columns: TiledGram, X: Rows, v: Floats, out: Floats, parallel: bool) -> None:
+    """Overwrite `out` with K(X, Y) @ v, where `columns` holds Y, in the float type of `out`.
+
+    The vectors stay columns, since making rows of so many would add a fifth to the time.
+    """
+    grouped = aligned_bytes(v.size * out.itemsize)
+    transpose = columns.compiled().blocks.transpose
+    _transpose_by_groups(transpose, np.asarray(v, out.dtype), columns.group(), grouped)
+    height = chunk_height(columns)
+    for top in range(0, X.count, height):
+        bottom = min(top + height, X.count)
+        tiles = columns.with_rows(X, top, bottom, "X", parallel)
+        _run_matrix_products(tiles, grouped, out[top:bottom].T, parallel)
+
+
 @jitable
-def _suits_matrix_products(tiles: TiledGram, symmetric: bool, n_vectors: int) -> bool:
+def _suits_matrix_products(tiles: TiledGram, n_rows: int, symmetric: bool, n_vectors: int) -> bool:
     """Return whether matrix products should be faster than strips for this many vectors."""
     saved_in_float32 = (_STRIP_COST - _MATRIX_PRODUCT_COST) * n_vectors - _TRANSPOSE_COST
     saved = saved_in_float32 * tiles.compiled().itemsize / 4
     saved_by_mirroring = tiles.cost() / 2 if symmetric else 0.0
-    n_entries = tiles.n_rows * tiles.n_columns
-    is_large = tiles.n_rows >= _MATRIX_PRODUCT_ROWS and n_entries >= _MATRIX_PRODUCT_ENTRIES
+    n_entries = n_rows * tiles.n_columns
+    is_large = n_rows >= _MATRIX_PRODUCT_ROWS and n_entries >= _MATRIX_PRODUCT_ENTRIES
     return is_large and saved > saved_by_mirroring
+
+
+@jitable
+def _may_skip(tiles: TiledGram, n_rows: int) -> bool:
+    """Return whether the kernel decays, and the matrix is large enough to look for blocks to skip."""
+    is_large = n_rows * tiles.n_columns >= _SKIPPING_ENTRIES
+    is_thin = min(n_rows, tiles.n_columns) < _SKIPPING_SIDE
+    return is_large and not is_thin and tiles.compiled().bound != 0
 
 
 @jitable
 def multiply_all(tiles: TiledGram, symmetric: bool, vectors: Doubles, parallel: bool) -> Doubles:
     """Do as `multiply`, with every entry of K."""
-    if _suits_matrix_products(tiles, symmetric, len(vectors)):
+    if _suits_matrix_products(tiles, tiles.n_rows, symmetric, len(vectors)):
         return _multiply_by_matrix_products(tiles, vectors, parallel)
     plan = product_schedule(tiles, symmetric, len(vectors), parallel)
     return multiply_tasks(tiles, plan, 0, plan.tasks, skip_diagonal=False, vectors=vectors)
@@ -370,8 +410,7 @@ def multiply(tiles: TiledGram, symmetric: bool, vectors: Doubles, parallel: bool
 
     `symmetric` promises that the rows and the columns of K are the same points.
     """
-    is_large = tiles.n_rows * tiles.n_columns >= _SKIPPING_ENTRIES
-    if is_large and min(tiles.n_rows, tiles.n_columns) >= _SKIPPING_SIDE and tiles.compiled().bound:
+    if _may_skip(tiles, tiles.n_rows):
         return pairwise.multiply_skipping(tiles, symmetric, vectors, parallel)
     return multiply_all(tiles, symmetric, vectors, parallel)
 
@@ -399,10 +438,7 @@ def multiply_rows(columns: TiledGram, X: Rows, vectors: Doubles, parallel: bool)
     for top in range(0, X.count, height):
         bottom = min(top + height, X.count)
         tiles = columns.with_rows(X, top, bottom, "X", parallel)
-        part = multiply(tiles, symmetric=False, vectors=vectors, parallel=parallel)
-        if height >= X.count:
-            return part
-        add_into(product, top, part)
+        add_into(product, top, multiply(tiles, symmetric=False, vectors=vectors, parallel=parallel))
     return product
 
 
@@ -465,6 +501,13 @@ def matvec(kernel: Kernel, X: Any, Y: Any, v: Any, *, parallel: bool = True) -> 
         compiled = compile_kernel(kernel, y_rows, np.float64)
 
     columns = tile_columns(compiled, y_rows, "X" if symmetric else "Y", parallel)
+    n_vectors = vectors.size // max(y_rows.count, 1)
+    is_plain = not is_extreme and not _may_skip(columns, x_rows.count)
+    if is_plain and _suits_matrix_products(columns, x_rows.count, symmetric, n_vectors):
+        out = np.empty((x_rows.count,) + vectors.shape[1:], dtype)
+        _multiply_matrix(columns, x_rows, vectors, out, parallel)
+        return out
+
     if symmetric:
         tiles = columns.with_rows(x_rows, 0, x_rows.count, "X", parallel)
         product = multiply(tiles, symmetric=True, vectors=stacked(vectors), parallel=parallel)

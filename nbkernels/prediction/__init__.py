@@ -6,6 +6,5 @@ from nbkernels._compile.linking import lazy_exports
 
 if TYPE_CHECKING:
     from nbkernels.prediction.expansion import kernel_expansion
-    from nbkernels.prediction.linear_map import on_true_columns
 else:
     __getattr__ = lazy_exports(__name__)

@@ -69,7 +69,10 @@ def on_true_columns(compact: Any, used: Integers, width: int, **fields: Any) -> 
     packing it from those fields would read and write every column. The model remembers `used`.
     """
     model = replace(compact, **fields)
-    coef = on_all_columns(compact._predictor.coef, used, width, axis=1)
+    if "coef" in fields and model.coef.ndim == 1:  # Each page that is written takes microseconds.
+        coef = model.coef[np.newaxis]
+    else:
+        coef = on_all_columns(compact._predictor.coef, used, width, axis=1)
     vars(model)["_predictor"] = replace(compact._predictor, width=width, coef=coef)
     vars(model)["_used_columns"] = used
     return model

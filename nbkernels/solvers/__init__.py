@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     )
     from nbkernels.solvers._ridge_trends import Trends, large_trends
     from nbkernels.solvers._task import NEVER_PREDICTED, as_task, named_loss
+    from nbkernels.solvers._wide_batches import compact_batch, widened_sgd_model
     from nbkernels.solvers.accelerated_sdca import accelerated_ascent
     from nbkernels.solvers.linear_newton import fit_multinomial, newton_for_loss
     from nbkernels.solvers.newton import multinomial_newton, newton_each_target

@@ -32,7 +32,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nbkernels import models, prediction, solvers
+from nbkernels import models, solvers
 from nbkernels._compile import (
     InputError,
     Queue,
@@ -47,16 +47,12 @@ from nbkernels._inputs import (
     Doubles,
     Floats,
     Integers,
-    SparseRows,
     as_rows,
     as_targets,
     check_integer,
     check_positive,
-    compacted,
-    compacted_after,
     fits_table,
     is_wide,
-    on_all_columns,
     unchecked_shape,
 )
 from nbkernels._iteration import (
@@ -505,31 +501,6 @@ def solve_linear_sgd(
     return _fit_batch(rows, targets, loss, problem, start, step, total_rows, rows.width, control)
 
 
-def _compact_batch(rows: SparseRows, start: Any) -> tuple[SparseRows, SgdState | None, Integers]:
-    """Keep the columns that this batch or the model `start` uses.
-
-    Returns the rows and the model's state on those columns, and their true numbers.
-    """
-    if start is None:
-        compact, used = compacted(rows)
-        return compact, None, used
-    state = start.sgd_state
-    earlier = getattr(start, "_used_columns", None)
-    if earlier is None:
-        is_in_use = state.w.any(axis=0) | state.mean_w.any(axis=0) | (state.centre != 0)
-        is_in_use[0] = True  # Rows must have a column.
-        earlier = np.flatnonzero(is_in_use)
-    compact, used = compacted_after(rows, np.arange(rows.count), earlier)
-    return compact, _with_columns(state, lambda values: values.take(used, axis=-1)), used
-
-
-def _with_columns(state: SgdState, change: Callable[[Doubles], Doubles]) -> SgdState:
-    """Return the state with a change made to each array whose last axis is the columns."""
-    return state._replace(
-        w=change(state.w), mean_w=change(state.mean_w), centre=change(state.centre)
-    )
-
-
 def _check_start(start: Any, loss: Loss | str, classes: Any, features: FeatureMap | None) -> None:
     """Refuse a model that SGD cannot go on from, with these arguments."""
     if getattr(start, "sgd_state", None) is None or start.loss != solvers.named_loss(loss):
@@ -652,7 +623,7 @@ def fit_linear_sgd(
         width = Z.width
         used = None
         if is_wide(Z) and (state is None or len(state.centre) == width):
-            Z, state, used = _compact_batch(Z, start)
+            Z, state, used = solvers.compact_batch(Z, start)
         fit = _fit_batch(Z, targets, task.loss, problem, state, step, total_rows, width, control)
 
     if task.classes is not None:
@@ -663,8 +634,4 @@ def fit_linear_sgd(
     if is_unexpected(fit.report, tol):
         warn_unless_converged(fit.report, control.tol, effort="epochs")
     model = models.linear_model(task.loss, task.classes, features, lam, fit, fit.state)
-    if used is None:
-        return model
-    coef = on_all_columns(fit.coef, used, width, axis=0)
-    state = _with_columns(fit.state, lambda values: on_all_columns(values, used, width, axis=-1))
-    return prediction.on_true_columns(model, used, width, coef=coef, sgd_state=state)
+    return model if used is None else solvers.widened_sgd_model(model, used, width)
