@@ -12,22 +12,28 @@ Cost: n d^2 operations. Memory: a d x d matrix for each of a few runs of rows.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from nbkernels._compile import (
     Queue,
     address,
+    addresses,
     aligned_bytes,
-    borrowed,
+    by_type,
     call,
+    itemsize_of,
     jitable,
     keep_alive,
+    processor,
+    request,
     run_in_slices,
     worker,
 )
-from nbkernels._compile.formula.routines import CompiledKernel, Formula, compile_for_dense
+from nbkernels._compile.formula import dense_tile
+from nbkernels._compile.formula.point_code import Variant
+from nbkernels._compile.simd.block_routines import BlockRoutines, block_routines
 from nbkernels._inputs import DenseRows, Doubles, Floats
 from nbkernels.kernels.linear import Linear
 from nbkernels.linalg.moments import Moments, center_columns, merge, symmetrized
@@ -41,10 +47,25 @@ _FIRST_SLICE_RUNS = 2  # Runs before Python first checks for Ctrl-C.
 _LINEAR_GRAPH = Linear()._formula.graph
 
 
+@by_type
+def _dot_product_tile(like: Floats) -> Callable[..., tuple[int, int]]:
+    """Return the address of the linear kernel's `fill` in this float type, and its lanes.
+
+    The kernel's other routines are not needed, and would take as long again to compile.
+    """
+    itemsize = itemsize_of(like.dtype)
+    variant = Variant(_LINEAR_GRAPH.value, itemsize, sparse=False, shape=processor.SHAPE)
+    wanted = request((dense_tile.fill, variant))
+    lanes = processor.SHAPE.columns(itemsize)
+    return lambda like: (addresses(wanted)[0], lanes)
+
+
 @worker
 def _run_tasks(
     queue: Queue,
-    counted_linear: CompiledKernel,
+    fill: int,
+    lanes: int,
+    routines: BlockRoutines,
     X: Floats,
     run_rows: int,
     like: Floats,
@@ -55,17 +76,14 @@ def _run_tasks(
 
     `like` gives the float type of the products.
     """
-    linear = borrowed(counted_linear)
-    routines = linear.blocks
-    lanes = linear.lanes
-    itemsize = linear.itemsize
+    itemsize = like.itemsize
     d = X.shape[1]
     padded = (d + lanes - 1) // lanes * lanes
     centred = np.empty((_BLOCK_ROWS + 1, d), like.dtype)
-    columns = aligned_bytes(padded * len(centred) * itemsize)
+    # The last panel reads beyond the last column.
+    columns = np.zeros(padded * len(centred) * itemsize, np.uint8)
     panels = aligned_bytes(len(columns))
     strip = aligned_bytes(STRIP_ROWS * padded * itemsize)
-    columns[:] = 0  # The last panel reads beyond the last column.
     starts = np.zeros(2, np.int64)  # The linear kernel has one feature, the point itself.
     for task in queue:
         run = X[task * run_rows : (task + 1) * run_rows]
@@ -90,27 +108,29 @@ def _run_tasks(
             for i in range(0, d, STRIP_ROWS):
                 height = min(STRIP_ROWS, d - i)
                 points = address(columns) + i * length * itemsize
-                operands = (points, height, panels, i + height, strip, padded)
-                call(linear.fill, (linear.constants, starts) + operands)
+                no_constants = 0
+                call(
+                    fill, (no_constants, starts, points, height, panels, i + height, strip, padded)
+                )
                 for r in range(height):
                     sums = address(strip) + r * padded * itemsize
                     totals = address(scatters) + 8 * d * (task * d + i + r)
                     call(routines.flush, (sums, totals, i + r + 1))
-    keep_alive((counted_linear, columns, panels, strip))
+    keep_alive((columns, panels, strip))
     return 0
 
 
 @jitable(late_returns=Moments(np.empty(0), np.empty((0, 0))))
 def moments_by_tiles(X: DenseRows, like: Floats, parallel: bool) -> Moments:
     """Return the mean and the scatter matrix, with products in the float type of `like`."""
-    dtype: Any = like.dtype
-    linear = compile_for_dense(Formula(_LINEAR_GRAPH, np.zeros(1)), dtype)
+    fill, lanes = _dot_product_tile(like)
+    routines = block_routines(like.dtype, like.dtype)
     # The runs depend only on the sizes, so the result does not depend on the threads.
     n_runs = min(math.ceil(X.count / _LEAST_RUN_ROWS), _MOST_RUNS)
     run_rows = math.ceil(X.count / n_runs)
     means = np.zeros((n_runs, X.width))
     scatters = np.zeros((n_runs, X.width, X.width))
-    job = (linear, X.values, run_rows, like, means, scatters)
+    job = (fill, lanes, routines, X.values, run_rows, like, means, scatters)
     if run_in_slices(_run_tasks, n_runs, _FIRST_SLICE_RUNS, job, parallel):
         raise MemoryError("memory ran out in forming the covariance matrix")
 

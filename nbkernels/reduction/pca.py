@@ -68,9 +68,9 @@ _COLUMNS_PER_COMPONENT = 64
 # unless there are this many beyond 2 n. S would then be much larger than X.
 _MOST_EXTRA_COLUMNS = 200
 # It is formed by `_scatter.py` for up to this many columns, beyond which centring takes little of
-# the time; and from this n d^2 on, below which threads gain nothing.
+# the time; and from this n d^2 on, below which threads save under a millisecond.
 _MOST_TILED_COLUMNS = 512
-_LEAST_TILED_COST = 1 << 24
+_LEAST_TILED_COST = 1 << 27
 
 # LAPACK finds the top of S's spectrum in the time of (d / this)^2 iterations,
 _COLUMNS_PER_ITERATION = 180

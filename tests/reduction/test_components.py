@@ -152,7 +152,7 @@ def test_pca_of_float32_whose_squares_overflow(scale, rng):
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((3100, 77), np.float64), ((3100, 77), np.float32), ((700, 530), np.float64)],
+    [((3100, 211), np.float64), ((3100, 211), np.float32), ((700, 530), np.float64)],
 )
 def test_pca_of_a_flat_spectrum_whose_mean_drifts(shape, dtype, rng):
     X = (rng.standard_normal(shape) + 1e3).astype(dtype)
