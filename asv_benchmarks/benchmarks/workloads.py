@@ -88,6 +88,14 @@ def smooth_targets(n, seed=0):
     return X[:n], X[n:], y[:n], y[n:]
 
 
+def rough_map(n):
+    """As `flights`: noisy heights at uniform points of the unit square, with 5,000 test points."""
+    rng = np.random.default_rng(0)
+    X = rng.random((n + 5000, 2))
+    y = np.sin(9 * X[:, 0]) * np.abs(X[:, 1] - 0.4) + 0.01 * rng.standard_normal(len(X))
+    return X[:n], X[n:], y[:n], y[n:]
+
+
 def clustered(n, d, count=8):
     """Unit Gaussian clusters, whose centres have a deviation of 2; and each row's cluster."""
     rng = np.random.default_rng(0)

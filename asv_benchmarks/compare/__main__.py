@@ -17,6 +17,7 @@ for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # The peers get this pro
 def main():
     from . import (
         cluster,
+        corners,
         daily,
         features,
         gpu,
@@ -38,6 +39,9 @@ def main():
         "kernels": lambda _: products.other_kernels(),
         "shapes": lambda _: shapes.table(),
         "odd": lambda _: odd_shapes.table(),
+        "narrow": lambda _: corners.narrow_products(),
+        "corners": corners.solvers,
+        "liblinear": corners.liblinear,
         "ridge": ridge.against_peers,
         "svm": svm.against_peers,
         "logistic": losses.kernel_logistic,

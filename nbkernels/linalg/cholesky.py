@@ -119,7 +119,7 @@ def _raised(a: Doubles, share: float) -> Doubles:
 def raised_inverse(a: Doubles) -> CholeskyInverse:
     """Invert a matrix that is positive definite but for rounding, given its lower triangle.
 
-    Its diagonal is raised by a share, which grows until there is a factor. It suits preconditioners.
+    Its diagonal is raised by a share, which grows until there is a factor.
     """
     share = _FIRST_RAISE
     lower = _raised(a, share)

@@ -338,8 +338,8 @@ class Classifier(Model):
     Attributes:
         classes: The sorted labels. Compiled code predicts indices into them.
         has_probabilities: Whether `predict_proba` works, which needs the logistic loss.
-        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
-            was fitted against the rest.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each
+            class was fitted against the rest.
     """
 
     classes: Any

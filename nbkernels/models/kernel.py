@@ -95,8 +95,8 @@ class KernelClassifier(_SupportVectorModel, Classifier):
         report: How the solver ended.
         classes: The sorted labels. Compiled code predicts indices into them.
         has_probabilities: Whether `predict_proba` works, which needs the logistic loss.
-        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
-            was fitted against the rest.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each
+            class was fitted against the rest.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.
     """

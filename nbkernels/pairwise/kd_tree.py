@@ -1,4 +1,4 @@
-"""A k-d tree (Friedman, Bentley and Finkel, 1977): an order of points that keeps near ones together.
+"""A k-d tree (Friedman, Bentley and Finkel, 1977): an order that keeps near points together.
 
 Cost: n log n to build.
 """

@@ -389,7 +389,7 @@ def _suits_matrix_products(tiles: TiledGram, n_rows: int, symmetric: bool, n_vec
 
 @jitable
 def _may_skip(tiles: TiledGram, n_rows: int) -> bool:
-    """Return whether the kernel decays, and the matrix is large enough to look for blocks to skip."""
+    """Return whether the kernel has a bound, and K is large enough to look for blocks to skip."""
     is_large = n_rows * tiles.n_columns >= _SKIPPING_ENTRIES
     is_thin = min(n_rows, tiles.n_columns) < _SKIPPING_SIDE
     return is_large and not is_thin and tiles.compiled().bound != 0
@@ -411,7 +411,8 @@ def multiply(tiles: TiledGram, symmetric: bool, vectors: Doubles, parallel: bool
     `symmetric` promises that the rows and the columns of K are the same points.
     """
     if _may_skip(tiles, tiles.n_rows):
-        return pairwise.multiply_skipping(tiles, symmetric, vectors, parallel)
+        dense: Any = tiles  # Only dense tiles have a bound.
+        return pairwise.multiply_skipping(dense, symmetric, vectors, parallel)
     return multiply_all(tiles, symmetric, vectors, parallel)
 
 

@@ -5,7 +5,7 @@ a bound on its values between two *boxes* of features (`_compile/formula/bound.p
 for any formula on tiles, a user's included.
 
 Sample: unless most of a few random pairs are negligible, take the plain product.
-Order: find the entries of the features along which the kernel dies out. Put the rows and the columns
+Order: find the entries of the features along which the kernel dies out. Put the rows and columns
     in the order of k-d trees on those, so that each *leaf* of 64 points has a small box.
 Multiply: as `matvec` does, but only the pairs of leaves whose bound is above the tolerance. Whole
     *branches* of 16 leaves are tested first.
@@ -260,7 +260,7 @@ def _mend_small_sums(
     product: Doubles,
     parallel: bool,
 ) -> Doubles:
-    """Return the product, computed in full on each row with a sum below `least` times its vector."""
+    """Return the product, redone in full on each row with a sum below `least` times its vector."""
     is_doubtful = np.zeros(tiles.n_rows, np.bool_)
     for t in range(len(vectors)):
         is_doubtful |= np.abs(product[t]) < least * np.abs(vectors[t]).max()
@@ -316,13 +316,10 @@ def multiply_skipping(
     # Multiply.
     plan = _near_schedule(test, ordered, symmetric, parallel)
     x_leaves = plan.row_leaves[some_rows // LEAF_SIZE]
-    if (
-        _near_share(test, x_leaves, plan.column_leaves[some_columns // LEAF_SIZE])
-        > _MOST_NEAR_LEAVES
-    ):
+    y_leaves = plan.column_leaves[some_columns // LEAF_SIZE]
+    if _near_share(test, x_leaves, y_leaves) > _MOST_NEAR_LEAVES:
         return multiply_all(tiles, symmetric, vectors, parallel)
     sums = multiply_tasks(ordered, plan, 0, plan.tasks, False, gathered(vectors, column_order))
     least = (_LEAST_SUM_32 if is_float32 else _LEAST_SUM_64) * diagonal
-    return _mend_small_sums(
-        tiles, symmetric, vectors, least, scattered(sums, row_order, n), parallel
-    )
+    product = scattered(sums, row_order, n)
+    return _mend_small_sums(tiles, symmetric, vectors, least, product, parallel)

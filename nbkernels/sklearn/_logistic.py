@@ -72,7 +72,7 @@ def _newton_coef(
     coef = np.array(model.coef).reshape(len(support), -1)
     labels = model.classes[-coef.shape[1] :]  # Two classes have one column, for the second.
     present = np.atleast_1d(model.intercept) != NEVER_PREDICTED
-    indicators = np.float64(labels[present, None] == y[support])
+    indicators = (labels[present, None] == y[support]).astype(np.float64)
     c = coef[:, present].T
     b = np.atleast_1d(model.intercept)[present]
     with contextlib.suppress(np.linalg.LinAlgError):

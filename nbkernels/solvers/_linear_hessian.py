@@ -249,7 +249,7 @@ class _FactoredInverse(Operator):
 
 @njit
 def _add_penalty(block: Doubles, fit_intercept: bool) -> None:
-    """Add (I, 0) to X1' D X1. If b is fixed, or has no curvature, its row becomes the identity's."""
+    """Add (I, 0) to X1' D X1. If b is fixed or has no curvature, its row becomes the identity's."""
     d = len(block) - 1
     for j in range(d):
         block[j, j] += 1.0
@@ -328,7 +328,7 @@ def solve_hessian(
 ) -> Doubles:
     """Return roughly the Hessian's inverse times b, which has a row for each output. Overwrites b.
 
-    Where no row is curved, the intercept takes `most_curvature`, which is all that one row can have.
+    Where no row is curved, the intercept takes `most_curvature`, the most that one row can have.
     """
     parallel = control.parallel
     curvatures = H.diagonal()

@@ -115,7 +115,7 @@ class Terms(Record, abc.ABC):
         """Change feasible coefficients a little, in place, so that each output's sum to zero."""
 
     def slack(self, c: Doubles, z: Doubles) -> float:
-        """Return the slack in the Fenchel-Young inequality. If z = K c + b, it is the duality gap."""
+        """Return the slack in the Fenchel-Young inequality: for z = K c + b, the duality gap."""
         return self.value(z) + float(self.conjugates(c).sum()) + inner(c, z)
 
 
@@ -229,9 +229,9 @@ def line_search(
 ) -> tuple[float, Doubles, Doubles]:
     """Find a t near the minimum along the line, given the terms' slopes at its start.
 
-    It needs slopes alone, which stay accurate where differences of values are rounded away. It tries
-    t = 1, doubles t up to `longest` until the slope changes sign, and then narrows that bracket by
-    the Illinois method. A slope of up to `slack` counts as level.
+    It needs slopes alone, which stay accurate where differences of values are rounded away. It
+    tries t = 1, doubles t up to `longest` until the slope changes sign, and then narrows that
+    bracket by the Illinois method. A slope of up to `slack` counts as level.
 
     Returns:
         t, the predictions there, and the terms' slopes there.

@@ -16,6 +16,8 @@ is kept if it is better (Bertrand and Massias, 2021).
 
 Stop: when the duality gap, freshly computed, is at most tol times the primal objective.
 
+If that would take many epochs, as at a small lam, Newton's method takes over: see `_handover`.
+
 Cost: two passes over a column's non-zeros for each step; memory for a transposed copy of X.
 """
 
@@ -429,7 +431,7 @@ def fit_coordinate_descent(
     Args:
         X: The rows: dense, sparse or a frame.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
-        loss: A `Loss` without a kink, or "logistic", "squared_hinge" or "squared".
+        loss: A `Loss` without a kink, or "logistic", "multinomial", "squared_hinge" or "squared".
         lam: The penalty. LIBLINEAR's C is 1 / lam.
         features: A fitted feature map. The model is then linear in its features of X.
         fit_intercept: Whether to fit an unpenalised constant.

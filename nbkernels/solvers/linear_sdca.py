@@ -23,6 +23,8 @@ Stop: on all rows and a freshly computed w. For the hinge and epsilon-insensitiv
 optimality (KKT) condition is violated by more than tol. Otherwise, when the duality gap is at most
 tol times the primal objective.
 
+If that would take many epochs, as at a small lam, Newton's method takes over: see `_handover`.
+
 Cost: two passes over a row's non-zeros for each step; memory for n + d numbers for each target.
 """
 
@@ -461,7 +463,8 @@ def fit_linear_sdca(
     Args:
         X: The rows: dense, sparse or a frame.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared" or
+            "epsilon_insensitive".
         lam: The penalty. LIBLINEAR's C is 1 / lam.
         features: A fitted feature map. The model is then linear in its features of X.
         fit_intercept: Whether to fit an unpenalised constant.

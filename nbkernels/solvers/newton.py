@@ -2,8 +2,9 @@
 
 Minimise  L(z) + c' K c / 2,  where z = K c + b, and L is the sum of the loss terms (`_terms`).
 
-Let g be the gradient of L, and H = A A' its Hessian. At the optimum, r = -g - c is zero; and, with an intercept b, so is sum(c).
-Newton's step for those equations is dc = r - H (K dc + db). Write r = r0 + A s, and then
+Let g be the gradient of L, and H = A A' its Hessian. At the optimum, r = -g - c is zero; and,
+with an intercept b, so is sum(c). Newton's step for those equations is dc = r - H (K dc + db).
+Write r = r0 + A s, and then
 
     dc = r0 + A v,  where  (I + A' K A) v = s - A' (K r0 + db),  and db keeps sum(c) at zero.
 
@@ -232,7 +233,7 @@ def _dual_point(terms: Terms, point: _Point) -> Doubles:
 
 @jitable
 def _gap_as_model(K: GramOperator, terms: Terms, point: _Point, c: Doubles) -> float:
-    """Estimate the gap of a model with the coefficients c, which differ from the point's on few rows.
+    """Estimate the gap of a model whose coefficients c differ from the point's on few rows.
 
     At a small lam, even a slight change in them can spoil the predictions.
     """
@@ -251,7 +252,7 @@ def _gap_as_model(K: GramOperator, terms: Terms, point: _Point, c: Doubles) -> f
 def newton(
     K: GramOperator, terms: Terms, c: Doubles, b: Doubles, fit_intercept: bool, control: Control
 ) -> Result:
-    """Solve from the coefficients c and the intercepts b. `residual` is the relative duality gap."""
+    """Solve from the coefficients c and the intercepts b. The residual is the relative gap."""
     column = b.reshape(len(b), 1).copy()
     if c.any() or control.max_iter == 0:
         f = K.multiply(c, True)

@@ -52,6 +52,7 @@ from nbkernels._compile import (
     entry_point,
     is_a,
     jitable,
+    njit,
     writable,
 )
 from nbkernels._inputs import (
@@ -104,7 +105,6 @@ if TYPE_CHECKING:
     from nbkernels.models.ridge import RidgeModel
     from nbkernels.pairwise.dense_tiles import DenseTiledGram
     from nbkernels.pairwise.metric import Metric
-    from nbkernels.pairwise.operator import KernelGram
 
 _AUTO, _CHOLESKY, _CG = range(3)  # Codes for `method`, since compiled code is slow with strings.
 _GENERAL_METHODS = "auto", "cholesky", "cg"
@@ -139,6 +139,14 @@ class RidgeProblem(NamedTuple):
 # The linear system
 
 
+@njit(hot=False)
+def _overwrite(field: Doubles, row: Doubles) -> None:
+    """Copy a row to a record's array, which compiled code otherwise sees as read-only."""
+    target = writable(field)
+    for j in range(row.shape[1]):
+        target[0, j] = row[0, j]
+
+
 @dataclass(frozen=True, eq=False)
 class RidgeMatrix(Operator):
     """A = P S K S P, where S = diag(scales), and P removes the part along `direction`."""
@@ -160,7 +168,7 @@ class RidgeMatrix(Operator):
         if exact and math.isnan(self.image[0, 0]):
             both = np.concatenate((projected, self.direction.reshape(1, self.size)))
             product = multiply_scaled(self.K, self.scales, both, exact)
-            np.add(fetch(product[-1:]), 0.0, writable(self.image))
+            _overwrite(self.image, fetch(product[-1:]))
             product = product[:-1]
         else:
             product = multiply_scaled(self.K, self.scales, projected, exact)
@@ -296,7 +304,7 @@ def _by_sparse_inverse(
 
 
 def _with_neighbours(
-    K: KernelGram,
+    K: Any,
     kernel: Kernel,
     X: DenseRows,
     system: _System,

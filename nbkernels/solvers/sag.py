@@ -17,6 +17,8 @@ then changes only the two numbers scale and lag, and renewing G touches only the
 
 Stop: when the duality gap, freshly computed, is at most tol times the primal objective.
 
+If that would take many epochs, as at a small lam, Newton's method takes over: see `_handover`.
+
 Cost: four passes over a row's non-zeros for each step; memory for n + 2 d numbers for each target.
 """
 
@@ -345,7 +347,7 @@ def fit_sag(
     Args:
         X: The rows: dense, sparse or a frame.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
-        loss: A `Loss` without a kink, or "logistic", "squared_hinge" or "squared".
+        loss: A `Loss` without a kink, or "logistic", "multinomial", "squared_hinge" or "squared".
         lam: The penalty. LIBLINEAR's C is 1 / lam.
         features: A fitted feature map. The model is then linear in its features of X.
         fit_intercept: Whether to fit an unpenalised constant.

@@ -14,7 +14,7 @@ batch.
 
 Stop: when the duality gap, on a freshly computed f, is at most tol times the primal objective.
 
-That is `sdca`, and `uniform=True` runs it. By default one of two faster relatives runs instead, on
+That is `sdca`, and `uniform=True` runs it. By default one of three faster relatives runs instead, on
 the same problem:
 
 - `smo.py`, for the hinge and epsilon-insensitive losses, which leave most of c at a bound. It picks
@@ -22,6 +22,8 @@ the same problem:
   `one_vs_one.py` runs it on each pair.
   Below a thousand rows, `small_svm.py` takes its steps on the whole matrix, with no set-up.
 - `accelerated_sdca.py`, for any other loss. It takes its steps on a low-rank model of K.
+- `newton.py`, for a smooth loss at a lam so small that coordinate steps would crawl, and for the
+  multinomial loss.
 
 Cost: n kernel values a step, and memory linear in n.
 """
@@ -367,14 +369,16 @@ def fit_sdca(
 ) -> KernelClassifier | KernelRegressor:
     """Fit an SVM, or a kernel machine with another loss. It warns if the solver stops short.
 
-    Several classes are fitted one against one for the hinge loss, and otherwise one against the
-    rest.
+    Several classes are fitted one against one for the hinge loss, all together for the multinomial
+    loss, and otherwise one against the rest. `report.method` says whether SDCA or Newton's method
+    solved the problem.
 
     Args:
         X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared" or
+            "epsilon_insensitive".
         lam: The penalty. LIBSVM's C is 1 / lam.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.

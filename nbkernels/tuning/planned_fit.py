@@ -101,8 +101,8 @@ class PlannedClassifier(_Planned, Classifier):
         coef: The coefficients of `model`.
         classes: The sorted labels.
         has_probabilities: Whether `predict_proba` works, which takes the logistic loss.
-        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each class
-            was fitted against the rest.
+        is_multinomial: Whether the probabilities are the softmax of the scores. Otherwise each
+            class was fitted against the rest.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.
     """
@@ -246,7 +246,8 @@ def fit(
         task: "regression" or "classification". By default, text, booleans, a category type or two
             values are classes, and fractions are targets. Whole numbers that could be either are
             an error, unless `task` or `loss` is given.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared" or
+            "epsilon_insensitive".
             By default "squared" for regression, and "hinge" for classification.
         lam: The penalty. By default 0.1 for the squared loss, and otherwise 1.
         exact: If true, never approximate the kernel. Otherwise an approximation is checked, and is

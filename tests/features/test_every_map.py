@@ -30,7 +30,8 @@ def test_every_route_gives_the_same_features(name):
     features, sparse = MAPS[name](X), scipy.sparse.csr_array(X)
     Z = features.transform(X)
     assert Z.shape == (700, features.n_features)
-    assert np.array_equal(features.transform(X, parallel=False, out=np.empty_like(Z)), Z)
+    serial = features.transform(X, parallel=False, out=np.empty_like(Z))
+    np.testing.assert_allclose(serial, Z, atol=1e-13)  # BLAS's last bits depend on its threads.
     for other in pickle.loads(pickle.dumps(features)), MAPS[name](sparse):
         np.testing.assert_allclose(other.transform(sparse), Z, atol=1e-11)
         np.testing.assert_allclose([other.transform_one(x) for x in X[:7]], Z[:7], atol=1e-11)

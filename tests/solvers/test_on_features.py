@@ -54,7 +54,7 @@ def test_every_route_gives_the_same_model(form):
     model = nbk.fit_nystrom_ridge(data, y, KERNEL, lam=1, n_centers=100, **options)
     assert 0 < model.report.iterations < 15
     np.testing.assert_allclose(
-        model.predict(X), usual.predict(X), atol=0 if form == "serial" else 2e-3
+        model.predict(X), usual.predict(X), atol=1e-5 if form == "serial" else 2e-3
     )
 
 

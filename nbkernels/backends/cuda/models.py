@@ -241,7 +241,7 @@ def call_method(method: str, model: Any, X: Any, **options: Any) -> Any:
 
     scores = _scores(getattr(model, "model", model), rows)  # A planned model wraps another.
     shape = len(rows), *empty.shape[1:]
-    if method == "predict_proba":
+    if method == "predict_proba" and isinstance(model, Classifier):
         shares = np.empty(shape, empty.dtype)
         write_probabilities(_as_host_rows(scores), model.is_multinomial, shares)
         return like_inputs(on_device(shares), X)
