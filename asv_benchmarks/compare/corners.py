@@ -16,7 +16,7 @@ from .datasets import has, load, score
 from .timing import apart, peak_bytes, timed
 
 COSTS = 0.01, 0.1, 1, 10, 100, 1000
-WARM_UP_ROWS = 5000
+WARM_UP_ROWS = 17_000  # Enough to compile every path that the whole fit takes.
 
 
 def _ridge_on_a_map(folder):
@@ -38,7 +38,7 @@ def _logistic(folder, name, rows, gamma, loss, lam):
 def _fit(make_problem, *arguments):
     (X, X_test, y, y_test), fit = make_problem(*arguments)
     with warnings.catch_warnings(action="ignore"):  # The table says whether it converged.
-        fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS], max_iter=5)
+        fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS], max_iter=2)
         seconds, model = timed(lambda: fit(X, y, progress=False))
     return {
         "Seconds": f"{seconds:.1f}",

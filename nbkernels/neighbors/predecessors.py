@@ -28,12 +28,13 @@ class _Predecessors(Sink):
     keys: Doubles
     indices: Integers
     places: Integers
+    next_copy: Integers
 
     @jitable(inline=True)
     def take(self, i: int, j: int, key: float, bound: float) -> float:
-        if j >= self.places[i]:
-            return bound
-        offer(writable(self.keys), writable(self.indices), i, key, j)
+        while 0 <= j < self.places[i] and key < self.keys[i, 0]:
+            offer(writable(self.keys), writable(self.indices), i, key, j)
+            j = self.next_copy[j] if len(self.next_copy) else -1
         # A tie gains nothing, and copies of a row, or values that underflow, would all tie.
         return np.nextafter(self.keys[i, 0], -math.inf)
 
@@ -46,7 +47,7 @@ def next_level(metric: Metric, X: Rows, start: int, parallel: bool) -> tuple[Sea
     """
     stop = min(max(2 * start, _FIRST_LEVEL), X.count)
     index = searchable(metric, X.take(np.arange(stop)), "X", parallel)
-    order = index.tree.order
+    order = index.own_order()
     return index, order[order >= start]
 
 
@@ -56,7 +57,7 @@ def nearest_predecessors(
 ) -> Integers:
     """Return the k nearest predecessors of some points of a level, unsorted. -1 stands for none."""
     found = new_heaps(len(points), k)
-    sink = _Predecessors(found.gaps, found.indices, points)
+    sink = _Predecessors(found.gaps, found.indices, points, index.next_copy)
     bounds = np.full(len(points), math.inf)
     search(index, X.take(points), np.arange(len(points)), bounds, sink, parallel)
     return found.indices

@@ -25,7 +25,7 @@ _TINY = 1e-200  # Keeps a quotient finite.
 # The line search ends where the slope along the line is between these multiples of the first.
 _STILL_DOWNHILL = 0.2
 _BARELY_UPHILL = -0.05
-_MOST_EVALUATIONS = 60
+_MOST_EVALUATIONS = 150  # At least every third halves the bracket.
 
 
 @njit
@@ -231,7 +231,7 @@ def line_search(
 
     It needs slopes alone, which stay accurate where differences of values are rounded away. It
     tries t = 1, doubles t up to `longest` until the slope changes sign, and then narrows that
-    bracket by the Illinois method. A slope of up to `slack` counts as level.
+    bracket by secants and halvings. A slope of up to `slack` counts as level.
 
     Returns:
         t, the predictions there, and the terms' slopes there.
@@ -241,7 +241,7 @@ def line_search(
     low_slope = first
     high = math.inf
     high_slope = math.inf
-    was_uphill = False
+    was_slow = False
     t = 1.0
     for _ in range(_MOST_EVALUATIONS):
         z = line.z.copy()
@@ -251,20 +251,26 @@ def line_search(
         is_level = _STILL_DOWNHILL * first - slack <= slope <= _BARELY_UPHILL * first + slack
         if is_level or (slope < 0 and t >= longest):
             return t, z, new_slopes
-        is_uphill = not slope < 0
-        if is_uphill:
-            high = t
-            high_slope = slope
-            low_slope /= 2 if was_uphill else 1
-        else:
+        # Behind a kink the slope is flat and then steep, and the bracket's own secant would creep.
+        # The one through two uphill points is exact there.
+        guess = math.nan
+        width = high - low
+        if slope < 0:
             low = t
             low_slope = slope
-            high_slope /= 1 if was_uphill else 2
-        was_uphill = is_uphill
+        else:
+            if slope < high_slope < math.inf:
+                guess = t - slope * (high - t) / (high_slope - slope)
+            high = t
+            high_slope = slope
+        if not low < guess < high and high_slope < math.inf:
+            guess = low + (high - low) * low_slope / (low_slope - high_slope)
+        is_creeping = was_slow and high - low > width / 2
+        was_slow = high - low > width / 2
         if high == math.inf:
             t = 2 * t
-        elif high_slope < math.inf and low_slope < 0:
-            t = low + (high - low) * low_slope / (low_slope - high_slope)
+        elif low < guess < high and not is_creeping:
+            t = guess
         else:
             t = (low + high) / 2
     return 0.0, line.z, slopes

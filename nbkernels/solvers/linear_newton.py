@@ -125,7 +125,8 @@ def _step(
     x = point.x.copy()
     combine(1.0, x, t, dx)
     g = gradient(X, slopes, x, fit_intercept, control.parallel)
-    return _Point(x, z, slopes, g), -inner(point.g, dx) / 2
+    gain = -inner(point.g, dx) / 2 if t > 0 else 0.0
+    return _Point(x, z, slopes, g), gain
 
 
 # The certificate

@@ -14,8 +14,8 @@ batch.
 
 Stop: when the duality gap, on a freshly computed f, is at most tol times the primal objective.
 
-That is `sdca`, and `uniform=True` runs it. By default one of three faster relatives runs instead, on
-the same problem:
+That is `sdca`, and `uniform=True` runs it. By default one of three faster relatives runs instead,
+on the same problem:
 
 - `smo.py`, for the hinge and epsilon-insensitive losses, which leave most of c at a bound. It picks
   the rows that most violate optimality, and stops as LIBSVM does. With several classes,

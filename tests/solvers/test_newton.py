@@ -113,7 +113,7 @@ def test_limits_and_warm_starts():
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("fit", LINEAR_FITS)
 def test_linear_logistic_at_a_small_lam(fit, form, intercept):
-    X, y, weights = skewed(20_000)
+    X, y, weights = skewed(30_000)
     options = {"fit_intercept": intercept, "sample_weight": weights, "tol": 1e-10}
     model = fit(form(X), y, loss="logistic", lam=1e-3, **options)
     assert model.report.method == "linear newton"
@@ -167,7 +167,7 @@ def test_features_that_are_not_stored():
 @given(st.integers(2, 200), st.integers(-2, 5), st.sampled_from(["hinge", "logistic"]))
 def test_linear_fits_converge_at_every_lam(n, digits, loss):
     X, y, _ = skewed(n, seed=n)
-    model = nbk.fit_linear_sdca(X, y, loss=loss, lam=10.0**-digits)
+    model = nbk.fit_linear_sdca(X, y, loss=loss, lam=10.0**-digits, max_iter=600)
     assert model.report.converged
     primal = linear_primal(model, X, y, loss)
     tighter = nbk.fit_linear_sdca(X, y, loss=loss, lam=10.0**-digits, tol=1e-6, start=model)

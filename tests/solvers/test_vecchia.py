@@ -45,6 +45,7 @@ def factors_made(monkeypatch):
 
 def test_predecessors_are_the_nearest_earlier_points():
     X, _ = square(2500)
+    X[::5] = X[:20].repeat(25, axis=0)
     rows = as_rows(X, "X")
     metric = pairwise.ranking_metric(ROUGH, rows, np.float64)
     distances = cdist(X, X)
@@ -52,7 +53,9 @@ def test_predecessors_are_the_nearest_earlier_points():
     while done < len(X):
         index, level = next_level(metric, rows, done, True)
         for i, found in zip(level, nearest_predecessors(index, rows, level, 7, True), strict=True):
-            assert set(found) - {-1} == set(np.argsort(distances[i, :i])[:7])
+            earlier = np.unique(found[found >= 0])
+            assert (earlier < i).all()
+            assert sorted(distances[i, earlier]) == sorted(distances[i, :i])[:7]
         done += len(level)
 
 
