@@ -110,7 +110,7 @@ def _beside_liblinear(X, y, loss, C):
     with warnings.catch_warnings(action="ignore"):  # LIBLINEAR reaches its iteration limit.
         peer_seconds, _ = timed(partial(peer.fit, X, y), repeats)
     fit = partial(nbk.fit_linear_sdca, X, y, loss=loss, lam=1 / C, progress=False)
-    seconds, model = timed(fit, repeats)
+    seconds, model = timed(fit, max(repeats, 2))  # The first call may compile.
     parts = getattr(peer, "estimators_", [peer])
     coef = np.vstack([part.coef_ for part in parts]).T
     theirs = _objective(X, y, coef, np.hstack([part.intercept_ for part in parts]), loss, C)
