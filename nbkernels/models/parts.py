@@ -138,6 +138,7 @@ class ClassifierParts(_SupportParts):
             gap=self.gap,
             report=self.report,
             has_probabilities=False,
+            is_multinomial=False,
             _predictor=_predictor_of(self.kernel, packed.content, coef, intercept),
             classes=self.classes,
             _origin=hide(self),
