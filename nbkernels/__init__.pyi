@@ -30,6 +30,16 @@ from nbkernels.features.kitchen_sinks import (
     fit_kitchen_sinks as fit_kitchen_sinks,
 )
 from nbkernels.features.nystrom import Nystrom as Nystrom, fit_nystrom as fit_nystrom
+from nbkernels.gp.fit import (
+    Likelihood as Likelihood,
+    fit_gp as fit_gp,
+    gp_likelihood as gp_likelihood,
+)
+from nbkernels.gp.model import (
+    GaussianProcess as GaussianProcess,
+    SampleFunctions as SampleFunctions,
+)
+from nbkernels.kernels.damped_cosine import DampedCosine as DampedCosine
 from nbkernels.kernels.bandwidth import (
     median_distance as median_distance,
     median_gamma as median_gamma,

@@ -39,6 +39,7 @@ from nbkernels._compile.internals import without_literals
 from nbkernels._compile.late_calls import LateCallee, generate_late_call
 from nbkernels._compile.mistakes import bound_arguments, check_types
 from nbkernels._compile.python_calls import KEPT_FIELDS, example_of, generate_python_call, unboxable
+from nbkernels._compile.record_layout import CLASSES
 from nbkernels._compile.static import Static, StaticType
 from nbkernels._compile.threads import blas_threads
 
@@ -200,10 +201,12 @@ def _try_in_python(_: Any, static: Any, arguments: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = cgutils.unpack_tuple(builder, args[1])
+        result_class = CLASSES.get(getattr(call.result_type, "class_key", ""))
+        kept = getattr(result_class, "_kept_fields", KEPT_FIELDS)
         own = {
             name: value
             for name, kind, value in zip(call.names, call.kinds, values, strict=True)
-            if name in KEPT_FIELDS and kind != types.none
+            if name in kept and kind != types.none
         }
         run = functools.partial(_run, call)
         return generate_python_call(

@@ -72,6 +72,7 @@ _ORMTR = _declare("lapack", "ormtr", "side uplo trans m n a lda tau c ldc work l
 _PBTRF = _declare("lapack", "pbtrf", "uplo n kd ab ldab info")
 _PBTRS = _declare("lapack", "pbtrs", "uplo n kd nrhs ab ldab b ldb info")
 _POTRF = _declare("lapack", "potrf", "uplo n a lda info")
+_POTRI = _declare("lapack", "potri", "uplo n a lda info")
 _STEDC = _declare("lapack", "stedc", "compz n d e z ldz work lwork iwork liwork info")
 
 
@@ -270,6 +271,19 @@ def factor_block(a: Matrix) -> bool:
     )
     _call(_POTRF, a, arguments)
     return bool(info[0] == 0)
+
+
+@jitable
+def invert_factored(a: Matrix) -> None:
+    """Overwrite the Cholesky factor in the lower triangle with that triangle of the inverse."""
+    arguments = (
+        _UPPER,  # uplo
+        len(a),  # n
+        a,  # a
+        _stride(a),  # lda
+        np.zeros(1, np.intc),  # info
+    )
+    _call(_POTRI, a, arguments)
 
 
 # A symmetric band matrix A is held as a C-ordered array, in which `band[j, k]` is A[j + k, j] and

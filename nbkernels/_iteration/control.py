@@ -23,9 +23,9 @@ class Progress:
     """What a callback receives after each step of a fit.
 
     Attributes:
-        stage: "iterating", "factoring", "pairs" (of classes), "epochs" or "permuting".
+        stage: "iterating", "learning", "factoring", "pairs" (of classes), "epochs" or "permuting".
         step: The iterations, factored rows, solved pairs, epochs or permutations so far.
-        residual: What the solver compares with its tolerance. It is NaN unless "iterating".
+        residual: What the solver compares with its tolerance. It is NaN in the last four stages.
         seconds: The time since the fit began.
     """
 
@@ -121,9 +121,9 @@ class Control(Record):
         """The same, for an inner solver that shows no progress and is never interrupted."""
         return Control(self.tol, self.max_iter, self.seed, self.budget, self.parallel, None)
 
-    def show_iteration(self, iterations: int, residual: float) -> int:
+    def show_iteration(self, iterations: int, residual: float, stage: str = "iterating") -> int:
         """Show an iteration's residual. Returns a code, which ignores `tol` and `max_iter`."""
-        return _show_iteration(self.monitor, iterations, residual, self.tol)
+        return _show_iteration(self.monitor, stage, iterations, residual, self.tol)
 
     def after_iteration(self, iterations: int, residual: float) -> int:
         """`show_iteration`, which also stops at `max_iter`."""
@@ -159,12 +159,14 @@ def new_control(
 
 
 @jitable
-def _show_iteration(monitor: Monitor | None, iterations: int, residual: float, tol: float) -> int:
+def _show_iteration(
+    monitor: Monitor | None, stage: str, iterations: int, residual: float, tol: float
+) -> int:
     if monitor is None:
         return RUNNING
     # The bar shows how far the residual has come from 1 towards tol, on a logarithmic scale.
     done = math.log(min(max(residual, 1e-300), 1.0)) / math.log(min(max(tol, 1e-16), 0.5))
-    return monitor.observe("iterating", iterations, residual, done)
+    return monitor.observe(stage, iterations, residual, done)
 
 
 @jitable

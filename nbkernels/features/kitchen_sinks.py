@@ -118,7 +118,7 @@ def _uniform(generator: Generator, *shape: int) -> Doubles:
     return generator.uniform(_EDGE, 1 - _EDGE, shape)
 
 
-def _to_frequencies(
+def to_frequencies(
     term: Term, normals: Doubles, for_cauchy: Doubles, for_mixtures: Doubles
 ) -> Doubles:
     """Turn each row of standard variables into one of the term's frequencies.
@@ -146,7 +146,7 @@ def _from_normals(term: Term, normals: Doubles, generator: Generator) -> Doubles
     _, n_cauchy, n_mixtures = term.dimensions()
     for_cauchy = _uniform(generator, len(normals), n_cauchy)
     for_mixtures = _uniform(generator, len(normals), n_mixtures)
-    return _to_frequencies(term, normals, for_cauchy, for_mixtures)
+    return to_frequencies(term, normals, for_cauchy, for_mixtures)
 
 
 def _draw_random(term: Term, count: int, generator: Generator) -> Doubles:
@@ -188,7 +188,7 @@ def _draw_sobol(term: Term, count: int, generator: Generator) -> Doubles:
     # The sequence is most even in its first coordinates, and a random variance matters most.
     ends = np.cumsum([n_mixtures, n_normal, n_cauchy])
     for_mixtures, for_normals, for_cauchy, _ = np.split(points, ends, axis=1)
-    return _to_frequencies(term, special.ndtri(for_normals), for_cauchy, for_mixtures)
+    return to_frequencies(term, special.ndtri(for_normals), for_cauchy, for_mixtures)
 
 
 def _draw_hadamard(term: Term, count: int, generator: Generator) -> Rotations:
@@ -269,7 +269,7 @@ def _quadrature_matrix(terms: list[Term], n_features: int, width: int) -> tuple[
         nodes, node_weights = features.product_rule(n_normal, n_cauchy + n_mixtures, share)
         normals, for_cauchy, for_mixtures = np.split(nodes, [n_normal, n_normal + n_cauchy], axis=1)
         filled = slice(start, start + len(nodes))
-        frequencies[filled] = _to_frequencies(term, normals, for_cauchy, for_mixtures)
+        frequencies[filled] = to_frequencies(term, normals, for_cauchy, for_mixtures)
         weights[filled] = term.weight * node_weights
         start += share
     return frequencies, weights

@@ -1,9 +1,10 @@
 """Rules that make a new kernel from another. Those written as operators are in `base`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numba
 import numpy as np
 
 from nbkernels._compile import is_ours
@@ -25,8 +26,14 @@ def _as_function(value: Any, name: str) -> Any:
     return value
 
 
+class _PerColumn(tuple[float, ...]):
+    """Length scales that are traced as a vector, even if there is only one."""
+
+
 def _as_scales(values: Any, name: str) -> tuple[float, ...]:
     """Return one or more positive numbers as a tuple, which is hashable."""
+    if isinstance(values, _PerColumn):
+        return values
     if is_unknown(values):  # Compiled code will make these tests.
         if not (np.all(values > 0) and np.all(np.isfinite(values))):
             raise ValueError(f"{name} must be positive")
@@ -178,11 +185,14 @@ class LengthScaled(_OnChangedPoints):
             # Subtract first: dividing points far from the origin rounds away digits of their
             # difference. For symbols, the formula's compiler does this reordering itself.
             return self.kernel.value((x - y) / scales, np.zeros(y.shape) / scales)
+        if isinstance(x, Symbol) and isinstance(self.length_scales, _PerColumn):
+            scales = Symbol(x._tape, x._tape.array(scales))
         return self.kernel.value(x / scales, y / scales)
 
     def _compiled_fields(self) -> dict[str, Any]:
         scales = _as_array(self.length_scales)
-        if not is_unknown(scales) and len(scales) == 1:  # One scale has a graph of its own.
+        is_vector = is_unknown(scales) or isinstance(self.length_scales, _PerColumn)
+        if not is_vector and len(scales) == 1:  # One scale has a graph of its own.
             scales = float(scales[0])
         return self._with_first("length_scales", scales)
 
@@ -210,3 +220,25 @@ class OnColumns(_OnChangedPoints):
 
     def _compiled_fields(self) -> dict[str, Any]:
         return self._with_first("columns", _as_array(self.columns))
+
+
+def _per_column(kernel: Any) -> Kernel:
+    inner = {
+        name: _per_column(part) for name, part in vars(kernel).items() if isinstance(part, Kernel)
+    }
+    if type(kernel) is LengthScaled:
+        return replace(kernel, **inner, length_scales=_PerColumn(kernel.length_scales))
+    return replace(kernel, **inner) if inner else kernel
+
+
+def typed_as(kernel: Kernel, kind: Any) -> Kernel:
+    """Return the kernel with this Numba type, in which one length scale may count as a vector."""
+    if numba.typeof(kernel) == kind:
+        return kernel
+    as_vectors = _per_column(kernel)
+    if numba.typeof(as_vectors) != kind:
+        raise TypeError(
+            "the learned kernel's formula is not the one that compiled code expects: "
+            "pass a kernel that was built in Python"
+        )
+    return as_vectors

@@ -272,7 +272,7 @@ def measure_and_centre(compiled: CompiledKernel, rows: Rows) -> tuple[Integers, 
 
 
 @jitable
-def _layout(compiled: CompiledKernel, rows: Rows, name: str) -> Layout:
+def dense_layout(compiled: CompiledKernel, rows: Rows, name: str) -> Layout:
     """Measure the features of these rows, and find their centre."""
     starts, centre, fault = measure_and_centre(compiled, rows)
     if fault:
@@ -440,7 +440,7 @@ def tile_dense_columns(
     compiled: CompiledKernel, Y: Rows, name: str, parallel: bool
 ) -> DenseTiledGram:
     """Pack Y into panels, as the columns of a Gram matrix with no rows yet."""
-    layout = _layout(compiled, Y, name)
+    layout = dense_layout(compiled, Y, name)
     panels = _prepare(layout, Y, np.arange(Y.count), name, packed=True, parallel=parallel)
     no_points = panels[:0]
     return DenseTiledGram(layout, no_points, panels, 0, Y.count)

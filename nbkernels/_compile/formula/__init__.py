@@ -12,6 +12,7 @@ The modules are best read in the order in which a formula passes through them:
     tile             what `dense_tile` and `sparse_tile` share; they fill blocks of a Gram matrix
     routines         hands the addresses of all these routines to the rest of the package
     adjoints         differentiates a graph; `gradient_code` writes routines from the result
+    slope_code       the derivatives in the constants, from which a kernel is learned
     pair_gradient    a kernel's `value_and_gradient`
     parameters       stand-ins for a kernel's fields; `parameter_code` computes them at run time
 

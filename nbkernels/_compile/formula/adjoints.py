@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation of a graph with respect to x. The results are graphs too.
+"""Reverse-mode differentiation of a graph, in x or in its constants. The results are graphs too.
 
 A node's adjoint is the derivative of the output with respect to that node.
 
@@ -133,25 +133,57 @@ def _chain_rule(node: Node, adjoint: Node, has_branches: bool) -> list[tuple[Nod
     return [(a, scaled(_SLOPES[node.op](a, node)))]
 
 
-def adjoints(seeds: dict[Node, Node]) -> dict[Node, Node]:
-    """Return the adjoint of each leaf on x's side, given the adjoint of each output in `seeds`.
-
-    The leaves are x itself, or in a pair's graph the features of x. Those on which no output
-    depends are left out.
-    """
+def _backwards(seeds: dict[Node, Node], matters: Callable[[Node], bool]) -> dict[Node, Node]:
+    """Carry the outputs' adjoints in `seeds` back to each node that `matters`."""
     seen: set[Node] = set()
     order = [node for output in seeds for node in output.walk(seen)]
     has_branches = any(node.op == "where" for node in order)
     totals = dict(seeds)
     for node in reversed(order):  # A node comes after all that use it, so its adjoint is complete.
-        if node not in totals or not node.args or node.op in _PIECEWISE_CONSTANT:
+        is_flat = node.op in _PIECEWISE_CONSTANT or not any(map(matters, node.args))
+        if node not in totals or is_flat:
             continue
         for argument, share in _chain_rule(node, totals[node], has_branches):
-            if not argument.sides & X:
+            if not matters(argument):
                 continue
             if share.is_vector and not argument.is_vector:  # A number that was broadcast.
                 share = Node("sum", share)
             if argument in totals:
                 share = Node("add", totals[argument], share)
             totals[argument] = share
+    return totals
+
+
+def adjoints(seeds: dict[Node, Node]) -> dict[Node, Node]:
+    """Return the adjoint of each leaf on x's side, given the adjoint of each output in `seeds`.
+
+    The leaves are x itself, or in a pair's graph the features of x. Those on which no output
+    depends are left out.
+    """
+    totals = _backwards(seeds, matters=lambda node: bool(node.sides & X))
     return {node: total for node, total in totals.items() if not node.args and node.sides & X}
+
+
+def adjoints_of(root: Node, leaves: set[Node]) -> dict[Node, Node] | None:
+    """Return the derivative of a formula in each of these nodes, where it is not plainly zero.
+
+    The nodes count as leaves even if they have arguments. Returns None if any of them reaches the
+    result through foreign code.
+    """
+    stand_ins = {leaf: Node("leaf", detail=leaf.key) for leaf in leaves}
+    for leaf, stand_in in stand_ins.items():
+        stand_in.is_vector = leaf.is_vector
+    cut = root.rewrite(stand_ins.get)
+    affected = set(stand_ins.values())
+    for node in cut.walk():
+        if affected.intersection(node.args):
+            if node.op in _FOREIGN:
+                return None
+            affected.add(node)
+    totals = _backwards({cut: _ONE}, matters=affected.__contains__)
+    originals = {stand_in: leaf for leaf, stand_in in stand_ins.items()}
+    return {
+        originals[node]: total.rewrite(originals.get)
+        for node, total in totals.items()
+        if node in originals
+    }

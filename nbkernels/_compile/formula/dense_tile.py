@@ -107,13 +107,14 @@ class Tile:
             return self.xs[r][position].broadcast(lanes)
         return (self.panel + position * lanes).load(lanes)
 
-    def _width(self, vector: Node) -> Value:
+    def width(self, vector: Node) -> Value:
+        """Return the number of a vector's coordinates."""
         return _view_width(self.starts, views_of(vector)[0])
 
     def _sum(self, term: Node) -> list[Value]:
         """Return the sum of `term` over the coordinates, for each row."""
         code = self.code
-        width = self._width(term)
+        width = self.width(term)
         rows = range(len(self.xs))
 
         def run(start: Value | int, stop: Value, initial: Callable[[int], Value]) -> list[Value]:
@@ -153,7 +154,7 @@ class Tile:
         code = self.code
         results = [Variable(self.row.zero()) for _ in self.xs]
         differences_are_cheap = node.detail
-        is_short = self._width(x) <= (_DIFFERENCES_UP_TO if differences_are_cheap else 0)
+        is_short = self.width(x) <= (_DIFFERENCES_UP_TO if differences_are_cheap else 0)
         use_differences = Variable(is_short)
         with code.if_then(~is_short):
             norms = Node("add", x_norm, y_norm)

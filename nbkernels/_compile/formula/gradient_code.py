@@ -64,11 +64,11 @@ def _add_folded(sums: Value, vector: Value) -> None:
     sums.store(total)
 
 
-def _settle(tile: Tile, node: Node) -> None:
+def settle(tile: Tile, node: Node) -> None:
     """Compute the numbers that a vector's coordinates share, ahead of the loop over those."""
     if node.is_vector:
         for argument in node.distinct_args():
-            _settle(tile, argument)
+            settle(tile, argument)
     else:
         tile.known[0][node] = tile.evaluate(node, r=0)
 
@@ -78,7 +78,7 @@ def _add_panel(tile: Tile, pair: Node, slopes: dict[Node, Node], sums: Value) ->
     value = Node("mul", _WEIGHT, pair)
     for graph in [value, *slopes.values()]:
         tile.compute_sums(graph)
-        _settle(tile, graph)
+        settle(tile, graph)
     value_sums = sums + tile.starts[-1] * SUMS_EACH
     _add_folded(value_sums, tile.evaluate(value, r=0))
     for feature, slope in slopes.items():

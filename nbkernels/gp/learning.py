@@ -1,0 +1,214 @@
+"""Learning a kernel and a noise: from several guesses, through ever truer likelihoods.
+
+A few hundred rows, the *pilot*, take the best guesses most of the way at little cost. The best of
+those then climbs each *stage* in turn, so the dearest likelihood is evaluated only a few times.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from nbkernels._compile import IndefiniteError
+from nbkernels._inputs import Doubles
+from nbkernels._iteration import CONVERGED, Control, is_interrupted
+from nbkernels.gp.blocks import blocks_score, near_rows
+from nbkernels.gp.data import Data, dense_rows
+from nbkernels.gp.family import Coordinates, Family
+from nbkernels.gp.geometry import column_stretch
+from nbkernels.gp.innovations import innovations_score
+from nbkernels.gp.scoring import Likelihood, Optimum, Prior, maximise
+from nbkernels.gp.starts import Guesser
+from nbkernels.gp.state_space import filter_errors
+from nbkernels.gp.vecchia import sampled_levels, vecchia_errors
+from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.parameters import KernelParameter, parameters_of
+from nbkernels.linalg.matrix import KERNEL_MATRIX
+from nbkernels.pairwise.copies import find_copies
+from nbkernels.pairwise.gram import gram_diagonal
+
+EXACT = "exact"
+BLOCKS = "blocks"
+VECCHIA = "vecchia"
+STATE_SPACE = "state space"
+
+NUGGET = 1e-10  # See `Data`.
+
+# The standard deviation of the prior on a parameter's logarithm. A user's kernel may have any
+# scales. Ours has many parameters, for which a few rows would otherwise find extreme values.
+_GIVEN_WIDTH = 20.0
+_DEFAULT_WIDTH = 3.0
+_REACH = 35.0  # No logarithm moves further than this from the guesses.
+
+_PILOT_ROWS = 224  # In each of its two blocks: one from all over the data, and one from one place.
+_MOST_CLIMBS = 3  # Of guesses from the data, beside the kernel as given.
+_HOPELESS = 0.5  # A guess that trails the best by this much for each row is left out.
+_PILOT_TOLERANCE = 0.1
+_PILOT_ITERATIONS = 25
+
+_TOLERANCE_ROWS = 2000  # With more rows than this, the tolerance grows in proportion.
+_APPROXIMATE_SLACK = 100.0  # An approximate likelihood is maximised so many times less closely.
+_LEAST_BLOCK_ROWS = 500
+_MOST_BLOCK_ROWS = 1000
+_LEAST_BLOCKS = 6
+_MOST_BLOCKS = 24
+_BLOCK_WORK = (
+    15.0  # The blocks' cubes add up to this times n^2, so learning costs less than solving.
+)
+_WINDOW_ROWS = 1 << 14  # A long series is learned on so many rows first.
+VECCHIA_NEIGHBOURS = 30
+VECCHIA_LEVEL_ROWS = 8192
+
+
+class Learned(NamedTuple):
+    """The result of `learn`."""
+
+    kernel: Kernel
+    white: float  # The noise of every row, beyond what was known. It includes the nugget.
+    optimum: Optimum
+
+
+def without_repeats(data: Data) -> Data:
+    """Drop the copies of a row, if copies with another y are rarer than those with the same.
+
+    They are then one measurement, entered again, and would make the noise seem to be zero.
+    """
+    next_copy = find_copies(dense_rows(data.X))
+    earlier = np.flatnonzero(next_copy >= 0)
+    is_repeat = (data.y[:, earlier] == data.y[:, next_copy[earlier]]).all(axis=0)
+    if 2 * is_repeat.sum() <= len(earlier):
+        return data
+    return data.take(np.delete(np.arange(len(data.X)), next_copy[earlier[is_repeat]]))
+
+
+def pilot_blocks(data: Data, seed: int) -> list[Data]:
+    """Return all the rows if they are few, and else the pilot's two blocks."""
+    n = len(data.X)
+    if n <= 2 * _PILOT_ROWS:
+        return [data]
+    scattered = np.random.default_rng(seed).choice(n, _PILOT_ROWS, replace=False)
+    spread = data.X[scattered].std(axis=0)
+    offsets = (data.X - data.X[scattered[0]]) / np.where(spread > 0, spread, math.inf)
+    near = np.argpartition(np.einsum("ij,ij->i", offsets, offsets), _PILOT_ROWS)[:_PILOT_ROWS]
+    return [data.take(scattered), data.take(near)]
+
+
+def near_blocks(data: Data, stretch: Doubles) -> list[Data]:
+    """Return the blocks on which a table is learned."""
+    n = len(data.X)
+    work = _BLOCK_WORK * n * n
+    size = int(np.clip(np.cbrt(work / _LEAST_BLOCKS), _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
+    count = int(np.clip(2 * round(work / size**3 / 2), _LEAST_BLOCKS, _MOST_BLOCKS))
+    return [data.take(rows) for rows in near_rows(data.X * stretch, np.arange(n), size, count)]
+
+
+class _Stages:
+    """The likelihoods after the pilot's. Each is made once `theta` has climbed the one before."""
+
+    def __init__(self, family: Family, data: Data, theta: Doubles, control: Control) -> None:
+        self.family = family
+        self.data = data
+        self.theta = theta
+        self.control = control
+
+    def of(self, method: str) -> Iterator[tuple[Likelihood, bool]]:
+        """Yield each likelihood, and whether it is the exact one."""
+        data = self.data
+        n = len(data.X)
+        if method == STATE_SPACE:
+            if n > 4 * _WINDOW_ROWS:
+                yield self._by_filter(data.take(slice(n // 2, n // 2 + _WINDOW_ROWS))), False
+            yield self._by_filter(data), True
+            return
+        if method != EXACT or n > 2 * _LEAST_BLOCK_ROWS:
+            yield self._by_blocks(near_blocks(data, self._stretch())), False
+        if method == EXACT:
+            yield self._by_blocks([data]), True
+        elif method == VECCHIA:
+            yield self._by_neighbours(), False
+
+    def _stretch(self) -> Doubles:
+        return column_stretch(self.family.build(self.theta)[0], self.data.X)
+
+    def _by_blocks(self, blocks: list[Data]) -> Likelihood:
+        return partial(blocks_score, self.family, blocks, self.control.parallel)
+
+    def _by_filter(self, data: Data) -> Likelihood:
+        errors = partial(filter_errors, data, data.with_ones())
+        return partial(innovations_score, self.family.build, errors, data, self.control.parallel)
+
+    def _by_neighbours(self) -> Likelihood:
+        data = self.data
+        parallel = self.control.parallel
+        stretched = data.X * self._stretch()
+        sizes = VECCHIA_NEIGHBOURS, VECCHIA_LEVEL_ROWS
+        levels = sampled_levels(stretched, *sizes, self.control.seed, parallel)
+        errors = partial(vecchia_errors, data, data.with_ones(), levels, False)
+        return partial(innovations_score, self.family.build, errors, data, parallel)
+
+
+def climb(
+    family: Family, data: Data, starts: list[Doubles], prior: Prior, method: str, control: Control
+) -> Optimum:
+    """Take the best of these values of theta through the pilot and the method's stages."""
+    pilot = partial(blocks_score, family, pilot_blocks(data, control.seed), control.parallel)
+    rough = control.until(_PILOT_TOLERANCE, min(_PILOT_ITERATIONS, control.max_iter))
+    optima = [maximise(pilot, theta, prior, rough) for theta in starts]
+    optimum = max(optima, key=lambda optimum: optimum.value)
+    stages = _Stages(family, data, optimum.theta, control)
+    tol = control.tol * max(len(data.X) / _TOLERANCE_ROWS, 1.0)
+    for likelihood, is_exact in () if is_interrupted(optimum.stop) else stages.of(method):
+        closeness = control.until(tol if is_exact else _APPROXIMATE_SLACK * tol, control.max_iter)
+        optimum = maximise(likelihood, stages.theta, prior, closeness)
+        stages.theta = optimum.theta
+        if is_interrupted(optimum.stop):
+            break
+    if optimum.value == -math.inf:
+        raise IndefiniteError(KERNEL_MATRIX)
+    return optimum
+
+
+def _theta_of(kernel: Kernel, free: Sequence[KernelParameter], white: float) -> Doubles:
+    paths = {parameter.path for parameter in free}
+    own = [parameter for parameter in parameters_of(kernel) if parameter.path in paths]
+    return Coordinates(kernel, own, white or None).start
+
+
+def learn(
+    data: Data,
+    kernel: Kernel,
+    free: list[KernelParameter],
+    learns_noise: bool,
+    is_default: bool,
+    method: str,
+    control: Control,
+) -> Learned:
+    """Maximise the likelihood in the free parameters, and in the white noise if that is learned.
+
+    y must be centred if it has an intercept, and a series must be sorted.
+    """
+    data = without_repeats(data._replace(nugget=NUGGET))
+    guesser = Guesser(data, pilot_blocks(data, control.seed), free, learns_noise)
+    guesses = guesser.guesses(kernel)[: 1 if is_default else _MOST_CLIMBS]
+    centre = guesses[0]
+    if not data.y.any():  # Every likelihood would rise without end, as the variances fell to zero.
+        return Learned(centre.kernel, centre.white, Optimum(np.empty(0), 0.0, CONVERGED, 0, 0.0))
+    if not is_default:
+        guesses.insert(0, guesser.ranked(kernel))
+    least = max(guess.value for guess in guesses) - _HOPELESS * guesser.pilot[0].y.size
+    starts = [_theta_of(kernel, free, white) for kernel, white, value in guesses if value >= least]
+    starts = list(np.unique(starts, axis=0))
+
+    mean = _theta_of(centre.kernel, free, centre.white)
+    width = _DEFAULT_WIDTH if is_default else _GIVEN_WIDTH
+    low = np.min([mean, *starts], axis=0) - _REACH
+    high = np.max([mean, *starts], axis=0) + _REACH
+    prior = Prior(mean, np.eye(len(mean)) / width**2, low, high)
+    coordinates = Coordinates(kernel, free, centre.white or None)
+    optimum = climb(Family(coordinates, mean), data, starts, prior, method, control)
+    kernel, white = coordinates(optimum.theta)
+    if learns_noise:
+        white += NUGGET * gram_diagonal(kernel, guesser.sample).mean()
+    return Learned(kernel, white, optimum)

@@ -1,0 +1,292 @@
+"""The kernel that is learned if none is given, and first guesses taken from the data.
+
+A likelihood is flat where the length scales are far too short or too long, and has a narrow peak at
+each plausible period. So several guesses are made, and the likelihood of a few rows ranks them:
+
+- the kernel as given;
+- lengths from the spread of the columns, and fractions of that, rising or falling along a sum;
+- for a field of a user's, whose meaning is unknown, each power of ten;
+- for a period, the peaks of the periodogram.
+
+Each term of a sum has an *amplitude*, a parameter that multiplies it, which is set from y.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from nbkernels._compile import is_ours
+from nbkernels._inputs import Doubles
+from nbkernels.gp.blocks import whiten
+from nbkernels.gp.data import Data
+from nbkernels.kernels.base import Constant, Kernel, Product, Scaled, Sum
+from nbkernels.kernels.chi_squared import ChiSquared
+from nbkernels.kernels.damped_cosine import DampedCosine
+from nbkernels.kernels.laplacian import Laplacian
+from nbkernels.kernels.matern import Matern
+from nbkernels.kernels.parameters import KernelParameter, Path, parameters_of, with_parameters
+from nbkernels.kernels.polynomial import Polynomial
+from nbkernels.kernels.rational_quadratic import RationalQuadratic
+from nbkernels.kernels.rbf import RBF
+from nbkernels.kernels.rules import LengthScaled, OnColumns, Warped, Weighted
+from nbkernels.kernels.wendland import Wendland
+from nbkernels.pairwise.gram import gram, gram_diagonal
+
+# For each built-in kernel with a length, the field that holds it, and the power of it that it holds.
+_LENGTHS: dict[type, tuple[str, int]] = {
+    RBF: ("gamma", -2),
+    Polynomial: ("gamma", -2),
+    Laplacian: ("gamma", -1),
+    ChiSquared: ("gamma", -1),
+    Matern: ("length_scale", 1),
+    RationalQuadratic: ("length_scale", 1),
+    DampedCosine: ("length_scale", 1),
+    Wendland: ("radius", 1),
+}
+_LENGTH_SHARES = 1.0, 0.2, 0.04, 0.005  # Of the distance between two typical rows.
+_TERM_RATIO = 0.1  # Between the lengths of successive terms, and between their variances.
+_NOISE_SHARE = 0.03  # Of the variance of y.
+_DECADES = 10.0 ** np.arange(-14, 15)
+_SAMPLE_ROWS = 512
+
+_PEAKS = 3  # Of the periodogram, by each of two measures.
+_MOST_BINS = 1 << 18
+_OVERSAMPLING = 8  # Frequencies within the width of a peak.
+_BACKGROUND_BINS = 33 * _OVERSAMPLING
+_TREND_DEGREE = 3
+
+
+def default_kernel(width: int, is_long_series: bool) -> Kernel:
+    """Return a smooth kernel plus a rough one, so that their amplitudes learn the smoothness."""
+    if is_long_series:  # RBF has no state-space form.
+        return 1.0 * Matern(2.5) + 1.0 * Matern(0.5)
+    return LengthScaled(1.0 * RBF() + 1.0 * Matern(0.5), [1.0] * width)
+
+
+# Amplitudes
+
+
+def amplitudes(kernel: Any, path: Path = ()) -> list[Path]:
+    """Return parameters that together multiply the kernel; or none, if it has no such set."""
+    kind = type(kernel)
+    if kind in (Scaled, Constant):
+        return [(*path, "factor" if kind is Scaled else "level")]
+    if kind in (LengthScaled, OnColumns, Warped, Weighted):
+        return amplitudes(kernel.kernel, (*path, "kernel"))
+    if kind not in (Sum, Product):
+        return []
+    left = amplitudes(kernel.left, (*path, "left"))
+    right = amplitudes(kernel.right, (*path, "right"))
+    if kind is Product:
+        return left or right
+    return left + right if left and right else []
+
+
+def with_amplitudes(kernel: Any) -> Kernel:
+    """Give an amplitude of 1 to each term of a sum that has none."""
+    if amplitudes(kernel):
+        return kernel
+    if type(kernel) is Sum:
+        return Sum(with_amplitudes(kernel.left), with_amplitudes(kernel.right))
+    return Scaled(kernel, 1.0)
+
+
+def rescaled(kernel: Kernel, factors: Any) -> Kernel:
+    """Multiply the amplitudes by one factor, or by one each."""
+    values = {parameter.path: parameter.values for parameter in parameters_of(kernel)}
+    paths = amplitudes(kernel)
+    pairs = zip(paths, np.broadcast_to(factors, len(paths)), strict=True)
+    return with_parameters(kernel, {path: factor * values[path] for path, factor in pairs})
+
+
+# Periods
+
+
+def likely_periods(times: Doubles, y: Doubles) -> list[float]:
+    """Return the periods of the highest peaks of a periodogram, and of the most prominent.
+
+    Uneven times are rounded to a fine grid, so that one Fourier transform serves.
+    """
+    gaps = np.diff(np.unique(times))
+    if len(gaps) < 2 * _TREND_DEGREE:
+        return []
+    step = np.median(gaps) / 4
+    positions = (times - times.min()) / step
+    in_window = positions < max(_MOST_BINS, np.quantile(positions, 0.0))
+    if in_window.mean() * len(times) < min(len(times), _MOST_BINS // 16):  # Far-flung clusters.
+        step *= positions.max() / (_MOST_BINS - 1)
+        positions = (times - times.min()) / step
+        in_window = positions < _MOST_BINS
+    positions = positions[in_window]
+    basis = np.polynomial.legendre.legvander(2 * positions / positions.max() - 1, _TREND_DEGREE)
+    residuals = y[in_window] - basis @ np.linalg.lstsq(basis, y[in_window])[0]
+    series = np.bincount(np.rint(positions).astype(np.int64), residuals)
+    length = _OVERSAMPLING * (1 << len(series).bit_length()) // 2
+    # Even times cannot tell a frequency above half of theirs from one below.
+    highest = length // 8 if np.quantile(gaps, 0.1) > 3.6 * step else length // 4
+    power = np.abs(np.fft.rfft(series, length)[:highest]) ** 2
+    is_peak = power == ndimage.maximum_filter1d(power, 2 * _OVERSAMPLING + 1)
+    peaks = np.flatnonzero(is_peak[1:]) + 1
+    background = np.exp(ndimage.uniform_filter1d(np.log(power + 1e-300), _BACKGROUND_BINS))
+    best = [peaks[np.argsort(-measure[peaks])[:_PEAKS]] for measure in (power, power / background)]
+    periods = length * step / np.array(list(dict.fromkeys(np.concatenate(best))))
+    return [*periods, *(2 * periods[:1])]  # A harmonic may outdo its fundamental.
+
+
+# Guesses
+
+
+class Guess(NamedTuple):
+    """A kernel and a white noise, with their log likelihood on a few rows."""
+
+    kernel: Kernel
+    white: float
+    value: float
+
+
+def _spread(points: Doubles) -> Doubles:
+    """Return each column's standard deviation, or 1 for a constant column."""
+    size = np.abs(points).max(axis=0) + 1e-300  # Dividing by it keeps the squares in range.
+    return np.where(np.ptp(points, axis=0) > 0, size * (points / size).std(axis=0), 1.0)
+
+
+class Guesser:
+    """Makes guesses of the free parameters of a kernel.
+
+    Args:
+        data: All the rows, with y centred if it has an intercept.
+        pilot: A few blocks of them, which rank the guesses.
+        free: The parameters that may change.
+        learns_noise: Whether there is a white noise to guess.
+    """
+
+    def __init__(
+        self, data: Data, pilot: list[Data], free: list[KernelParameter], learns_noise: bool
+    ) -> None:
+        self.data = data
+        self.pilot = pilot
+        self.free = {parameter.path: parameter for parameter in free}
+        self.sample = data.X[:: len(data.X) // _SAMPLE_ROWS + 1]
+        self.variance = float(np.mean(np.square(data.y))) or 1.0
+        self.white = _NOISE_SHARE * self.variance if learns_noise else 0.0
+
+    def guesses(self, given: Kernel) -> list[Guess]:
+        """Return guesses from the data's own scales, the best first."""
+        n_terms = len(amplitudes(given))
+        tilts = [np.ones(n_terms)]
+        if n_terms > 1:
+            falling = _TERM_RATIO ** np.arange(n_terms)
+            tilts += [falling, falling[::-1]]
+        found = []
+        for tilt in tilts:
+            kernels = {self.from_data(given, share, tilt) for share in _LENGTH_SHARES}
+            found.append(max(map(self.ranked, kernels), key=_value))
+        for parameter in self.free.values():
+            if parameter.path[-1] == "period":
+                periods = likely_periods(self._first_column(given, parameter.path), self.data.y[0])
+                found = [self._best_of(guess, parameter, periods) for guess in found]
+            elif not is_ours(type(parameter.owner)) or self._is_warped(given, parameter.path):
+                scales = np.outer(_DECADES, parameter.values)
+                found = [self._best_of(guess, parameter, scales) for guess in found]
+        return sorted(found, key=_value, reverse=True)
+
+    def from_data(self, given: Kernel, share: float, tilt: Doubles) -> Kernel:
+        """Return the kernel with each length at this share of the data's, times its term's tilt."""
+        shares = dict(zip((path[:-1] for path in amplitudes(given)), share * tilt, strict=True))
+        kernel = with_parameters(given, dict(self._lengths(given, (), self.sample, share, shares)))
+        if not self._can_rescale(kernel):
+            return kernel
+        factors = []
+        for part, wanted in zip(np.eye(len(tilt)), self.variance * tilt / tilt.sum(), strict=True):
+            present = gram_diagonal(rescaled(kernel, part), self.sample).mean()
+            factors.append(wanted / present if 0 < present < math.inf else 1.0)
+        return rescaled(kernel, factors)
+
+    def ranked(self, kernel: Kernel, white: float | None = None) -> Guess:
+        """Return a guess with its value, at the best common scale of the kernel and the noise."""
+        white = self.white if white is None else white
+        misfit = 0.0
+        log_determinant = 0.0
+        for block in self.pilot:
+            whitened = whiten(gram(kernel, block.X), white, block)
+            if whitened is None:
+                return Guess(kernel, white, -math.inf)
+            misfit += np.sum(np.square(whitened[0]))
+            log_determinant += len(block.y) * whitened[1]
+        count = sum(block.y.size for block in self.pilot)
+        is_scalable = white > 0 and misfit > 0 and self._can_rescale(kernel)
+        scale = misfit / count if is_scalable else 1.0
+        value = -(misfit / scale + log_determinant + count * math.log(scale)) / 2
+        return Guess(rescaled(kernel, scale), scale * white, value)
+
+    def _can_rescale(self, kernel: Kernel) -> bool:
+        return bool(amplitudes(kernel)) and all(path in self.free for path in amplitudes(kernel))
+
+    def _best_of(self, guess: Guess, parameter: KernelParameter, values: Any) -> Guess:
+        """Return the best guess that differs from this one at most in having one of these values."""
+        best = guess
+        for value in values:
+            try:
+                kernel = with_parameters(guess.kernel, {parameter.path: value})
+                best = max(best, self.ranked(kernel, guess.white), key=_value)
+            except ValueError:  # A user's kernel refuses this value, or is not finite with it.
+                continue
+        return best
+
+    def _lengths(
+        self, kernel: Any, path: Path, points: Doubles, share: float, shares: dict[Path, float]
+    ) -> Iterator[tuple[Path, Any]]:
+        """Yield the free lengths of a kernel that sees these points. `shares` has each term's."""
+        share = shares.get(path, share)
+        kind = type(kernel)
+        if kind in _LENGTHS and (*path, _LENGTHS[kind][0]) in self.free:
+            field, power = _LENGTHS[kind]
+            spread = _spread(points) * (np.ptp(points, axis=0) > 0)
+            distance = spread.sum() if power == -1 else math.sqrt(2) * math.hypot(*spread)
+            yield (*path, field), (share * (distance or 1.0)) ** power
+        if kind is LengthScaled and (*path, "length_scales") in self.free:
+            spread = _spread(points)
+            scales = spread if len(kernel.length_scales) > 1 else [math.hypot(*spread)]
+            kernel = replace(kernel, length_scales=scales)
+            yield (*path, "length_scales"), scales
+        if kind is Product and any(
+            key[: len(path)] == path and key[-1] == "period" for key in self.free
+        ):
+            share = 1.0  # Whatever multiplies a periodic kernel should let it repeat.
+        if is_ours(kind) and kind is not Warped:
+            for name, inner in vars(kernel).items():
+                if isinstance(inner, Kernel):
+                    seen = _inner_points(kernel, points)
+                    yield from self._lengths(inner, (*path, name), seen, share, shares)
+
+    def _first_column(self, kernel: Any, path: Path) -> Doubles:
+        """Return the first column that the owner of the parameter at this path sees."""
+        points = self.data.X
+        for name in path[:-1]:
+            points = _inner_points(kernel, points)
+            kernel = getattr(kernel, name)
+        return points[:, 0]
+
+    def _is_warped(self, kernel: Any, path: Path) -> bool:
+        """Whether a user's code stands between the rows and the owner of this parameter."""
+        if len(path) == 1:
+            return False
+        hides = type(kernel) is Warped or not is_ours(type(kernel))
+        return hides or self._is_warped(getattr(kernel, path[0]), path[1:])
+
+
+def _value(guess: Guess) -> float:
+    return guess.value
+
+
+def _inner_points(kernel: Any, points: Doubles) -> Doubles:
+    """Return the points that a kernel passes to its inner kernels."""
+    if type(kernel) is OnColumns:
+        return points[:, list(kernel.columns)]
+    if type(kernel) is LengthScaled:
+        return points / np.array(kernel.length_scales)
+    return points
