@@ -112,6 +112,13 @@ FITS = {
     "fit_ridge/scaled": _regression(
         nbk.fit_ridge, kernel=nbk.LengthScaled(nbk.Matern(), [3, 1.7, 2.1, 0.9]), lam=0.1
     ),
+    "fit_gp": Fit(
+        lambda data: nbk.fit_gp(data.X, data.y, nbk.Matern(), tol=1e-9),
+        predictions,
+        {"far row": "the row changes what is learned"},
+        2e-3,
+        regresses=True,
+    ),
     "fit_nystrom_ridge": _regression(nbk.fit_nystrom_ridge, kernel=RBF, lam=0.1, **_CENTERS),
     "fit_feature_ridge": _regression(nbk.fit_feature_ridge, features=_maps, lam=0.1),
     "fit_feature_logistic": _classification(

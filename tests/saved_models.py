@@ -97,6 +97,9 @@ MAKERS = {
     "dbscan": lambda: nbk.fit_dbscan(X, eps=0.6, min_samples=3),
     "hierarchy": lambda: nbk.fit_hierarchical(X),
     "permutation_test": lambda: nbk.mmd_test(X[:9], X[9:], RBF, permutations=9),
+    "gp": lambda: nbk.fit_gp(X, y),
+    "gp_custom": lambda: nbk.fit_gp(X, np.c_[y, -y], Cauchy(2.0), np.linspace(0.1, 1, len(y))),
+    "gp_vecchia": lambda: nbk.fit_gp(X, y, RBF, 0.1, learn=False, method="vecchia"),
     "ridge_named": lambda: nbk.fit_ridge(pd.DataFrame(X, columns=list("abcdef")), y, RBF, lam=0.1),
     "ridge_trends": lambda: nbk.fit_ridge(X, y, RBF + 1e12 * nbk.Linear(), lam=0.1),
 }
@@ -121,6 +124,7 @@ def outputs(model):
         return {"read": reader(model)}
     methods = ["predict", "decision_function", "transform"]
     methods += ["error_bars"] * bool(getattr(model, "variance", None))
+    methods += ["predict_std"] * hasattr(model, "predict_std")
     methods += ["predict_proba"] * getattr(model, "has_probabilities", False)
     return {name: getattr(model, name)(X[:5]) for name in methods if hasattr(model, name)}
 

@@ -31,7 +31,7 @@ from nbkernels.gp.family import Covariance, Family
 from nbkernels.gp.scoring import Score
 from nbkernels.linalg import cholesky
 
-_LEAST_THREADED_ROWS = 200  # On a smaller block, threads cost more than they save.
+_LEAST_THREADED_ROWS = 700  # On a smaller block, threads cost more than they save.
 
 
 def whiten(K: Any, white: float, data: Data) -> tuple[Doubles, float] | None:

@@ -21,7 +21,7 @@ from nbkernels._compile.formula.slope_code import CompiledSlopes, compile_slopes
 from nbkernels._inputs import Doubles
 from nbkernels.gp.data import dense_rows
 from nbkernels.kernels.base import Kernel
-from nbkernels.kernels.parameters import KernelParameter, with_parameters
+from nbkernels.kernels.parameters import KernelParameter, parameters_of, with_parameters
 from nbkernels.pairwise.dense_tiles import tile_dense_columns
 from nbkernels.pairwise.gram import fill, gram, new_matrix
 from nbkernels.pairwise.slopes import contract_slopes
@@ -51,8 +51,15 @@ class Coordinates:
         parts = [parameter.values for parameter in free]
         values = np.concatenate([*parts, [] if noise is None else [noise]])
         self.signs = np.sign(values)
-        self.start = np.log(np.abs(values), where=values != 0, out=np.zeros(len(values)))
+        self.start = self.theta_of(kernel, noise or 0.0)
         self.ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
+
+    def theta_of(self, kernel: Kernel, white: float) -> Doubles:
+        """Return theta for a kernel of the same form, whose parameters have the same signs."""
+        by_path = {parameter.path: parameter.values for parameter in parameters_of(kernel)}
+        parts = [by_path[parameter.path] for parameter in self.free]
+        values = np.concatenate([*parts, [white] if self.learns_noise else []])
+        return np.log(np.abs(values), where=self.signs != 0, out=values)
 
     def values(self, theta: Doubles) -> Doubles:
         """Return the parameters themselves."""
@@ -81,7 +88,7 @@ class Covariance:
 
     def matrix(self, X: Doubles, parallel: bool) -> Doubles:
         """Return a new Gram matrix of these rows, without the noise."""
-        return _gram(self._kernel, X, parallel)
+        return any_gram(self._kernel, X, parallel)
 
     def contract(
         self, X: Doubles, W: Doubles, a: Doubles, parallel: bool
@@ -94,13 +101,14 @@ class Covariance:
         sums = np.empty(len(self._neighbours))
         products = np.empty((len(sums), len(a)))
         for p, ((above, _), (below, _)) in enumerate(self._neighbours):
-            D = (_gram(above, X, parallel) - _gram(below, X, parallel)) / (2 * _STEP)
+            D = (any_gram(above, X, parallel) - any_gram(below, X, parallel)) / (2 * _STEP)
             sums[p] = np.vdot(symmetric, D)
             products[p] = D @ a
         return sums, products
 
 
-def _gram(kernel: Any, X: Doubles, parallel: bool) -> Any:
+def any_gram(kernel: Any, X: Doubles, parallel: bool) -> Any:
+    """Return the Gram matrix of whatever a `Build` gives as its kernel."""
     return gram(kernel, X, parallel=parallel) if isinstance(kernel, Kernel) else kernel(X)
 
 
@@ -162,6 +170,12 @@ class Family:
         if slopes is None:
             return Covariance(self.build, theta)
         return _TracedCovariance(compiled, slopes, linearised)
+
+    def matrix(self, theta: Doubles, X: Doubles) -> Doubles:
+        """Return a small Gram matrix at theta, without the noise and with no derivative."""
+        if self._power_law is None:
+            return np.asarray(any_gram(self.build(theta)[0], X, False))
+        return self.at(theta).matrix(X, False)
 
     def _constants(self, theta: Doubles, like: Formula) -> Doubles:
         """Return the constants at theta, which are NaN unless its graph is that of `like`."""

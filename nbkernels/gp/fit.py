@@ -80,6 +80,7 @@ _MOST_SOLVED_MAP_ROWS = 20_000
 _MOST_SOLVED_ROWS = 150_000  # Conjugate gradients then take ten minutes.
 _LIKELIHOOD_BYTES = 16.0  # For each entry of the matrix: its factor, and its inverse.
 
+_NO_NOISE = 1e-100  # A white noise that adds nothing, but has a logarithm and so a derivative.
 _CHECKED_ROWS = 128
 _INDEFINITE = 1e-7  # An eigenvalue below minus this share of the largest is not rounding error.
 
@@ -218,7 +219,7 @@ def _model(solution: _Solution, y: Doubles, like: Any, noise: Any, report: Repor
 # What users call
 
 
-def _failed(reason: str, X: Any, y: Any, kernel: Any, noise: Any, learn: Any) -> GaussianProcess:
+def _failed(reason: str, X: Any, y: Any, kernel: Any, noise: Any) -> GaussianProcess:
     """Mark a fit that failed inside `prange`. A compiled caller also takes its type from this."""
     _, width = unchecked_shape(X)
     coef, intercept = nan_coefficients(0, y)
@@ -310,7 +311,9 @@ def fit_gp(
     is_default = kernel is None
     if kernel is None:
         kernel = default_kernel(width, is_long_series=width == 1 and n > MOST_EXACT_ROWS)
-    kernel = with_amplitudes(as_kernel(kernel, "kernel"))
+    kernel = as_kernel(kernel, "kernel")
+    if learn:
+        kernel = with_amplitudes(kernel)
     names = [fixed] if isinstance(fixed, str) else list(fixed)
     if "noise" in names and noise is None:
         raise InputError('fixed has "noise", so pass its variance as noise')
@@ -337,7 +340,7 @@ def fit_gp(
         if not learn:
             if is_default:
                 pilot = learning.pilot_blocks(data, control.seed)
-                kernel = Guesser(data, pilot, free, noise is None).guesses(kernel)[0].kernel
+                kernel = Guesser(data, pilot, kernel, free, noise is None).guesses()[0].kernel
             free = []
         report = new_report(CONVERGED, 0, 0.0, method)
         if free or noise is None:
@@ -396,7 +399,7 @@ def gp_likelihood(
     require_memory(_LIKELIHOOD_BYTES * len(data.X) ** 2, "The likelihood", "Use fewer rows.")
     _refuse_indefinite(as_kernel(kernel, "kernel"), data.X)
     free = free_parameters(kernel, ())
-    coordinates = Coordinates(kernel, free, 0.0)
+    coordinates = Coordinates(kernel, free, _NO_NOISE)
     covariance = Family(coordinates, coordinates.start).at(coordinates.start)
     score = block_score(covariance, parallel, data)
     if score is None:

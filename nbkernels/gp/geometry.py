@@ -8,8 +8,8 @@ column, which always gives a point that the kernel accepts.
 import numpy as np
 
 from nbkernels._inputs import Doubles
+from nbkernels.gp.family import any_gram
 from nbkernels.kernels.base import Kernel
-from nbkernels.pairwise.gram import gram
 
 _PAIRS = 96  # For each column.
 _MOST_SORTED = 4096
@@ -31,7 +31,7 @@ def column_changes(kernel: Kernel, X: Doubles) -> tuple[Doubles, Doubles]:
         order = sample[:, k].argsort()
         points = np.tile(sample[order[ranks]], (2, 1))
         points[_PAIRS:, k] = sample[order[partners], k]
-        K = gram(kernel, points)
+        K = any_gram(kernel, points, False)
         own = K.diagonal()
         changes[k] = np.maximum(own[:_PAIRS] + own[_PAIRS:] - 2 * K.diagonal(_PAIRS), 0.0)
         moves[k] = np.abs(points[:_PAIRS, k] - points[_PAIRS:, k])

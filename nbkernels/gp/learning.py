@@ -5,7 +5,7 @@ those then climbs each *stage* in turn, so the dearest likelihood is evaluated o
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from nbkernels._inputs import Doubles
 from nbkernels._iteration import CONVERGED, Control, is_interrupted
 from nbkernels.gp.blocks import blocks_score, near_rows
 from nbkernels.gp.data import Data, dense_rows
-from nbkernels.gp.family import Coordinates, Family
+from nbkernels.gp.family import Family
 from nbkernels.gp.geometry import column_stretch
 from nbkernels.gp.innovations import innovations_score
 from nbkernels.gp.scoring import Likelihood, Optimum, Prior, maximise
@@ -24,7 +24,7 @@ from nbkernels.gp.starts import Guesser
 from nbkernels.gp.state_space import filter_errors
 from nbkernels.gp.vecchia import sampled_levels, vecchia_errors
 from nbkernels.kernels.base import Kernel
-from nbkernels.kernels.parameters import KernelParameter, parameters_of
+from nbkernels.kernels.parameters import KernelParameter
 from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.pairwise.copies import find_copies
 from nbkernels.pairwise.gram import gram_diagonal
@@ -46,7 +46,7 @@ _PILOT_ROWS = 224  # In each of its two blocks: one from all over the data, and 
 _MOST_CLIMBS = 3  # Of guesses from the data, beside the kernel as given.
 _HOPELESS = 0.5  # A guess that trails the best by this much for each row is left out.
 _PILOT_TOLERANCE = 0.1
-_PILOT_ITERATIONS = 25
+_PILOT_ITERATIONS = 10
 
 _TOLERANCE_ROWS = 2000  # With more rows than this, the tolerance grows in proportion.
 _APPROXIMATE_SLACK = 100.0  # An approximate likelihood is maximised so many times less closely.
@@ -95,10 +95,10 @@ def pilot_blocks(data: Data, seed: int) -> list[Data]:
     return [data.take(scattered), data.take(near)]
 
 
-def near_blocks(data: Data, stretch: Doubles) -> list[Data]:
-    """Return the blocks on which a table is learned."""
+def near_blocks(data: Data, stretch: Doubles, is_final: bool) -> list[Data]:
+    """Return the blocks on which a table is learned. They are few unless they are the last stage."""
     n = len(data.X)
-    work = _BLOCK_WORK * n * n
+    work = _BLOCK_WORK * n * n if is_final else 0.0
     size = int(np.clip(np.cbrt(work / _LEAST_BLOCKS), _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
     count = int(np.clip(2 * round(work / size**3 / 2), _LEAST_BLOCKS, _MOST_BLOCKS))
     return [data.take(rows) for rows in near_rows(data.X * stretch, np.arange(n), size, count)]
@@ -123,14 +123,15 @@ class _Stages:
             yield self._by_filter(data), True
             return
         if method != EXACT or n > 2 * _LEAST_BLOCK_ROWS:
-            yield self._by_blocks(near_blocks(data, self._stretch())), False
+            yield self._by_blocks(near_blocks(data, self._stretch(), method == BLOCKS)), False
         if method == EXACT:
             yield self._by_blocks([data]), True
         elif method == VECCHIA:
             yield self._by_neighbours(), False
 
     def _stretch(self) -> Doubles:
-        return column_stretch(self.family.build(self.theta)[0], self.data.X)
+        kernel, _ = self.family.build(self.theta)
+        return column_stretch(kernel, self.data.X)
 
     def _by_blocks(self, blocks: list[Data]) -> Likelihood:
         return partial(blocks_score, self.family, blocks, self.control.parallel)
@@ -165,15 +166,7 @@ def climb(
         stages.theta = optimum.theta
         if is_interrupted(optimum.stop):
             break
-    if optimum.value == -math.inf:
-        raise IndefiniteError(KERNEL_MATRIX)
     return optimum
-
-
-def _theta_of(kernel: Kernel, free: Sequence[KernelParameter], white: float) -> Doubles:
-    paths = {parameter.path for parameter in free}
-    own = [parameter for parameter in parameters_of(kernel) if parameter.path in paths]
-    return Coordinates(kernel, own, white or None).start
 
 
 def learn(
@@ -190,24 +183,26 @@ def learn(
     y must be centred if it has an intercept, and a series must be sorted.
     """
     data = without_repeats(data._replace(nugget=NUGGET))
-    guesser = Guesser(data, pilot_blocks(data, control.seed), free, learns_noise)
-    guesses = guesser.guesses(kernel)[: 1 if is_default else _MOST_CLIMBS]
+    guesser = Guesser(data, pilot_blocks(data, control.seed), kernel, free, learns_noise)
+    coordinates = guesser.coordinates
+    guesses = guesser.guesses()[: 1 if is_default else _MOST_CLIMBS]
     centre = guesses[0]
     if not data.y.any():  # Every likelihood would rise without end, as the variances fell to zero.
         return Learned(centre.kernel, centre.white, Optimum(np.empty(0), 0.0, CONVERGED, 0, 0.0))
     if not is_default:
         guesses.insert(0, guesser.ranked(kernel))
     least = max(guess.value for guess in guesses) - _HOPELESS * guesser.pilot[0].y.size
-    starts = [_theta_of(kernel, free, white) for kernel, white, value in guesses if value >= least]
+    starts = [coordinates.theta_of(*guess[:2]) for guess in guesses if guess.value >= least]
     starts = list(np.unique(starts, axis=0))
 
-    mean = _theta_of(centre.kernel, free, centre.white)
+    mean = coordinates.theta_of(centre.kernel, centre.white)
     width = _DEFAULT_WIDTH if is_default else _GIVEN_WIDTH
     low = np.min([mean, *starts], axis=0) - _REACH
     high = np.max([mean, *starts], axis=0) + _REACH
     prior = Prior(mean, np.eye(len(mean)) / width**2, low, high)
-    coordinates = Coordinates(kernel, free, centre.white or None)
-    optimum = climb(Family(coordinates, mean), data, starts, prior, method, control)
+    optimum = climb(guesser.family, data, starts, prior, method, control)
+    if optimum.value == -math.inf:
+        raise IndefiniteError(KERNEL_MATRIX)
     kernel, white = coordinates(optimum.theta)
     if learns_noise:
         white += NUGGET * gram_diagonal(kernel, guesser.sample).mean()

@@ -38,6 +38,7 @@ from nbkernels.gp.data import Data, dense_chunk
 from nbkernels.gp.learning import NUGGET, STATE_SPACE
 from nbkernels.gp.posterior import Exact, Iterative, Local, Posterior, Series
 from nbkernels.gp.samples import posterior_functions
+from nbkernels.gp.starts import with_amplitudes
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.parameters import parameters_of
 from nbkernels.kernels.rules import typed_as
@@ -140,7 +141,7 @@ class GaussianProcess(Regressor):
     def _fields_as(self, kind: RecordType | None = None) -> dict[str, Any]:
         fields = super()._fields_as(kind)
         if kind is not None:
-            fields["kernel"] = typed_as(self.kernel, field_of(kind, "kernel"))
+            fields["kernel"] = typed_as(with_amplitudes(self.kernel), field_of(kind, "kernel"))
         return fields
 
     def __str__(self) -> str:
@@ -253,7 +254,7 @@ def _shown(values: Doubles, names: Any) -> str:
 def _variances(predictor: Any, rows: Any, parallel: Any) -> Any:
     """Python calls the hidden predictor itself, so that it compiles little and answers Ctrl-C."""
     if isinstance(predictor, AnyPredictor):
-        return lambda predictor, rows, parallel: predictor.hidden.value.evaluate(rows, parallel)[0]
+        return lambda predictor, rows, parallel: predictor.hidden.record.evaluate(rows, parallel)[0]
     return lambda predictor, rows, parallel: predictor.evaluate(rows, parallel)[0]
 
 

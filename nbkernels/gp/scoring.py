@@ -5,14 +5,14 @@ likelihood would have if the model were true. It needs only first derivatives an
 indefinite, and it sees at once that a period may be a million times stiffer than an amplitude.
 
 Step: s = inv(B + mu I) g, with the least mu that keeps every entry of s within the radius. B is the
-information, corrected by BFGS updates for the last few steps, since no model is quite true. The
-radius shrinks after a step that gains less than it promised.
+information plus a part of diag(|g|). As an amplitude falls towards zero, the information of its
+logarithm vanishes faster than the gradient does, and that term is then the curvature. The radius
+shrinks after a step that gains less than it promised.
 
 Stop: when the step of the largest radius promises at most tol, in units of the log likelihood.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,8 +25,7 @@ _MOST_RADIUS = 2.0  # No parameter changes by more than a factor of exp(2) in a 
 _LEAST_RADIUS = 1e-9
 _POOR_SHARE = 0.25  # A step that gains less than this share of its promise shrinks the radius,
 _GOOD_SHARE = 0.6  # and one that gains more than this lets it grow.
-_REMEMBERED_STEPS = 4
-_LONGEST_REMEMBERED = 1.0  # Over a longer step, the curvature changes too much to learn from it.
+_FLAT_CURVATURE = 0.25  # This share of |g| is added to the information: see above.
 _DAMPINGS = 2.0 ** np.arange(-60, 12, 0.5)  # The values of mu, for a gradient and a radius of 1.
 
 
@@ -74,17 +73,6 @@ def posterior(likelihood: Likelihood, prior: Prior, theta: Doubles) -> Score | N
     )
 
 
-def _corrected(information: Doubles, secants: deque[tuple[Doubles, Doubles]]) -> Doubles:
-    """Update the information so that it explains how the gradient fell over each step."""
-    B = information
-    for step, fall in secants:
-        expected = B @ step
-        if step @ expected > 0:
-            B = B + np.outer(fall, fall) / (step @ fall)
-            B -= np.outer(expected, expected) / (step @ expected)
-    return B
-
-
 def _damped_step(B: Doubles, gradient: Doubles, radius: float) -> Doubles:
     """Return inv(B + mu I) times the gradient, for about the least mu that fits the radius."""
     if not gradient.any():
@@ -129,11 +117,10 @@ def maximise(likelihood: Likelihood, theta: Doubles, prior: Prior, control: Cont
     current = posterior(likelihood, prior, theta)
     if current is None:
         return Optimum(theta, -math.inf, STALLED, 0, math.inf)
-    secants: deque[tuple[Doubles, Doubles]] = deque(maxlen=_REMEMBERED_STEPS)
     radius = _MOST_RADIUS
     iterations = 0
     while True:
-        B = _corrected(current.information, secants)
+        B = current.information + _FLAT_CURVATURE * np.diag(np.abs(current.gradient))
         step, promise = _step(B, current.gradient, theta, prior, _MOST_RADIUS)
         stop = control.show_iteration(iterations, promise, "learning")
         if abs(promise) <= control.tol:
@@ -156,11 +143,6 @@ def maximise(likelihood: Likelihood, theta: Doubles, prior: Prior, control: Cont
             radius = length / 3
         elif gain > _GOOD_SHARE * promise:
             radius = min(max(radius, 3 * length), _MOST_RADIUS)
-        if trial is None:
-            continue
-        fall = current.gradient - trial.gradient
-        if length <= _LONGEST_REMEMBERED and step @ fall > 0:
-            secants.append((step, fall))
-        if gain > 0:
+        if trial is not None and gain > 0:
             theta = moved
             current = trial

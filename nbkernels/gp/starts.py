@@ -11,6 +11,7 @@ each plausible period. So several guesses are made, and the likelihood of a few 
 Each term of a sum has an *amplitude*, a parameter that multiplies it, which is set from y.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,6 +24,7 @@ from nbkernels._compile import is_ours
 from nbkernels._inputs import Doubles
 from nbkernels.gp.blocks import whiten
 from nbkernels.gp.data import Data
+from nbkernels.gp.family import Coordinates, Family
 from nbkernels.kernels.base import Constant, Kernel, Product, Scaled, Sum
 from nbkernels.kernels.chi_squared import ChiSquared
 from nbkernels.kernels.damped_cosine import DampedCosine
@@ -34,7 +36,6 @@ from nbkernels.kernels.rational_quadratic import RationalQuadratic
 from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import LengthScaled, OnColumns, Warped, Weighted
 from nbkernels.kernels.wendland import Wendland
-from nbkernels.pairwise.gram import gram, gram_diagonal
 
 # For each built-in kernel with a length, the field that holds it, and the power of it that it holds.
 _LENGTHS: dict[type, tuple[str, int]] = {
@@ -52,6 +53,8 @@ _TERM_RATIO = 0.1  # Between the lengths of successive terms, and between their 
 _NOISE_SHARE = 0.03  # Of the variance of y.
 _DECADES = 10.0 ** np.arange(-14, 15)
 _SAMPLE_ROWS = 512
+_DIAGONAL_ROWS = 32
+_NEGLIGIBLE = 1e-100  # As a factor, it removes a term but leaves its amplitude a logarithm.
 
 _PEAKS = 3  # Of the periodogram, by each of two measures.
 _MOST_BINS = 1 << 18
@@ -116,8 +119,8 @@ def likely_periods(times: Doubles, y: Doubles) -> list[float]:
         return []
     step = np.median(gaps) / 4
     positions = (times - times.min()) / step
-    in_window = positions < max(_MOST_BINS, np.quantile(positions, 0.0))
-    if in_window.mean() * len(times) < min(len(times), _MOST_BINS // 16):  # Far-flung clusters.
+    in_window = positions < _MOST_BINS  # A long series is cut short.
+    if in_window.sum() < min(len(times), _MOST_BINS // 16):  # Far-flung clusters.
         step *= positions.max() / (_MOST_BINS - 1)
         positions = (times - times.min()) / step
         in_window = positions < _MOST_BINS
@@ -160,51 +163,54 @@ class Guesser:
     Args:
         data: All the rows, with y centred if it has an intercept.
         pilot: A few blocks of them, which rank the guesses.
-        free: The parameters that may change.
+        given: The kernel.
+        free: Its parameters that may change.
         learns_noise: Whether there is a white noise to guess.
+
+    Attributes:
+        coordinates: What turns a guess into theta.
+        family: The covariances for each theta.
     """
 
     def __init__(
-        self, data: Data, pilot: list[Data], free: list[KernelParameter], learns_noise: bool
+        self,
+        data: Data,
+        pilot: list[Data],
+        given: Kernel,
+        free: list[KernelParameter],
+        learns_noise: bool,
     ) -> None:
         self.data = data
         self.pilot = pilot
+        self.given = given
         self.free = {parameter.path: parameter for parameter in free}
         self.sample = data.X[:: len(data.X) // _SAMPLE_ROWS + 1]
         self.variance = float(np.mean(np.square(data.y))) or 1.0
         self.white = _NOISE_SHARE * self.variance if learns_noise else 0.0
+        self.coordinates = Coordinates(given, free, self.white or None)
+        self.family = Family(self.coordinates, self.coordinates.start)
 
-    def guesses(self, given: Kernel) -> list[Guess]:
+    def guesses(self) -> list[Guess]:
         """Return guesses from the data's own scales, the best first."""
-        n_terms = len(amplitudes(given))
-        tilts = [np.ones(n_terms)]
+        n_terms = len(amplitudes(self.given))
+        tilts = [_TERM_RATIO ** np.arange(n_terms)]
         if n_terms > 1:
-            falling = _TERM_RATIO ** np.arange(n_terms)
-            tilts += [falling, falling[::-1]]
+            tilts += [np.ones(n_terms), tilts[0][::-1]]
+
+        # Periods come first, while the lengths are too long to stand in for them.
+        best = self.ranked(self._from_data(self.given, 1.0, tilts[0]))
         found = []
-        for tilt in tilts:
-            kernels = {self.from_data(given, share, tilt) for share in _LENGTH_SHARES}
-            found.append(max(map(self.ranked, kernels), key=_value))
         for parameter in self.free.values():
             if parameter.path[-1] == "period":
-                periods = likely_periods(self._first_column(given, parameter.path), self.data.y[0])
-                found = [self._best_of(guess, parameter, periods) for guess in found]
-            elif not is_ours(type(parameter.owner)) or self._is_warped(given, parameter.path):
-                scales = np.outer(_DECADES, parameter.values)
-                found = [self._best_of(guess, parameter, scales) for guess in found]
+                times = self._first_column(self.given, parameter.path)
+                best, *others = self._varied(best, parameter, likely_periods(times, self.data.y[0]))
+                found += others[:1]
+            elif self._is_unknown(self.given, parameter.path):
+                best, *_ = self._varied(best, parameter, np.outer(_DECADES, parameter.values))
+        for tilt in tilts:
+            kernels = [self._from_data(best.kernel, share, tilt) for share in _LENGTH_SHARES]
+            found.append(max(map(self.ranked, kernels), key=_value))
         return sorted(found, key=_value, reverse=True)
-
-    def from_data(self, given: Kernel, share: float, tilt: Doubles) -> Kernel:
-        """Return the kernel with each length at this share of the data's, times its term's tilt."""
-        shares = dict(zip((path[:-1] for path in amplitudes(given)), share * tilt, strict=True))
-        kernel = with_parameters(given, dict(self._lengths(given, (), self.sample, share, shares)))
-        if not self._can_rescale(kernel):
-            return kernel
-        factors = []
-        for part, wanted in zip(np.eye(len(tilt)), self.variance * tilt / tilt.sum(), strict=True):
-            present = gram_diagonal(rescaled(kernel, part), self.sample).mean()
-            factors.append(wanted / present if 0 < present < math.inf else 1.0)
-        return rescaled(kernel, factors)
 
     def ranked(self, kernel: Kernel, white: float | None = None) -> Guess:
         """Return a guess with its value, at the best common scale of the kernel and the noise."""
@@ -212,7 +218,7 @@ class Guesser:
         misfit = 0.0
         log_determinant = 0.0
         for block in self.pilot:
-            whitened = whiten(gram(kernel, block.X), white, block)
+            whitened = whiten(self._gram(kernel, block.X), white, block)
             if whitened is None:
                 return Guess(kernel, white, -math.inf)
             misfit += np.sum(np.square(whitened[0]))
@@ -223,19 +229,35 @@ class Guesser:
         value = -(misfit / scale + log_determinant + count * math.log(scale)) / 2
         return Guess(rescaled(kernel, scale), scale * white, value)
 
+    def _gram(self, kernel: Kernel, X: Doubles) -> Doubles:
+        return self.family.matrix(self.coordinates.theta_of(kernel, self.white), X)
+
+    def _from_data(self, given: Kernel, share: float, tilt: Doubles) -> Kernel:
+        """Return the kernel with each length at this share of the data's, times its term's tilt."""
+        shares = dict(zip((path[:-1] for path in amplitudes(given)), share * tilt, strict=True))
+        kernel = with_parameters(given, dict(self._lengths(given, (), self.sample, share, shares)))
+        if not self._can_rescale(kernel):
+            return kernel
+        few_rows = self.sample[:: len(self.sample) // _DIAGONAL_ROWS + 1]
+        factors = []
+        for is_own, part in zip(np.eye(len(tilt)), tilt / tilt.sum(), strict=True):
+            alone = rescaled(kernel, np.maximum(is_own, _NEGLIGIBLE))
+            present = self._gram(alone, few_rows).diagonal().mean()
+            factors.append(part * self.variance / present if 0 < present < math.inf else 1.0)
+        return rescaled(kernel, factors)
+
     def _can_rescale(self, kernel: Kernel) -> bool:
         return bool(amplitudes(kernel)) and all(path in self.free for path in amplitudes(kernel))
 
-    def _best_of(self, guess: Guess, parameter: KernelParameter, values: Any) -> Guess:
-        """Return the best guess that differs from this one at most in having one of these values."""
-        best = guess
+    def _varied(self, guess: Guess, parameter: KernelParameter, values: Any) -> list[Guess]:
+        """Return the guess, and those with each of these values of a parameter, the best first."""
+        found = [guess]
         for value in values:
-            try:
+            # A user's kernel may refuse the value, or not be finite with it.
+            with contextlib.suppress(ValueError, ArithmeticError), np.errstate(all="ignore"):
                 kernel = with_parameters(guess.kernel, {parameter.path: value})
-                best = max(best, self.ranked(kernel, guess.white), key=_value)
-            except ValueError:  # A user's kernel refuses this value, or is not finite with it.
-                continue
-        return best
+                found.append(self.ranked(kernel, guess.white))
+        return sorted(found, key=_value, reverse=True)
 
     def _lengths(
         self, kernel: Any, path: Path, points: Doubles, share: float, shares: dict[Path, float]
@@ -271,12 +293,11 @@ class Guesser:
             kernel = getattr(kernel, name)
         return points[:, 0]
 
-    def _is_warped(self, kernel: Any, path: Path) -> bool:
-        """Whether a user's code stands between the rows and the owner of this parameter."""
-        if len(path) == 1:
-            return False
-        hides = type(kernel) is Warped or not is_ours(type(kernel))
-        return hides or self._is_warped(getattr(kernel, path[0]), path[1:])
+    def _is_unknown(self, kernel: Any, path: Path) -> bool:
+        """Whether a user's code owns this parameter, or stands between its owner and the rows."""
+        if len(path) > 1 and is_ours(type(kernel)) and type(kernel) is not Warped:
+            return self._is_unknown(getattr(kernel, path[0]), path[1:])
+        return len(path) > 1 or not is_ours(type(kernel))
 
 
 def _value(guess: Guess) -> float:

@@ -212,6 +212,10 @@ class Summed(Predictor):
             scores[output] += second_scores[output]
         return fault
 
+    def check_differentiable(self) -> None:
+        self.first.check_differentiable()
+        self.second.check_differentiable()
+
     def gradient_scratch(self) -> int:
         return max(self.first.gradient_scratch(), self.second.gradient_scratch())
 
@@ -229,4 +233,5 @@ def summed(first: Any, second: Predictor) -> Summed:
     """Return the predictor whose scores are the sum of these two predictors' scores."""
     # The two take turns in the same scratch. The second's scores are kept after it.
     scratch = max(first.scratch, second.scratch) + first.outputs
-    return Summed(first.width, first.outputs, scratch, first, second, first.gradient_code)
+    gradient_code = getattr(first, "gradient_code", NO_GRADIENT_CODE)
+    return Summed(first.width, first.outputs, scratch, first, second, gradient_code)

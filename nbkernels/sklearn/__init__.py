@@ -11,6 +11,7 @@ if find_spec("sklearn") is None:
         'nbkernels.sklearn needs scikit-learn: pip install "nbkernels[sklearn]"', name="sklearn"
     )
 
+from nbkernels.sklearn._gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from nbkernels.sklearn._kernel_pca import KernelPCA
 from nbkernels.sklearn._logistic import KernelLogisticRegression
 from nbkernels.sklearn._nystroem import Nystroem
@@ -23,6 +24,8 @@ from nbkernels.sklearn._svm import SVC, SVR
 __all__ = [
     "SVC",
     "SVR",
+    "GaussianProcessClassifier",
+    "GaussianProcessRegressor",
     "GaussianRandomProjection",
     "KernelLogisticRegression",
     "KernelPCA",

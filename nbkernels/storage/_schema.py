@@ -22,10 +22,12 @@ from nbkernels.features.exact import ExactFeatures
 from nbkernels.features.jl import Projection
 from nbkernels.features.kitchen_sinks import KitchenSinks
 from nbkernels.features.nystrom import Nystrom
+from nbkernels.gp.model import GaussianProcess
 from nbkernels.kernels import base, indefinite, rules
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.chi_squared import ChiSquared
 from nbkernels.kernels.cosine import Cosine
+from nbkernels.kernels.damped_cosine import DampedCosine
 from nbkernels.kernels.identity import Identity
 from nbkernels.kernels.laplacian import Laplacian
 from nbkernels.kernels.linear import Linear
@@ -171,6 +173,34 @@ def _trends(value: Any, sizes: Sizes) -> bool:
     return isinstance(value, tuple) and all(_is_trend(trend, sizes) for trend in value)
 
 
+def _process_targets(value: Any, sizes: Sizes) -> bool:
+    """Accept a finite y for each of the m centres, of which there must be one or more."""
+    return _coef(value, sizes) and sizes["m"] > 0
+
+
+def _process_coef(value: Any, sizes: Sizes) -> bool:
+    """Accept coefficients in the shape of the targets, or with no rows."""
+    is_empty = isinstance(value, np.ndarray) and value.shape == (0, *sizes["target_shape"])
+    return is_empty or _coef(value, sizes)
+
+
+def _variances(value: Any, sizes: Sizes) -> bool:
+    """Accept a variance, or one for each centre."""
+    is_shaped = isinstance(value, float) or array("m")(value, sizes)
+    return is_shaped and is_finite(value) and bool(np.min(value) >= 0)
+
+
+def _stretch(value: Any, sizes: Sizes) -> bool:
+    """Accept a factor for each column; or none, if no nearest rows are used."""
+    return (_all_finite("d") if sizes["uses_neighbors"] else array("none"))(value, sizes)
+
+
+def _n_neighbors(value: Any, sizes: Sizes) -> bool:
+    """Accept a count of up to the m centres, and record whether the model "uses_neighbors"."""
+    sizes["uses_neighbors"] = bool(value)
+    return INTEGER(value, sizes) and 0 <= value <= sizes["m"]
+
+
 # The groups of fields that several classes share.
 _FIT: Fields = {"lam": _lam, "report": instance_of(Report)}
 _CLASSIFIER: Fields = {"classes": _classes, "has_probabilities": BOOLEAN, "is_multinomial": BOOLEAN}
@@ -216,6 +246,22 @@ _FIELDS: dict[type, Fields] = {
         **_FIT,
         "variance": _variance,
         "trends": _trends,
+        **FITTED_TO_TARGETS,
+    },
+    GaussianProcess: {
+        "kernel": instance_of(Kernel),
+        "centers": _all_finite("m d"),
+        "targets": _process_targets,
+        "coef": _process_coef,
+        "noise": _variances,
+        "intercept": _intercept,
+        "intercept_variance": lambda value, sizes: type(value) is float and 0 <= value < math.inf,
+        "log_likelihood": REAL,
+        "is_exact": BOOLEAN,
+        "report": instance_of(Report),
+        "n_neighbors": _n_neighbors,
+        "stretch": _stretch,
+        "tightening": REAL,
         **FITTED_TO_TARGETS,
     },
     OnlineRidge: {
@@ -328,6 +374,7 @@ _SELF_CHECKING: tuple[type, ...] = (
     RBF,
     Table,
     Tanimoto,
+    DampedCosine,
     Wendland,
     # Rules that combine kernels.
     base.Power,

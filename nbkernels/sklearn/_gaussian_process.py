@@ -1,0 +1,210 @@
+"""`GaussianProcessRegressor` and `GaussianProcessClassifier`.
+
+They are scikit-learn's own classes, with our likelihood and our optimiser. Learning is nearly all of
+their time, and everything else then behaves exactly as its users expect.
+"""
+
+import dataclasses
+import math
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn import gaussian_process as theirs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process._gpc import _BinaryGaussianProcessClassifierLaplace
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nbkernels._inputs import Doubles
+from nbkernels._iteration import CONVERGED, new_control
+from nbkernels.gp.blocks import blocks_score
+from nbkernels.gp.data import Data
+from nbkernels.gp.fit import fit_gp
+from nbkernels.gp.laplace import LaplaceLikelihood
+from nbkernels.gp.learning import EXACT, climb
+from nbkernels.gp.model import GaussianProcess
+from nbkernels.gp.scoring import Likelihood, Optimum, Prior, maximise
+from nbkernels.kernels.base import Constant
+from nbkernels.sklearn._gp_kernels import converted, family_of
+
+_TOLERANCE = 1e-5  # In the log likelihood. L-BFGS stops at about this.
+_MOST_STEPS = 300
+_PILOT_ROWS = 500  # A classifier is learned on so many rows first,
+_PILOT_TOLERANCE = 0.1  # this closely.
+_NOISE_SHARE = 0.1  # Of the variance of y, in the guess from the data.
+
+
+def _starts(kernel: Any, theta: Doubles, X: Doubles, variance: float) -> list[Doubles]:
+    """Return theta, and a copy with the lengths and the noise of the data's own size."""
+    guess: list[float] = []
+    spread = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+    for item in kernel.hyperparameters:
+        if item.fixed:
+            continue
+        own = theta[len(guess) : len(guess) + item.n_elements]
+        if item.name.endswith("length_scale"):
+            lengths = spread * math.sqrt(len(spread)) if len(own) > 1 else [math.hypot(*spread)]
+            own = np.log(lengths)
+        elif item.name.endswith("noise_level") and variance > 0:
+            own = np.log([_NOISE_SHARE * variance])
+        guess.extend(own)
+    return [theta, np.array(guess)] if len(guess) == len(theta) else [theta]
+
+
+class _Learner:
+    """Replaces the likelihood and the default optimiser of a scikit-learn Gaussian process."""
+
+    optimizer: Any
+    kernel_: Any
+    X_train_: Any
+    y_train_: Any
+
+    def _likelihood(self, family: Any) -> Likelihood:
+        raise NotImplementedError
+
+    def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
+        raise NotImplementedError
+
+    def _is_numeric(self) -> bool:
+        """A user's kernel may take strings or graphs, which are left to scikit-learn."""
+        return bool(self.kernel_.requires_vector_input)
+
+    def _rows(self) -> Doubles:
+        return np.ascontiguousarray(self.X_train_, np.float64)
+
+    def log_marginal_likelihood(
+        self, theta: Any = None, eval_gradient: bool = False, clone_kernel: bool = True
+    ) -> Any:
+        """Compute the log marginal likelihood of the training data, as scikit-learn does.
+
+        Args:
+            theta: The logarithms of the kernel's free parameters. By default, the fitted ones.
+            eval_gradient: Whether to return the gradient in theta too.
+            clone_kernel: If false, `kernel_` is left with this theta.
+
+        Returns:
+            The value; or the value and the gradient.
+        """
+        if theta is None or not (eval_gradient and self._is_numeric()):
+            inherited: Any = super()
+            return inherited.log_marginal_likelihood(theta, eval_gradient, clone_kernel)
+        theta = np.asarray(theta, np.float64)
+        score = self._likelihood(family_of(self.kernel_, self._rows().shape[1]))(theta)
+        if not clone_kernel:
+            self.kernel_.theta = theta
+        return (-np.inf, np.zeros_like(theta)) if score is None else score[:2]
+
+    def _constrained_optimization(self, objective: Any, theta: Doubles, bounds: Doubles) -> Any:
+        """Return the best theta from this start, and minus its log likelihood."""
+        if self.optimizer != "fmin_l_bfgs_b" or not self._is_numeric():
+            inherited: Any = super()
+            return inherited._constrained_optimization(objective, theta, bounds)
+        X = self._rows()
+        flat = Prior(theta, np.zeros((len(theta), len(theta))), *bounds.T)
+        starts = _starts(self.kernel_, theta, X, float(np.var(self.y_train_)))
+        optimum = self._climb(family_of(self.kernel_, X.shape[1]), starts, flat)
+        if optimum.stop != CONVERGED and optimum.value > -math.inf:
+            message = f"Learning the kernel stopped short, by about {optimum.promise:.2g} in the "
+            warnings.warn(f"{message}log likelihood.", ConvergenceWarning, stacklevel=2)
+        return optimum.theta, -optimum.value
+
+
+class GaussianProcessRegressor(_Learner, theirs.GaussianProcessRegressor):
+    """scikit-learn's `GaussianProcessRegressor`, which learns its kernel as `fit_gp` does.
+
+    It has the same arguments and fitted attributes, and takes the same kernel objects.
+
+    Attributes:
+        model_: The fitted process as a `GaussianProcess`, for compiled code and for `save`.
+    """
+
+    def _data(self) -> Data:
+        X = self._rows()
+        y = np.array(np.reshape(self.y_train_, (len(X), -1)).T, np.float64, order="C")
+        return Data(X, y, np.broadcast_to(self.alpha, len(X)).astype(np.float64), False)
+
+    def _likelihood(self, family: Any) -> Likelihood:
+        return partial(blocks_score, family, [self._data()], True)
+
+    def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
+        control = new_control(tol=_TOLERANCE, max_iter=_MOST_STEPS)
+        return climb(family, self._data(), starts, prior, EXACT, control)
+
+    @property
+    def model_(self) -> GaussianProcess:
+        check_is_fitted(self, "kernel_")
+        scale = np.unique(self._y_train_std)
+        ours = converted(self.kernel_, self.n_features_in_)
+        if ours is None or len(scale) > 1:
+            raise AttributeError("model_ needs a kernel that nbkernels has, and y on one scale")
+        kernel = scale.item() ** 2 * (ours[0] or Constant(0.0))
+        noise = scale.item() ** 2 * (np.asarray(self.alpha) + ours[1])
+        y = scale.item() * self.y_train_
+        model = fit_gp(self.X_train_, y, kernel, noise, False, fit_intercept=False, method=EXACT)
+        mean = np.reshape(self._y_train_mean, y.shape[1:])[()]
+        names = getattr(self, "feature_names_in_", None)
+        columns = None if names is None else tuple(names)
+        return dataclasses.replace(model, intercept=mean, targets=y + mean, column_names=columns)
+
+
+class _BinaryClassifier(_Learner, _BinaryGaussianProcessClassifierLaplace):
+    def _likelihood(self, family: Any, rows: Any = slice(None)) -> Likelihood:
+        return LaplaceLikelihood(family, self._rows()[rows], self.y_train_[rows].astype(np.float64))
+
+    def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
+        rows = np.random.default_rng(0).permutation(len(self.y_train_))[:_PILOT_ROWS]
+        rough = new_control(tol=_PILOT_TOLERANCE, max_iter=_MOST_STEPS)
+        optima = [maximise(self._likelihood(family, rows), theta, prior, rough) for theta in starts]
+        theta = max(optima, key=lambda optimum: optimum.value).theta
+        return maximise(
+            self._likelihood(family), theta, prior, rough.until(_TOLERANCE, _MOST_STEPS)
+        )
+
+
+class GaussianProcessClassifier(theirs.GaussianProcessClassifier):
+    """scikit-learn's `GaussianProcessClassifier`, which learns its kernel by Fisher scoring.
+
+    It has the same arguments and fitted attributes, takes the same kernel objects, and maximises
+    the same Laplace approximation.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit a process for two classes; or one for each class or pair, as `multi_class` says.
+
+        Args:
+            X: The rows.
+            y: A label for each row.
+
+        Returns:
+            This estimator.
+        """
+        if self.kernel is not None and not self.kernel.requires_vector_input:
+            super().fit(X, y)
+            return self
+        self._validate_params()
+        if isinstance(self.kernel, theirs.kernels.CompoundKernel):
+            raise ValueError("kernel cannot be a CompoundKernel")
+        X, y = validate_data(self, X, y, dtype="numeric")
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        self.n_classes_ = len(self.classes_)
+        if self.n_classes_ == 1:
+            raise ValueError(
+                "GaussianProcessClassifier requires 2 or more distinct classes; got 1 class "
+                f"(only class {self.classes_[0]} is present)"
+            )
+        shared = self.get_params(deep=False)
+        is_pairwise = shared.pop("multi_class") == "one_vs_one"
+        n_jobs = shared.pop("n_jobs")
+        estimator = _BinaryClassifier(**shared)
+        if self.n_classes_ > 2:
+            combination = OneVsOneClassifier if is_pairwise else OneVsRestClassifier
+            estimator = combination(estimator, n_jobs=n_jobs)
+        self.base_estimator_ = estimator.fit(X, y)
+        parts = getattr(estimator, "estimators_", [estimator])
+        values = [part.log_marginal_likelihood() for part in parts]
+        self.log_marginal_likelihood_value_ = np.mean(values)
+        return self
