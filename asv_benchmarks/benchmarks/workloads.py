@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy.signal
 import scipy.sparse
 
 import nbkernels as nbk
@@ -94,6 +95,25 @@ def rough_map(n):
     X = rng.random((n + 5000, 2))
     y = np.sin(9 * X[:, 0]) * np.abs(X[:, 1] - 0.4) + 0.01 * rng.standard_normal(len(X))
     return X[:n], X[n:], y[:n], y[n:]
+
+
+def uneven_series(n):
+    """As `flights`: a noisy, smooth random signal at sorted, uneven times, and 5,000 times among them."""
+    rng = np.random.default_rng(0)
+    times = np.cumsum(rng.exponential(1.0, n + 5000))
+    signal = scipy.signal.lfilter([0.05], [1, -1.8, 0.81], rng.standard_normal(2 * len(times)))
+    y = np.interp(times, np.arange(len(signal)), signal) + 0.2 * rng.standard_normal(len(times))
+    is_test = rng.permutation(len(times)) < 5000
+    return times[~is_test, None], times[is_test, None], y[~is_test], y[is_test]
+
+
+def co2(step):
+    """As `flights`: years and ppm at Mauna Loa, every `step` weeks to 1992, and all later weeks."""
+    record = np.load(FLIGHTS.with_name("co2.npz"))
+    years = 1958.24 + record["week"][:, None] * (7 / 365.25)
+    ppm = np.float64(record["ppm"])
+    is_known = years[:, 0] < 1993
+    return years[is_known][::step], years[~is_known], ppm[is_known][::step], ppm[~is_known]
 
 
 def clustered(n, d, count=8):

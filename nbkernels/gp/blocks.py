@@ -61,7 +61,11 @@ def block_score(covariance: Covariance, parallel: bool, data: Data) -> Score | N
         return None
     a, log_determinant = whitened
     value = -(np.sum(a * a) + n_targets * (log_determinant + n * math.log(2 * math.pi))) / 2
+    # For the information, the target of the middle size stands for them all.
+    sizes = np.sum(a * a, axis=1) + 1e-300
+    middle = sizes.argsort()[n_targets // 2]
     cholesky.substitute(A, a, True)
+    typical = a[middle] * math.sqrt(sizes.sum() / sizes[middle])
 
     # A becomes W = inv(A) - the mean of a a'. The factor is kept, for the information.
     L = A.copy()
@@ -70,11 +74,9 @@ def block_score(covariance: Covariance, parallel: bool, data: Data) -> Score | N
     diagonal = A.reshape(-1)[:: n + 1]
     white_sum = diagonal.sum()
     diagonal *= 1 + data.nugget
-    # A mixture with varied signs has about the information of all the targets together.
-    mixture = np.sign(np.cos(np.arange(n_targets) ** 2)) @ a
-    sums, products = covariance.contract(data.X, A, mixture, parallel)
+    sums, products = covariance.contract(data.X, A, typical, parallel)
     sums += white_sum * covariance.white_slopes
-    products += np.outer(covariance.white_slopes, mixture)
+    products += np.outer(covariance.white_slopes, typical)
     cholesky.substitute(L, products, False)
     return Score(float(value), -n_targets * sums / 2, products @ products.T / 2)
 

@@ -335,7 +335,8 @@ def fit_gp(
             data = data.take(data.X[:, 0].argsort(kind="stable"))
         raw_y = data.y
         if data.fit_intercept:
-            data = data._replace(y=raw_y - raw_y.mean(axis=1, keepdims=True))
+            shifted = raw_y - raw_y[:, :1]  # So that a constant y becomes exactly zero.
+            data = data._replace(y=shifted - shifted.mean(axis=1, keepdims=True))
 
         if not learn:
             if is_default:

@@ -14,7 +14,7 @@ The errors are linear in y. So those of a column of ones give the best intercept
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -26,7 +26,10 @@ from nbkernels.gp.family import Build
 from nbkernels.gp.scoring import Score
 from nbkernels.kernels.base import Kernel
 
-_STEP = 1e-5  # In theta.
+# A difference's step in theta is a share of that entry's standard deviation, once that is known.
+_FIRST_STEP = 1e-5
+_STEP_SHARE = 0.03
+_LONGEST_STEP = 1e-3
 
 
 class Errors(NamedTuple):
@@ -104,7 +107,7 @@ def evidence_of(stream: Iterator[Errors], data: Data) -> tuple[Evidence, float]:
 def _write_changes(base: Errors, moved: Errors, n_targets: int, out: Doubles) -> None:
     """Write the changes in v and in s, scaled so that their products add up to the information."""
     n = len(base.variances)
-    weight = math.sqrt(base.weight) / _STEP
+    weight = math.sqrt(base.weight)
     for t in range(n_targets):
         for i in range(n):
             change = moved.residuals[t, i] - base.residuals[t, i]
@@ -126,22 +129,34 @@ def _add_products(rows: Doubles, sums: Doubles) -> None:
             sums[q, p] = sums[p, q]
 
 
-def innovations_score(
-    build: Build, errors: ErrorStream, data: Data, parallel: bool, theta: Doubles
-) -> Score:
-    """Return the score at theta. Its value is NaN if a variance is not positive."""
-    n_targets = len(data.y)
-    points = [theta, *(theta + _STEP * np.eye(len(theta)))]
-    totals = [_Totals(errors(*build(point)), data) for point in points]
-    information = np.zeros((len(theta), len(theta)))
-    with ThreadPoolExecutor(numba.get_num_threads() if parallel else 1) as pool:
-        while runs := list(filter(None, pool.map(_Totals.advance, totals))):
-            base, *others = runs
-            changes = np.empty((len(theta), (n_targets + 1) * len(base.variances)))
-            for moved, row in zip(others, changes, strict=True):
-                _write_changes(base, moved, n_targets, row)
-            _add_products(changes, information)
-    value, *moved_values = [total.evidence().log_likelihood for total in totals]
-    # A forward difference is the gradient halfway along its step, and the curvature takes it back.
-    gradient = (np.array(moved_values) - value) / _STEP + _STEP / 2 * information.diagonal()
-    return Score(value, gradient, information)
+class InnovationsLikelihood:
+    """The likelihood as a function of theta. Its value is NaN if a variance is not positive."""
+
+    def __init__(self, build: Build, errors: ErrorStream, data: Data, parallel: bool) -> None:
+        self.build = build
+        self.errors = errors
+        self.data = data
+        self.n_threads = numba.get_num_threads() if parallel else 1
+        self.steps: Any = _FIRST_STEP
+
+    def __call__(self, theta: Doubles) -> Score:
+        n_targets = len(self.data.y)
+        steps = self.steps * np.ones(len(theta))
+        points = [theta, *(theta + np.diag(steps))]
+        totals = [_Totals(self.errors(*self.build(point)), self.data) for point in points]
+        products = np.zeros((len(theta), len(theta)))
+        with ThreadPoolExecutor(self.n_threads) as pool:
+            while runs := list(filter(None, pool.map(_Totals.advance, totals))):
+                base, *others = runs
+                changes = np.empty((len(theta), (n_targets + 1) * len(base.variances)))
+                for moved, row in zip(others, changes, strict=True):
+                    _write_changes(base, moved, n_targets, row)
+                _add_products(changes, products)
+        information = products / np.outer(steps, steps)
+        value, *moved_values = [total.evidence().log_likelihood for total in totals]
+        # A forward difference is the gradient halfway along its step. The curvature takes it back.
+        gradient = (np.array(moved_values) - value) / steps + steps / 2 * information.diagonal()
+        if np.isfinite(information).all():
+            deviations = 1 / np.sqrt(information.diagonal() + 1e-300)
+            self.steps = np.minimum(_STEP_SHARE * deviations, _LONGEST_STEP)
+        return Score(value, gradient, information)

@@ -18,7 +18,7 @@ from nbkernels.gp.blocks import blocks_score, near_rows
 from nbkernels.gp.data import Data, dense_rows
 from nbkernels.gp.family import Family
 from nbkernels.gp.geometry import column_stretch
-from nbkernels.gp.innovations import innovations_score
+from nbkernels.gp.innovations import InnovationsLikelihood
 from nbkernels.gp.scoring import Likelihood, Optimum, Prior, maximise
 from nbkernels.gp.starts import Guesser
 from nbkernels.gp.state_space import filter_errors
@@ -138,7 +138,7 @@ class _Stages:
 
     def _by_filter(self, data: Data) -> Likelihood:
         errors = partial(filter_errors, data, data.with_ones())
-        return partial(innovations_score, self.family.build, errors, data, self.control.parallel)
+        return InnovationsLikelihood(self.family.build, errors, data, self.control.parallel)
 
     def _by_neighbours(self) -> Likelihood:
         data = self.data
@@ -147,7 +147,7 @@ class _Stages:
         sizes = VECCHIA_NEIGHBOURS, VECCHIA_LEVEL_ROWS
         levels = sampled_levels(stretched, *sizes, self.control.seed, parallel)
         errors = partial(vecchia_errors, data, data.with_ones(), levels, False)
-        return partial(innovations_score, self.family.build, errors, data, parallel)
+        return InnovationsLikelihood(self.family.build, errors, data, parallel)
 
 
 def climb(
@@ -190,7 +190,7 @@ def learn(
     if not data.y.any():  # Every likelihood would rise without end, as the variances fell to zero.
         return Learned(centre.kernel, centre.white, Optimum(np.empty(0), 0.0, CONVERGED, 0, 0.0))
     if not is_default:
-        guesses.insert(0, guesser.ranked(kernel))
+        guesses.insert(0, guesser.ranked(guesser.given))
     least = max(guess.value for guess in guesses) - _HOPELESS * guesser.pilot[0].y.size
     starts = [coordinates.theta_of(*guess[:2]) for guess in guesses if guess.value >= least]
     starts = list(np.unique(starts, axis=0))

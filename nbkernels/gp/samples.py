@@ -43,13 +43,14 @@ _SAMPLE_BYTES = 40.0  # For each row and function, while they are drawn.
 
 
 def _tail_uniforms(generator: Generator, n_variables: int) -> tuple[Doubles, Doubles]:
-    """Return uniform variables, in half of whose rows one is pushed to an end; and the weights."""
-    uniforms = generator.uniform(_RAREST, 1 - _RAREST, (_FREQUENCIES, n_variables))
-    span = math.log(0.5 / _RAREST)
+    """Return uniform variables, in half of whose rows one is pushed towards 0; and the weights."""
+    ranks = generator.permuted(np.tile(np.arange(_FREQUENCIES), (n_variables, 1)), axis=1).T
+    uniforms = (ranks + generator.uniform(_RAREST, 1, ranks.shape)) / _FREQUENCIES
     rows = np.arange(_FREQUENCIES // 2)
-    tails = 0.5 * np.exp(-span * (rows + generator.random(len(rows))) / len(rows))
-    uniforms[rows, rows // 2 % n_variables] = np.where(rows % 2, tails, 1 - tails)
-    densities = 1 / (2 * span * np.minimum(uniforms, 1 - uniforms))
+    uniforms[rows, rows % n_variables] = _RAREST ** (
+        (rows + generator.random(len(rows))) / len(rows)
+    )
+    densities = -1 / (math.log(_RAREST) * uniforms)
     weights = 1 / (1 + densities.mean(axis=1))
     return uniforms, weights / weights.sum()
 
@@ -57,12 +58,20 @@ def _tail_uniforms(generator: Generator, n_variables: int) -> tuple[Doubles, Dou
 def _waves(term: Term, generator: Generator) -> tuple[Doubles, Doubles]:
     """Return frequencies of one term of a spectrum, and their squared amplitudes."""
     n_normal, n_cauchy, n_mixtures = term.dimensions()
-    uniforms, weights = _tail_uniforms(generator, 1 + n_cauchy + n_mixtures)
-    for_length, for_cauchy, for_mixtures = np.split(uniforms, [1, 1 + n_cauchy], axis=1)
+    uniforms, weights = _tail_uniforms(generator, max(n_cauchy + n_mixtures, 1))
     normals = generator.standard_normal((_FREQUENCIES, n_normal))
-    if n_normal:
-        lengths = np.sqrt(special.chdtri(n_normal, for_length))
+    if n_normal and not n_cauchy + n_mixtures:  # With no heavier tail, that of the length is drawn.
+        lengths = np.sqrt(special.chdtri(n_normal, uniforms))
         normals *= lengths / np.linalg.norm(normals, axis=1, keepdims=True)
+
+    # Each variable is turned so that 0 gives its highest frequencies.
+    halves = uniforms[:, :n_cauchy] / 2
+    for_cauchy = np.where(generator.random(halves.shape) < 0.5, halves, 1 - halves)
+    own = uniforms[:, n_cauchy : n_cauchy + n_mixtures]
+    rises = [
+        np.diff(mixture.quantile(np.array([0.1, 0.9]))).item() > 0 for mixture in term.mixtures
+    ]
+    for_mixtures = np.where(rises, 1 - own, own)
     return to_frequencies(term, normals, for_cauchy, for_mixtures), term.weight * weights
 
 

@@ -109,14 +109,15 @@ def rescaled(kernel: Kernel, factors: Any) -> Kernel:
 # Periods
 
 
-def likely_periods(times: Doubles, y: Doubles) -> list[float]:
+def likely_periods(times: Doubles, y: Doubles) -> tuple[list[float], float]:
     """Return the periods of the highest peaks of a periodogram, and of the most prominent.
 
-    Uneven times are rounded to a fine grid, so that one Fourier transform serves.
+    Uneven times are rounded to a fine grid, so that one Fourier transform serves. The second result
+    is the least period that the times can tell from a longer one, which is 0 if they are uneven.
     """
     gaps = np.diff(np.unique(times))
     if len(gaps) < 2 * _TREND_DEGREE:
-        return []
+        return [], 0.0
     step = np.median(gaps) / 4
     positions = (times - times.min()) / step
     in_window = positions < _MOST_BINS  # A long series is cut short.
@@ -129,15 +130,16 @@ def likely_periods(times: Doubles, y: Doubles) -> list[float]:
     residuals = y[in_window] - basis @ np.linalg.lstsq(basis, y[in_window])[0]
     series = np.bincount(np.rint(positions).astype(np.int64), residuals)
     length = _OVERSAMPLING * (1 << len(series).bit_length()) // 2
-    # Even times cannot tell a frequency above half of theirs from one below.
-    highest = length // 8 if np.quantile(gaps, 0.1) > 3.6 * step else length // 4
+    is_even = np.quantile(gaps, 0.1) > 0.9 * np.median(gaps)
+    highest = length // 8 if is_even else length // 4  # Two gaps to a period, or one.
     power = np.abs(np.fft.rfft(series, length)[:highest]) ** 2
     is_peak = power == ndimage.maximum_filter1d(power, 2 * _OVERSAMPLING + 1)
     peaks = np.flatnonzero(is_peak[1:]) + 1
     background = np.exp(ndimage.uniform_filter1d(np.log(power + 1e-300), _BACKGROUND_BINS))
     best = [peaks[np.argsort(-measure[peaks])[:_PEAKS]] for measure in (power, power / background)]
     periods = length * step / np.array(list(dict.fromkeys(np.concatenate(best))))
-    return [*periods, *(2 * periods[:1])]  # A harmonic may outdo its fundamental.
+    doubled = 2 * periods[:1]  # A harmonic may outdo its fundamental.
+    return [*periods, *doubled], 2 * float(np.median(gaps)) if is_even else 0.0
 
 
 # Guesses
@@ -203,7 +205,12 @@ class Guesser:
         for parameter in self.free.values():
             if parameter.path[-1] == "period":
                 times = self._first_column(self.given, parameter.path)
-                best, *others = self._varied(best, parameter, likely_periods(times, self.data.y[0]))
+                periods, least = likely_periods(times, self.data.y[0])
+                if periods and parameter.values.max() < least:  # It could only find an alias.
+                    changes = {parameter.path: periods[0]}
+                    self.given = with_parameters(self.given, changes)
+                    best = self.ranked(with_parameters(best.kernel, changes))
+                best, *others = self._varied(best, parameter, periods)
                 found += others[:1]
             elif self._is_unknown(self.given, parameter.path):
                 best, *_ = self._varied(best, parameter, np.outer(_DECADES, parameter.values))

@@ -7,6 +7,7 @@ A large level is stood for by a sample, so that learning costs about log n.
 Cost: that of `kriging.py` for each sampled row, and a search once for each stretch of the columns.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ def sampled_levels(
     done = 0
     while done < len(order):
         index, members = next_level(metric, ordered, done, parallel)
-        sample = members[members < done + most_rows]
+        sample = members[members % math.ceil(len(members) / most_rows) == 0]
         found = nearest_predecessors(index, ordered, sample, n_neighbors, parallel)
         neighbours = np.where(found >= 0, order[found], -1)
         levels.append(Level(order[sample], neighbours, len(members) / len(sample)))

@@ -19,7 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nbkernels._inputs import Doubles
-from nbkernels._iteration import CONVERGED, new_control
+from nbkernels._iteration import new_control
 from nbkernels.gp.blocks import blocks_score
 from nbkernels.gp.data import Data
 from nbkernels.gp.fit import fit_gp
@@ -31,6 +31,7 @@ from nbkernels.kernels.base import Constant
 from nbkernels.sklearn._gp_kernels import converted, family_of
 
 _TOLERANCE = 1e-5  # In the log likelihood. L-BFGS stops at about this.
+_LEAST_WARNED = 1e-3  # Rounding may leave less than this, which is worth no warning.
 _MOST_STEPS = 300
 _PILOT_ROWS = 500  # A classifier is learned on so many rows first,
 _PILOT_TOLERANCE = 0.1  # this closely.
@@ -106,7 +107,7 @@ class _Learner:
         flat = Prior(theta, np.zeros((len(theta), len(theta))), *bounds.T)
         starts = _starts(self.kernel_, theta, X, float(np.var(self.y_train_)))
         optimum = self._climb(family_of(self.kernel_, X.shape[1]), starts, flat)
-        if optimum.stop != CONVERGED and optimum.value > -math.inf:
+        if optimum.promise > _LEAST_WARNED and optimum.value > -math.inf:
             message = f"Learning the kernel stopped short, by about {optimum.promise:.2g} in the "
             warnings.warn(f"{message}log likelihood.", ConvergenceWarning, stacklevel=2)
         return optimum.theta, -optimum.value
