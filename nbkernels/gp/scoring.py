@@ -10,6 +10,8 @@ logarithm vanishes faster than the gradient does, and that term is then the curv
 shrinks after a step that gains less than it promised.
 
 Stop: when the step of the largest radius promises at most tol, in units of the log likelihood.
+Or when even far shorter steps gain nothing, as where rounding error or a kernel's own limits end the
+climb. That counts as converged only if what was promised is insignificant.
 """
 
 import math
@@ -22,7 +24,7 @@ from nbkernels._inputs import Doubles
 from nbkernels._iteration import CONVERGED, ITERATION_LIMIT, RUNNING, STALLED, Control
 
 _MOST_RADIUS = 2.0  # No parameter changes by more than a factor of exp(2) in a step.
-_LEAST_RADIUS = 1e-9
+_INSIGNIFICANT = 0.5  # Within this of the maximum, theta is within its own standard error.
 _POOR_SHARE = 0.25  # A step that gains less than this share of its promise shrinks the radius,
 _GOOD_SHARE = 0.6  # and one that gains more than this lets it grow.
 _FLAT_CURVATURE = 0.25  # This share of |g| is added to the information: see above.
@@ -119,6 +121,7 @@ def maximise(likelihood: Likelihood, theta: Doubles, prior: Prior, control: Cont
         return Optimum(theta, -math.inf, STALLED, 0, math.inf)
     radius = _MOST_RADIUS
     iterations = 0
+    is_blocked = False
     while True:
         B = current.information + _FLAT_CURVATURE * np.diag(np.abs(current.gradient))
         step, promise = _step(B, current.gradient, theta, prior, _MOST_RADIUS)
@@ -127,8 +130,8 @@ def maximise(likelihood: Likelihood, theta: Doubles, prior: Prior, control: Cont
             stop = CONVERGED
         elif stop == RUNNING and iterations >= control.max_iter:
             stop = ITERATION_LIMIT
-        elif stop == RUNNING and radius < _LEAST_RADIUS:
-            stop = STALLED
+        elif stop == RUNNING and is_blocked:
+            stop = CONVERGED if abs(promise) <= _INSIGNIFICANT else STALLED
         if stop != RUNNING:
             return Optimum(theta, current.value, stop, iterations, abs(promise))
 
@@ -143,6 +146,7 @@ def maximise(likelihood: Likelihood, theta: Doubles, prior: Prior, control: Cont
             radius = length / 3
         elif gain > _GOOD_SHARE * promise:
             radius = min(max(radius, 3 * length), _MOST_RADIUS)
+        is_blocked = gain <= 0 and abs(promise) <= control.tol / 10
         if trial is not None and gain > 0:
             theta = moved
             current = trial
