@@ -21,6 +21,7 @@ SECTIONS = {
     "[Gram matrices and linear algebra](gram.md)": ["_inputs", "pairwise", "linalg"],
     "[Structured matrices](structure.md)": ["structured"],
     "[Solvers](choosing.md)": ["solvers"],
+    "[Gaussian processes](gaussian-processes.md)": ["gp"],
     "[Models and reports](models.md)": ["models", "_iteration"],
     "[Feature maps](features.md)": ["features"],
     "[Automatic fitting and tuning](choosing.md#letting-fit-choose)": ["tuning"],

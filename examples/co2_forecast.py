@@ -1,4 +1,4 @@
-"""Forecast the Mauna Loa record with a composed kernel, through its Toeplitz structure.
+"""Learn the trend, the season and the noise of the Mauna Loa record to 1992, and forecast it.
 
 python examples/co2_forecast.py [PICTURE]
 """
@@ -17,24 +17,23 @@ years = 1958.24 + record["week"][:, None] * (7 / 365.25)
 ppm = record["ppm"]
 known = years[:, 0] < 1993
 
-# The form and scales follow Rasmussen and Williams (2006), who tuned theirs on the whole record.
-trend = 60**2 * nbk.RBF(1 / (2 * 70**2))
-seasons = 2.5**2 * nbk.Periodic(period=1, length_scale=1.3) * nbk.RBF(1 / (2 * 90**2))
-wobbles = 0.7**2 * nbk.RationalQuadratic(alpha=0.8, length_scale=1.2)
-kernel = trend + seasons + wobbles
+# The form follows Rasmussen and Williams (2006). Every amplitude, length and period starts at 1.
+trend = nbk.RBF()
+seasons = nbk.Periodic() * nbk.RBF()
+wobbles = nbk.RationalQuadratic()
+gp = nbk.fit_gp(years[known], ppm[known], trend + seasons + wobbles)
+print(gp)
 
-model = nbk.fit_ridge(years[known], ppm[known], kernel, lam=0.15, method="toeplitz", variance=True)
-forecast = model.predict(years[~known])
-bars = model.error_bars(years[~known])
-print(model.report)
+forecast = gp.predict(years[~known])
+std = gp.predict_std(years[~known], noise=True)
 print(f"RMSE of the forecast, in ppm: {np.sqrt(np.mean((forecast - ppm[~known]) ** 2)):.2f}")
 
 figure, axes = plt.subplots(figsize=(9, 4.5), layout="constrained")
 axes.plot(years, ppm, "k.", markersize=1.5, label="measured")
 axes.plot(years[~known], forecast, "C1", label="forecast from the end of 1992")
-low = forecast - 2 * bars
-high = forecast + 2 * bars
-axes.fill_between(years[~known, 0], low, high, color="C1", alpha=0.25, label="two error bars")
+low = forecast - 1.96 * std
+high = forecast + 1.96 * std
+axes.fill_between(years[~known, 0], low, high, color="C1", alpha=0.25, label="95% band")
 axes.set(xlabel="year", ylabel="CO₂ at Mauna Loa, ppm")
 axes.legend()
 figure.savefig(picture)

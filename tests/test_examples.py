@@ -54,8 +54,9 @@ def test_the_surrogate_conserves_energy_and_its_loop_is_cached(programs):
 
 def test_the_forecast_of_co2_is_within_a_few_parts_in_a_million(programs):
     lines = example(programs, "co2_forecast.py", "co2.png")
-    assert "converged=True" in lines
-    assert number_after("in ppm:", lines) < 3
+    assert "(converged)" in lines
+    assert abs(number_after("period (Periodic):", lines) - 1) < 1e-3
+    assert number_after("in ppm:", lines) < 4
 
 
 def test_holes_are_filled_to_well_below_the_noise(programs):

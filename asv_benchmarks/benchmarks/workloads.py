@@ -98,7 +98,7 @@ def rough_map(n):
 
 
 def uneven_series(n):
-    """As `flights`: a noisy, smooth random signal at sorted, uneven times, and 5,000 times among them."""
+    """As `flights`: a noisy random signal at sorted, uneven times, and 5,000 times among them."""
     rng = np.random.default_rng(0)
     times = np.cumsum(rng.exponential(1.0, n + 5000))
     signal = scipy.signal.lfilter([0.05], [1, -1.8, 0.81], rng.standard_normal(2 * len(times)))

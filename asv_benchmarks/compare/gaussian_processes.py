@@ -1,4 +1,4 @@
-"""Gaussian processes that learn their kernel, beside GPyTorch, GPBoost, celerite2 and scikit-learn."""
+"""Learning Gaussian processes, beside GPyTorch, GPBoost, celerite2 and scikit-learn."""
 
 import time
 import warnings

@@ -31,7 +31,8 @@ _PROBE = 1e-7  # In theta, for a power's exponent, which is then rounded to
 _EXPONENT_DIGITS = 3
 _GOLDEN = 0.6180339887  # Its multiples, modulo 1, are all different.
 
-# From theta to a kernel and the white noise. In place of a kernel, any function from X to K will do.
+# From theta to a kernel and the white noise. In place of a kernel, any function from X to K will
+# do.
 Build = Callable[[Doubles], tuple[Any, float]]
 
 

@@ -6,8 +6,8 @@ posterior, f = K a with a = y - p. With W = diag(p (1 - p)) and B = I + sqrt(W) 
     log likelihood = log P(y | f) - (a'f + log det B) / 2.
 
 Let R = sqrt(W) inv(B) sqrt(W), which takes the place of inv(A) in `blocks.py`. If D is a derivative
-of K, the gradient is (a'D a - sum(R * D)) / 2 + u'D a. The last term is there because the mode moves,
-and with it W:  u = (I - R K) s, where s = -(1 - diag(inv(B))) (1 - 2 p) / 2.
+of K, the gradient is (a'D a - sum(R * D)) / 2 + u'D a. The last term is there because the mode
+moves, and with it W:  u = (I - R K) s, where s = -(1 - diag(inv(B))) (1 - 2 p) / 2.
 
 Step: Newton's method finds the mode, from that of the last evaluation.
 

@@ -96,7 +96,7 @@ def pilot_blocks(data: Data, seed: int) -> list[Data]:
 
 
 def near_blocks(data: Data, stretch: Doubles, is_final: bool) -> list[Data]:
-    """Return the blocks on which a table is learned. They are few unless they are the last stage."""
+    """Return the blocks on which a table is learned. They are few, unless no stage follows."""
     n = len(data.X)
     work = _BLOCK_WORK * n * n if is_final else 0.0
     size = int(np.clip(np.cbrt(work / _LEAST_BLOCKS), _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS))

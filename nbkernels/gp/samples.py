@@ -1,11 +1,11 @@
-"""Functions drawn from a Gaussian process, which can be evaluated anywhere (Wilson and others, 2020).
+"""Functions drawn from a Gaussian process, to be evaluated anywhere (Wilson and others, 2020).
 
 Draw a function f from the prior, and noise e. Then f, plus the posterior mean of y - f(X) - e, is a
 draw from the posterior (Matheron's rule).
 
-The prior of a stationary kernel is a sum of random waves. Dense data pin down all the slow ones, and
-what remains uncertain lies in tails of the spectrum that plain sampling would miss. So half of the
-frequencies are drawn far out in the tails, and all are weighted to make up for that.
+The prior of a stationary kernel is a sum of random waves. Dense data pin down all the slow ones,
+and what remains uncertain lies in tails of the spectrum that plain sampling would miss. So half of
+the frequencies are drawn far out in the tails, and all are weighted to make up for that.
 
 Any other kernel's prior comes from Nystrom features, on points in and around the data.
 """
@@ -78,7 +78,7 @@ def _waves(term: Term, generator: Generator) -> tuple[Doubles, Doubles]:
 def _without_cycles(
     wrapped: Kernel, outer: Columns, generator: Generator
 ) -> tuple[Kernel, Doubles]:
-    """Take the periodic factors out of a product. Returns the rest, and their random frequencies."""
+    """Take the periodic factors out of a product. Returns the rest, and their frequencies."""
     kernel: Any
     kernel, columns, scale = unwrapped(wrapped, outer)
     shifts = np.zeros((_FREQUENCIES, columns.width))

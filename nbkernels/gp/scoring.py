@@ -10,8 +10,8 @@ logarithm vanishes faster than the gradient does, and that term is then the curv
 shrinks after a step that gains less than it promised.
 
 Stop: when the step of the largest radius promises at most tol, in units of the log likelihood.
-Or when even far shorter steps gain nothing, as where rounding error or a kernel's own limits end the
-climb. That counts as converged only if what was promised is insignificant.
+Or when even far shorter steps gain nothing, as where rounding error or a kernel's own limits end
+the climb. That counts as converged only if what was promised is insignificant.
 """
 
 import math

@@ -37,7 +37,8 @@ from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import LengthScaled, OnColumns, Warped, Weighted
 from nbkernels.kernels.wendland import Wendland
 
-# For each built-in kernel with a length, the field that holds it, and the power of it that it holds.
+# For each built-in kernel with a length, the field that holds it, and the power of it that it
+# holds.
 _LENGTHS: dict[type, tuple[str, int]] = {
     RBF: ("gamma", -2),
     Polynomial: ("gamma", -2),

@@ -7,8 +7,8 @@ A Matern kernel, a damped cosine, and their sums and products are sums of *terms
 So k(t) = h' F(t) g, for a small matrix with F(s + t) = F(s) F(t): the process has a few *states*
 (Hartikainen and Särkkä, 2010). A term's block of F is a Jordan block, times a rotation if w > 0.
 
-Filter: go through the sorted times. Keep the states' mean m, and the part D of their covariance that
-the rows so far explain. At each row, with its noise e and its lag t,
+Filter: go through the sorted times. Keep the states' mean m, and the part D of their covariance
+that the rows so far explain. At each row, with its noise e and its lag t,
 
     m = F m,   D = F D F',   s = k(0) + e - h'D h,   v = y - h'm,   gain = (g - D h) / s,
     m += gain v,   D += gain s gain'.

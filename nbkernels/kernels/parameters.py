@@ -71,7 +71,7 @@ def with_parameters(kernel: Any, values: Mapping[Path, Any], path: Path = ()) ->
 
 
 def _called(parameters: list[KernelParameter], name: str) -> list[KernelParameter]:
-    """Return the parameter of that name; or else all those whose name, or "Class.field", ends so."""
+    """Return the parameter of that name; or else all that end so, or are that "Class.field"."""
     exact = [parameter for parameter in parameters if parameter.name == name]
     return exact or [
         parameter

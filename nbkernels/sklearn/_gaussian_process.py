@@ -1,7 +1,7 @@
 """`GaussianProcessRegressor` and `GaussianProcessClassifier`.
 
-They are scikit-learn's own classes, with our likelihood and our optimiser. Learning is nearly all of
-their time, and everything else then behaves exactly as its users expect.
+They are scikit-learn's own classes, with our likelihood and our optimiser. Learning is nearly all
+of their time, and everything else then behaves exactly as its users expect.
 """
 
 import dataclasses
