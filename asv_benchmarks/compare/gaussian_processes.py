@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+from scipy.optimize import minimize
 
 import nbkernels as nbk
 
@@ -144,28 +145,35 @@ def _row(work, seconds, value, peer, peer_seconds, peer_value):
     }
 
 
-def _series(n=1_000_000):
-    """The peer's part is always one likelihood, at the parameters that we learned."""
-    import celerite2
-    from celerite2.terms import Matern32Term, RealTerm
+def _celerite_misfit(times, y, nu, theta):
+    """Minus the log likelihood of a row, on average."""
+    from celerite2 import GaussianProcess, terms
 
+    variance, length, noise = np.exp(theta)
+    term = terms.RealTerm(a=variance, c=1 / length)
+    if nu == 1.5:
+        term = terms.Matern32Term(sigma=variance**0.5, rho=length, eps=1e-5)
+    return -GaussianProcess(term, times, diag=noise).log_likelihood(y) / len(y)
+
+
+def _series(n=1_000_000):
+    """celerite2 has no optimiser, so it learns by SciPy's, from the data's own scales."""
     X, _, y, _ = uneven_series(n)
     for nu in 0.5, 1.5:
         learn = partial(nbk.fit_gp, X, y, nbk.Matern(nu), fit_intercept=False)
         gp = learn()
-        variance, length = gp.kernel.factor, gp.kernel.kernel.length_scale
-        term = RealTerm(a=variance, c=1 / length)
-        if nu == 1.5:
-            term = Matern32Term(sigma=variance**0.5, rho=length, eps=1e-5)
-
-        def peer(term=term, noise=gp.noise):
-            return celerite2.GaussianProcess(term, X[:, 0], diag=noise).log_likelihood(y)
-
+        theta = np.log([gp.kernel.factor, gp.kernel.kernel.length_scale, gp.noise])
+        misfit = partial(_celerite_misfit, X[:, 0], y, nu)
         given = partial(nbk.fit_gp, X, y, gp.kernel, gp.noise, learn=False, fit_intercept=False)
-        seconds = best_seconds({"given": given, "learned": learn, "peer": peer})
-        for kind in "given", "learned":
-            work = f"{n:,} uneven times, Matern {nu}, {kind}"
-            yield _row(work, seconds[kind], gp.log_likelihood, "celerite2", seconds["peer"], peer())
+        seconds = best_seconds({"given": given, "learned": learn, "peer": partial(misfit, theta)})
+        work = f"{n:,} uneven times, Matern {nu}, "
+        value = gp.log_likelihood
+        one_pass = seconds["peer"], -n * misfit(theta)
+        yield _row(work + "given", seconds["given"], value, "celerite2", *one_pass)
+        start = np.log([y.var(), 10.0, y.var() / 10])
+        peer_seconds, best = timed(partial(minimize, misfit, start, method="L-BFGS-B"))
+        whole_fit = peer_seconds, -n * best.fun
+        yield _row(work + "learned", seconds["learned"], value, "celerite2", *whole_fit)
 
 
 def _seasons():

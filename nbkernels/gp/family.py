@@ -162,7 +162,7 @@ class Family:
         if linearised is None:
             return Covariance(self.build, theta)
         formula = linearised.formula
-        varies = linearised.jacobian.any(axis=1)
+        varies = np.asarray(linearised.jacobian.any(axis=1))
         key = formula.graph.value, varies.tobytes()
         if key not in self._code:
             compiled = compile_for_dense(formula, np.float64)

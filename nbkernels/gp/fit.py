@@ -22,6 +22,7 @@ import numpy as np
 from nbkernels._compile import IndefiniteError, InputError, entry_point
 from nbkernels._compile.formula.gradient_code import NO_GRADIENT_CODE
 from nbkernels._inputs import (
+    DenseRows,
     Doubles,
     as_column,
     as_rows,
@@ -99,7 +100,8 @@ def checked_data(X: Any, y: Any, noise: Any, fit_intercept: bool) -> tuple[Data,
             raise InputError("noise is a variance, and is negative in row {}", known.argmin())
     else:
         known = np.full(rows.count, 0.0 if noise is None else check_nonnegative(noise, "noise"))
-    points = dense_chunk(rows, 0, rows.count)
+    is_dense = isinstance(rows, DenseRows)
+    points = np.array(rows.values, np.float64) if is_dense else dense_chunk(rows, 0, rows.count)
     return Data(points, stacked(targets), known, bool(fit_intercept)), targets
 
 

@@ -98,7 +98,8 @@ def _without_cycles(
         frequencies = 2 * math.pi / kernel.period * columns.factors * harmonics
         np.add.at(shifts.T, columns.indices, frequencies.T)
         kernel = envelope
-    return scale * OnColumns(LengthScaled(kernel, 1 / columns.factors), columns.indices), shifts
+    scaled = LengthScaled(kernel, (1 / columns.factors).tolist())
+    return scale * OnColumns(scaled, columns.indices.tolist()), shifts
 
 
 def _surroundings(X: Doubles, generator: Generator) -> Doubles:

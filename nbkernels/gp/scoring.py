@@ -69,7 +69,7 @@ def posterior(likelihood: Likelihood, prior: Prior, theta: Doubles) -> Score | N
         return None
     pull = prior.precision @ (theta - prior.mean)
     return Score(
-        value=score.value - pull @ (theta - prior.mean) / 2,
+        value=score.value - float(pull @ (theta - prior.mean)) / 2,
         gradient=score.gradient - pull,
         information=score.information + prior.precision,
     )

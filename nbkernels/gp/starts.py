@@ -196,7 +196,7 @@ class Guesser:
     def guesses(self) -> list[Guess]:
         """Return guesses from the data's own scales, the best first."""
         n_terms = len(amplitudes(self.given))
-        tilts = [_TERM_RATIO ** np.arange(n_terms)]
+        tilts: list[Any] = [_TERM_RATIO ** np.arange(n_terms)]
         if n_terms > 1:
             tilts += [np.ones(n_terms), tilts[0][::-1]]
 

@@ -28,7 +28,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import InputError, jitable, njit, stack_doubles
+from nbkernels._compile import InputError, Static, by_type, jitable, njit, stack_doubles
 from nbkernels._inputs import Doubles, Floats, Rows, require_memory
 from nbkernels.gp.data import Data, dense_chunk
 from nbkernels.gp.innovations import Errors
@@ -103,13 +103,20 @@ def _terms(wrapped: Kernel, outer: Columns) -> list[_Term] | None:
 
 
 class System(NamedTuple):
-    """k(t) = h' F(t) g. These are tuples, so that the loops are compiled for their lengths."""
+    """k(t) = h' F(t) g. Its shape is part of its Numba type, so every small loop is unrolled."""
 
     h: tuple[float, ...]
     g: tuple[float, ...]
-    rates: tuple[float, ...]  # One of each of these three for each term.
+    rates: tuple[float, ...]  # One for each term.
     frequencies: tuple[float, ...]
-    orders: tuple[int, ...]  # The number of coefficients.
+    shapes: Static  # For each term, its number of coefficients, and 1 if it turns or else 0.
+
+
+@by_type
+def _constant(static: Any) -> Any:
+    """Return the value of a `Static`, which the compiler then knows."""
+    value = static.value
+    return lambda static: value
 
 
 def as_system(kernel: Kernel) -> System | None:
@@ -131,18 +138,11 @@ def as_system(kernel: Kernel) -> System | None:
         g=tuple(g),
         rates=tuple(float(term.rate) for term in terms),
         frequencies=tuple(float(term.frequency) for term in terms),
-        orders=tuple(len(term.coefficients) for term in terms),
+        shapes=Static(tuple((len(term.coefficients), int(term.frequency > 0)) for term in terms)),
     )
 
 
 # Small matrices, held row after row in vectors on the stack
-
-
-@jitable(inline=True)
-def _zeros() -> Doubles:
-    room = stack_doubles(_ROOM)
-    room[:] = 0.0
-    return room
 
 
 @jitable(inline=True)
@@ -152,9 +152,9 @@ def _write_transition(system: System, lag: float, F: Doubles) -> None:
     first = 0
     for term in range(len(system.rates)):
         decay = min(system.rates[term] * lag, _MOST_DECAY)
-        order = system.orders[term]
+        order, turns = _constant(system.shapes)[term]
         entry = math.exp(-decay)
-        if system.frequencies[term] == 0:
+        if not turns:
             for power in range(order):
                 for row in range(first, first + order - power):
                     F[row * d + row + power] = entry
@@ -217,7 +217,10 @@ def _write_unexplained(system: System, D: Doubles, u: Doubles) -> float:
     """Write u = g - D h, the states' remaining covariance with the process. Returns h'u."""
     d = len(system.h)
     for row in range(d):
-        u[row] = system.g[row] - _dot(d, D[row * d :], system.h)
+        remaining = system.g[row]
+        for k in range(d):
+            remaining -= D[row * d + k] * system.h[k]
+        u[row] = remaining
     return _dot(d, system.h, u)
 
 
@@ -245,43 +248,50 @@ def _filter(
     start: int,
     states: _States,
     errors: Errors,
-    gains: Doubles,
+    gains: Doubles | None,
 ) -> None:
     """Take in the rows from `start` on, as many as `errors` has room for.
 
-    `states` has one row, which is carried from call to call; or one for each row of the series,
-    and then `gains` is written too.
+    Without `gains`, `states` has one row, which is carried from call to call. With them, both are
+    written for every row.
     """
     d = len(system.h)
-    keeps_all = len(gains) > 0
-    F = _zeros()
-    D = _zeros()
-    u = _zeros()
-    work = _zeros()
-    D[: d * d] = states.matrices[0]
-    m = states.vectors[0].copy()
-    for step in range(len(errors.variances)):
-        i = start + step
-        _write_transition(system, times[i] - times[max(i - 1, 0)], F)
+    residuals, variances, _ = errors
+    F = stack_doubles(_ROOM)
+    D = stack_doubles(_ROOM)
+    u = stack_doubles(_ROOM)
+    m = stack_doubles(_ROOM)
+    work = stack_doubles(_ROOM)
+    for k in range(d * d):
+        F[k] = 0.0
+        D[k] = states.matrices[0, k]
+    means = states.vectors[0].copy()
+    previous = times[max(start - 1, 0)]
+    for step in range(len(variances)):
+        i = np.uint64(start + step)  # Numba need not then test it for a negative index.
+        _write_transition(system, times[i] - previous, F)
+        previous = times[i]
         _carry_matrix(d, F, False, D, work)
-        s = _write_unexplained(system, D, u) + noise[i] + white
-        errors.variances[step] = s
+        s = _write_unexplained(system, D, u) + (noise[i] + white)
+        variances[step] = s
         precision = 1 / s
         for row in range(d):
             for column in range(d):
                 D[row * d + column] += u[row] * u[column] * precision
         for t in range(len(values)):
-            _carry_vector(d, F, False, m[t], work)
-            v = values[t, i] - _dot(d, system.h, m[t])
-            errors.residuals[t, step] = v
             for row in range(d):
-                m[t, row] += u[row] * precision * v
-        if keeps_all:
-            _store(d, m, D, states, i)
+                m[row] = means[t, row]
+            _carry_vector(d, F, False, m, work)
+            v = values[t, i] - _dot(d, system.h, m)
+            residuals[t, step] = v
+            for row in range(d):
+                means[t, row] = m[row] + u[row] * precision * v
+        if gains is not None:
+            _store(d, means, D, states, start + step)
             for row in range(d):
                 gains[i, row] = u[row] * precision
-    if not keeps_all:
-        _store(d, m, D, states, 0)
+    if gains is None:
+        _store(d, means, D, states, 0)
 
 
 @jitable(inline=True)
@@ -309,7 +319,7 @@ def filter_errors(data: Data, values: Doubles, kernel: Kernel, white: float) -> 
     for start in range(0, len(times), _RUN):
         count = min(_RUN, len(times) - start)
         errors = Errors(np.empty((len(values), count)), np.empty(count), 1.0)
-        _filter(system, times, values, data.noise, white, start, states, errors, np.empty((0, 0)))
+        _filter(system, times, values, data.noise, white, start, states, errors, None)
         yield errors
 
 
@@ -321,10 +331,12 @@ def _smooth(system: System, times: Doubles, errors: Errors, gains: Doubles, out:
     """Write r and N for each row, counting that row and all later ones."""
     d = len(system.h)
     h = system.h
-    F = _zeros()
-    N = _zeros()
-    pull = _zeros()
-    work = _zeros()
+    F = stack_doubles(_ROOM)
+    N = stack_doubles(_ROOM)
+    pull = stack_doubles(_ROOM)
+    work = stack_doubles(_ROOM)
+    F[: d * d] = 0.0
+    N[: d * d] = 0.0
     r = np.zeros((len(errors.residuals), d))
     for i in range(len(times) - 1, -1, -1):
         gain = gains[i]
@@ -443,5 +455,17 @@ def smoother(
     white = data.nugget * np.dot(system.h, system.g)
     _filter(system, times, data.y, data.noise, white, 0, forward, errors, gains)
     _smooth(system, times, errors, gains, backward)
-    kind = intercepts, intercept_variance is not None, intercept_variance or 0.0
-    return Smoother(1, n_targets, 0, system, times, *forward, *backward, *kind)
+    return Smoother(
+        width=1,
+        outputs=n_targets,
+        scratch=0,
+        system=system,
+        times=times,
+        m=forward.vectors,
+        D=forward.matrices,
+        r=backward.vectors,
+        N=backward.matrices,
+        intercepts=intercepts,
+        gives_variance=intercept_variance is not None,
+        intercept_variance=intercept_variance or 0.0,
+    )

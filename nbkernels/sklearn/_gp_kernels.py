@@ -49,7 +49,7 @@ def converted(kernel: Any, width: int) -> tuple[Kernel | None, float] | None:
         return (base ** int(kernel.exponent), 0.0) if base and is_whole and not white else None
     if kind not in (theirs.Sum, theirs.Product):
         plain = _plain(kernel, width)
-        return plain and (plain, 0.0)
+        return None if plain is None else (plain, 0.0)
 
     parts = converted(kernel.k1, width), converted(kernel.k2, width)
     if parts[0] is None or parts[1] is None:
