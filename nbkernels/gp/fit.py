@@ -55,17 +55,27 @@ from nbkernels._iteration import (
 )
 from nbkernels.gp import learning
 from nbkernels.gp.blocks import block_score
-from nbkernels.gp.data import Data, dense_chunk
+from nbkernels.gp.data import Data, dense_chunk, dense_rows
 from nbkernels.gp.family import Coordinates, Family
 from nbkernels.gp.geometry import column_stretch
 from nbkernels.gp.innovations import Evidence
 from nbkernels.gp.learning import BLOCKS, EXACT, NUGGET, STATE_SPACE, VECCHIA
 from nbkernels.gp.model import GaussianProcess
 from nbkernels.gp.posterior import Exact, Iterative, Local, Posterior, Series
-from nbkernels.gp.starts import Guesser, amplitudes, default_kernel, rescaled, with_amplitudes
+from nbkernels.gp.starts import (
+    DEFAULT_FIXED,
+    Guesser,
+    amplitudes,
+    default_kernel,
+    into_own_amplitudes,
+    own_amplitudes,
+    rescaled,
+    with_amplitudes,
+)
 from nbkernels.gp.state_space import as_system
 from nbkernels.kernels.base import Kernel, as_kernel, own_copy
 from nbkernels.kernels.parameters import free_parameters
+from nbkernels.kernels.resolution import check_linear_term
 from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.pairwise.gram import gram
 from nbkernels.prediction.any_predictor import any_predictor
@@ -168,7 +178,7 @@ def _solve(kernel: Kernel, data: Data, method: str, control: Control) -> _Soluti
         evidence, coef, report = iterative.fit_mean(control)
         if control.poll() == RUNNING or report.converged:
             return _Solution(iterative, evidence, coef, report)
-    # Out of time, a table too gets this, which is a sound model where a part of a solve is not.
+    # If time has run out, a table gets the nearest rows too. An unfinished solve would be worse.
     stop = control.poll() if method == BLOCKS else CONVERGED
     return _Solution(local, local.fit(control), no_coef, new_report(stop, 0, 0.0, method))
 
@@ -294,8 +304,8 @@ def fit_gp(
             alone, such as "period", stands for every parameter so called.
         fit_intercept: Whether to estimate a constant mean. Otherwise the mean is zero.
         method: "exact", "blocks", "vecchia", "state space", or "auto" to choose by size and shape.
-        tol: Learning stops once a step promises no more than this gain in the log likelihood. It is
-            looser in proportion above 2,000 rows, and 100 times so for an approximate likelihood.
+        tol: Learning stops once a step promises no more than this gain in the log likelihood. Above
+            2,000 rows it is multiplied by n / 2,000, and for an approximate likelihood by 100.
         max_iter: The most steps on each likelihood.
         seed: For the choice of the rows that approximations use.
         memory_budget: Bytes for the solver's matrices. By default, half of the memory.
@@ -312,7 +322,9 @@ def fit_gp(
     n, width = data.X.shape
     is_default = kernel is None
     if kernel is None:
-        kernel = default_kernel(width, is_long_series=width == 1 and n > MOST_EXACT_ROWS)
+        kernel = default_kernel(
+            width, is_long_series=width == 1 and (n > MOST_EXACT_ROWS or method == STATE_SPACE)
+        )
     kernel = as_kernel(kernel, "kernel")
     if learn:
         kernel = with_amplitudes(kernel)
@@ -320,6 +332,19 @@ def fit_gp(
     if "noise" in names and noise is None:
         raise InputError('fixed has "noise", so pass its variance as noise')
     free = free_parameters(kernel, (name for name in names if name != "noise"))
+    if is_default:
+        free = [parameter for parameter in free if parameter.path[-1] not in DEFAULT_FIXED]
+    else:
+        _refuse_indefinite(kernel, data.X)
+        check_linear_term(kernel, dense_rows(data.X))
+    # A field that only repeats an amplitude is learned through that, and fixing it fixes both.
+    own = own_amplitudes(kernel, data.X) if learn else {}
+    for around, (parameter, _) in list(own.items()):
+        held = {parameter.path}
+        if not {around, parameter.path} <= {item.path for item in free}:
+            held = {around}
+            del own[around]
+        free = [item for item in free if item.path not in held]
 
     with Monitor(progress, callback, time_limit) as monitor:
         control = new_control(
@@ -330,8 +355,6 @@ def fit_gp(
             parallel=parallel,
             monitor=monitor,
         )
-        if not is_default:
-            _refuse_indefinite(kernel, data.X)
         method = _chosen_method(method, kernel, n, width, control.budget)
         if method == STATE_SPACE and (data.X[1:] < data.X[:-1]).any():
             data = data.take(data.X[:, 0].argsort(kind="stable"))
@@ -363,6 +386,7 @@ def fit_gp(
     if report.converged and solution.report is not None and not solution.report.converged:
         report = dataclasses.replace(solution.report, method=method)
     warn_unless_converged(report, control.tol, has_lam=False)
+    solution.posterior.kernel = into_own_amplitudes(solution.posterior.kernel, own)
     return _model(solution, raw_y, targets, noise, report)
 
 

@@ -10,8 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from nbkernels._compile import IndefiniteError
+from nbkernels._compile import InputError
 from nbkernels._inputs import Doubles
 from nbkernels._iteration import CONVERGED, Control, is_interrupted
 from nbkernels.gp.blocks import blocks_score, near_rows
@@ -20,12 +21,11 @@ from nbkernels.gp.family import Family
 from nbkernels.gp.geometry import column_stretch
 from nbkernels.gp.innovations import InnovationsLikelihood
 from nbkernels.gp.scoring import Likelihood, Optimum, Prior, maximise
-from nbkernels.gp.starts import Guesser
+from nbkernels.gp.starts import Guesser, rescaled, spread_of
 from nbkernels.gp.state_space import filter_errors
 from nbkernels.gp.vecchia import sampled_levels, vecchia_errors
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.parameters import KernelParameter
-from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.pairwise.copies import find_copies
 from nbkernels.pairwise.gram import gram_diagonal
 
@@ -36,10 +36,24 @@ STATE_SPACE = "state space"
 
 NUGGET = 1e-10  # See `Data`.
 
-# The standard deviation of the prior on a parameter's logarithm. A user's kernel may have any
+_LEAST_NUGGET = 3e-14  # About the rounding error of a Cholesky factor.
+_RARELY = 0.05  # Of the repeated points, so many may have another y, in `without_repeats`;
+_SELDOM = 0.2  # and so many pairs of rows may have the same.
+_NO_LIKELIHOOD = (
+    "the likelihood has no finite value or gradient at any first guess: the kernel is not positive "
+    "semi-definite, or has no derivative in a parameter, which `fixed` can hold"
+)
+
+# Standard deviations of the prior, on the parameters' logarithms. A user's kernel may have any
 # scales. Ours has many parameters, for which a few rows would otherwise find extreme values.
 _GIVEN_WIDTH = 20.0
-_DEFAULT_WIDTH = 3.0
+_SHARED_WIDTH = 1.8  # Of what the entries of a vector, such as the length scales, have in common.
+_OWN_WIDTH = 1.4  # Of each entry's difference from that.
+_NOISE_WIDTH = 3.0
+_DEFAULT_TILT = np.array([1.0, 0.01])  # The prior's variances of the smooth and the rough term.
+# The prior's noise, over the variance of y. Being so high, it always leans towards more noise. That
+# decides wherever a rough function would explain the data equally well (Chung and others, 2013).
+_DEFAULT_NOISE = 100.0
 _REACH = 35.0  # No logarithm moves further than this from the guesses.
 
 _PILOT_ROWS = 224  # In each of its two blocks: one from all over the data, and one from one place.
@@ -71,16 +85,22 @@ class Learned(NamedTuple):
 
 
 def without_repeats(data: Data) -> Data:
-    """Drop the copies of a row, if copies with another y are rarer than those with the same.
+    """Drop measurements that were entered more than once, which would pass for an absence of noise.
 
-    They are then one measurement, entered again, and would make the noise seem to be zero.
+    Those are rows with the same x and the same y. But real replicates also agree, if y takes few
+    values. So nothing is dropped unless nearly all replicates agree, and other rows seldom do.
     """
     next_copy = find_copies(dense_rows(data.X))
     earlier = np.flatnonzero(next_copy >= 0)
-    is_repeat = (data.y[:, earlier] == data.y[:, next_copy[earlier]]).all(axis=0)
-    if 2 * is_repeat.sum() <= len(earlier):
+    if len(earlier) == 0:
         return data
-    return data.take(np.delete(np.arange(len(data.X)), next_copy[earlier[is_repeat]]))
+    agrees = (data.y[:, earlier] == data.y[:, next_copy[earlier]]).all(axis=0)
+    n_repeated = len(np.setdiff1d(earlier, next_copy))
+    _, counts = np.unique(data.y, axis=1, return_counts=True)
+    chance = np.sum((counts / len(data.X)) ** 2)  # That two rows at random have the same y.
+    if np.count_nonzero(~agrees) > _RARELY * n_repeated or chance > _SELDOM:
+        return data
+    return data.take(np.delete(np.arange(len(data.X)), next_copy[earlier[agrees]]))
 
 
 def pilot_blocks(data: Data, seed: int) -> list[Data]:
@@ -89,8 +109,7 @@ def pilot_blocks(data: Data, seed: int) -> list[Data]:
     if n <= 2 * _PILOT_ROWS:
         return [data]
     scattered = np.random.default_rng(seed).choice(n, _PILOT_ROWS, replace=False)
-    spread = data.X[scattered].std(axis=0)
-    offsets = (data.X - data.X[scattered[0]]) / np.where(spread > 0, spread, math.inf)
+    offsets = (data.X - data.X[scattered[0]]) / spread_of(data.X[scattered])
     near = np.argpartition(np.einsum("ij,ij->i", offsets, offsets), _PILOT_ROWS)[:_PILOT_ROWS]
     return [data.take(scattered), data.take(near)]
 
@@ -169,6 +188,19 @@ def climb(
     return optimum
 
 
+def _default_prior(guesser: Guesser) -> tuple[Doubles, Doubles]:
+    """Return the mean and the precision for the default kernel: two amplitudes, scales, and noise."""
+    kernel = guesser.from_data(guesser.given, 1.0, _DEFAULT_TILT)
+    mean = guesser.coordinates.theta_of(kernel, _DEFAULT_NOISE * guesser.variance)
+    blocks = []
+    for parameter in guesser.free.values():
+        own = _OWN_WIDTH**2 * np.eye(len(parameter.values))
+        blocks.append(np.linalg.inv(_SHARED_WIDTH**2 + own))
+    if guesser.white:
+        blocks.append([[1 / _NOISE_WIDTH**2]])
+    return mean, block_diag(*blocks)
+
+
 def learn(
     data: Data,
     kernel: Kernel,
@@ -182,28 +214,45 @@ def learn(
 
     y must be centred if it has an intercept, and a series must be sorted.
     """
-    data = without_repeats(data._replace(nugget=NUGGET))
+    data = without_repeats(data)._replace(nugget=_LEAST_NUGGET)
     guesser = Guesser(data, pilot_blocks(data, control.seed), kernel, free, learns_noise)
+    # A term such as `Linear` on dates is nearly all a constant, of which a share would be huge.
+    whole, varying = guesser.term_variances(guesser.from_data(kernel, 1.0, None))
+    nugget = max(
+        NUGGET * np.min(varying / (whole + 1e-300), where=varying > 0, initial=1.0), _LEAST_NUGGET
+    )
+    data = data._replace(nugget=nugget)
+    guesser.pilot = pilot_blocks(data, control.seed)
     coordinates = guesser.coordinates
     guesses = guesser.guesses()[: 1 if is_default else _MOST_CLIMBS]
-    centre = guesses[0]
+    best = guesses[0]
     if not data.y.any():  # Every likelihood would rise without end, as the variances fell to zero.
-        return Learned(centre.kernel, centre.white, Optimum(np.empty(0), 0.0, CONVERGED, 0, 0.0))
+        return Learned(best.kernel, best.white, Optimum(np.empty(0), 0.0, CONVERGED, 0, 0.0))
     if not is_default:
         guesses.insert(0, guesser.ranked(guesser.given))
     least = max(guess.value for guess in guesses) - _HOPELESS * guesser.pilot[0].y.size
     starts = [coordinates.theta_of(*guess[:2]) for guess in guesses if guess.value >= least]
     starts = list(np.unique(starts, axis=0))
 
-    mean = coordinates.theta_of(centre.kernel, centre.white)
-    width = _DEFAULT_WIDTH if is_default else _GIVEN_WIDTH
+    mean = coordinates.theta_of(best.kernel, best.white)
+    precision = np.eye(len(mean)) / _GIVEN_WIDTH**2
+    if is_default:
+        mean, precision = _default_prior(guesser)
     low = np.min([mean, *starts], axis=0) - _REACH
     high = np.max([mean, *starts], axis=0) + _REACH
-    prior = Prior(mean, np.eye(len(mean)) / width**2, low, high)
-    optimum = climb(guesser.family, data, starts, prior, method, control)
+    optimum = climb(
+        guesser.family, data, starts, Prior(mean, precision, low, high), method, control
+    )
     if optimum.value == -math.inf:
-        raise IndefiniteError(KERNEL_MATRIX)
+        raise InputError(_NO_LIKELIHOOD)
     kernel, white = coordinates(optimum.theta)
     if learns_noise:
-        white += NUGGET * gram_diagonal(kernel, guesser.sample).mean()
-    return Learned(kernel, white, optimum)
+        white += nugget * np.median(gram_diagonal(kernel, guesser.sample))
+    if is_default and guesser.can_rescale(kernel):
+        # Parameters fitted to few rows make them look more predictable than new rows will be. This
+        # is Akaike's final prediction error, which makes up for that.
+        n = len(data.X) - data.fit_intercept
+        inflation = (n + optimum.n_learned) / max(n - optimum.n_learned, 1.0)
+        kernel = rescaled(kernel, inflation)
+        white *= inflation
+    return Learned(kernel, float(white), optimum)

@@ -39,7 +39,7 @@ from nbkernels.gp.learning import NUGGET, STATE_SPACE
 from nbkernels.gp.posterior import Exact, Iterative, Local, Posterior, Series
 from nbkernels.gp.samples import posterior_functions
 from nbkernels.gp.starts import with_amplitudes
-from nbkernels.kernels.base import Kernel
+from nbkernels.kernels.base import Kernel, Product, Scaled, Sum
 from nbkernels.kernels.parameters import parameters_of
 from nbkernels.kernels.rules import typed_as
 from nbkernels.models.base import Regressor
@@ -47,7 +47,7 @@ from nbkernels.prediction.any_predictor import AnyPredictor, any_predictor
 from nbkernels.prediction.linear_map import linear_map
 from nbkernels.prediction.predictor import Predictor, evaluate_any_point
 
-_NO_SHORTCUT = 1 << 22  # As a count of coefficients, it has every batch scored as a batch.
+_NO_SHORTCUT = 1 << 22  # A cost for each row so high that a batch never goes row by row.
 _MOST_SHOWN = 12  # Of a vector's numbers, in print.
 _NOISE_OF_ROWS = "this model has a noise for each of its own rows, and none for a new one"
 
@@ -154,7 +154,7 @@ class GaussianProcess(Regressor):
             f"  log likelihood: {self.log_likelihood:.2f} ({how})",
             f"  noise variance: {noise}",
             f"  intercept: {_shown(np.atleast_1d(self.intercept), None)}",
-            "  kernel:",
+            f"  kernel: {_form(self.kernel)}",
         ]
         for parameter in parameters_of(self.kernel):
             names = self.column_names if len(parameter.values) == d > 1 else None
@@ -240,6 +240,19 @@ def posterior_for(kernel: Kernel, data: Data, method: str, model: Any) -> Poster
         return Series(kernel, data)
     kind = Iterative if len(model.coef) else Local
     return kind(kernel, data, model.stretch, model.n_neighbors, model.tightening)
+
+
+def _form(kernel: Any) -> str:
+    """Return how a kernel is composed, without its parameters."""
+    if type(kernel) is Sum:
+        return f"{_form(kernel.left)} + {_form(kernel.right)}"
+    if type(kernel) in (Product, Scaled):
+        parts = (kernel.left, kernel.right) if type(kernel) is Product else (kernel.kernel,)
+        texts = [f"({_form(part)})" if type(part) is Sum else _form(part) for part in parts]
+        return " * ".join(["factor"] * (type(kernel) is Scaled) + texts)
+    inner = [_form(part) for part in vars(kernel).values() if isinstance(part, Kernel)]
+    literals = [f"{name}={getattr(kernel, name)}" for name in kernel._literal_fields]
+    return f"{type(kernel).__name__}({', '.join(inner + literals)})"
 
 
 def _shown(values: Doubles, names: Any) -> str:

@@ -64,7 +64,7 @@ def _waves(term: Term, generator: Generator) -> tuple[Doubles, Doubles]:
         lengths = np.sqrt(special.chdtri(n_normal, uniforms))
         normals *= lengths / np.linalg.norm(normals, axis=1, keepdims=True)
 
-    # Each variable is turned so that 0 gives its highest frequencies.
+    # A uniform variable near 0 must give a high frequency, so some are replaced by 1 minus them.
     halves = uniforms[:, :n_cauchy] / 2
     for_cauchy = np.where(generator.random(halves.shape) < 0.5, halves, 1 - halves)
     own = uniforms[:, n_cauchy : n_cauchy + n_mixtures]

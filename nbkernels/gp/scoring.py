@@ -60,12 +60,13 @@ class Optimum(NamedTuple):
     stop: int
     iterations: int
     promise: float  # What one more step was expected to gain.
+    n_learned: float = 0.0  # The effective number of parameters: those that the data decide.
 
 
 def posterior(likelihood: Likelihood, prior: Prior, theta: Doubles) -> Score | None:
     """Return the score with the prior added, or None if theta is out of the question."""
     score = likelihood(theta)
-    if score is None or not (math.isfinite(score.value) and np.isfinite(score.information).all()):
+    if score is None or not all(np.isfinite(part).all() for part in score):
         return None
     pull = prior.precision @ (theta - prior.mean)
     return Score(
@@ -133,7 +134,9 @@ def maximise(likelihood: Likelihood, theta: Doubles, prior: Prior, control: Cont
         elif stop == RUNNING and is_blocked:
             stop = CONVERGED if abs(promise) <= _INSIGNIFICANT else STALLED
         if stop != RUNNING:
-            return Optimum(theta, current.value, stop, iterations, abs(promise))
+            left_to_prior = np.trace(np.linalg.pinv(B, hermitian=True) @ prior.precision)
+            n_learned = len(theta) - float(left_to_prior)
+            return Optimum(theta, current.value, stop, iterations, abs(promise), n_learned)
 
         if radius < _MOST_RADIUS:
             step, promise = _step(B, current.gradient, theta, prior, radius)

@@ -36,9 +36,9 @@ from nbkernels.kernels.rational_quadratic import RationalQuadratic
 from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import LengthScaled, OnColumns, Warped, Weighted
 from nbkernels.kernels.wendland import Wendland
+from nbkernels.pairwise.gram import gram
 
-# For each built-in kernel with a length, the field that holds it, and the power of it that it
-# holds.
+# For each built-in kernel with a length, a field and a power p: the field equals length ** p.
 _LENGTHS: dict[type, tuple[str, int]] = {
     RBF: ("gamma", -2),
     Polynomial: ("gamma", -2),
@@ -49,12 +49,16 @@ _LENGTHS: dict[type, tuple[str, int]] = {
     DampedCosine: ("length_scale", 1),
     Wendland: ("radius", 1),
 }
+DEFAULT_FIXED = "gamma", "length_scale"
+_ROUGH_LENGTH = 1.5
+_SENTINEL_SPREADS = 30.0  # A value so many times as far out as most is left out of a spread.
 _LENGTH_SHARES = 1.0, 0.2, 0.04, 0.005  # Of the distance between two typical rows.
 _TERM_RATIO = 0.1  # Between the lengths of successive terms, and between their variances.
 _NOISE_SHARE = 0.03  # Of the variance of y.
 _DECADES = 10.0 ** np.arange(-14, 15)
 _SAMPLE_ROWS = 512
 _DIAGONAL_ROWS = 32
+_ROUNDING = 1e-14
 _NEGLIGIBLE = 1e-100  # As a factor, it removes a term but leaves its amplitude a logarithm.
 
 _PEAKS = 3  # Of the periodogram, by each of two measures.
@@ -65,10 +69,13 @@ _TREND_DEGREE = 3
 
 
 def default_kernel(width: int, is_long_series: bool) -> Kernel:
-    """Return a smooth kernel plus a rough one, so that their amplitudes learn the smoothness."""
-    if is_long_series:  # RBF has no state-space form.
-        return 1.0 * Matern(2.5) + 1.0 * Matern(0.5)
-    return LengthScaled(1.0 * RBF() + 1.0 * Matern(0.5), [1.0] * width)
+    """Return a smooth kernel plus a rough one, so that their amplitudes learn the smoothness.
+
+    Both see the same length scales, and their own are in `DEFAULT_FIXED`. With a short length of
+    its own, the rough one would stand in for the noise.
+    """
+    smooth = Matern(2.5) if is_long_series else RBF(0.5)  # RBF has no state-space form.
+    return LengthScaled(1.0 * smooth + 1.0 * Matern(0.5, _ROUGH_LENGTH), [1.0] * width)
 
 
 # Amplitudes
@@ -105,6 +112,37 @@ def rescaled(kernel: Kernel, factors: Any) -> Kernel:
     paths = amplitudes(kernel)
     pairs = zip(paths, np.broadcast_to(factors, len(paths)), strict=True)
     return with_parameters(kernel, {path: factor * values[path] for path, factor in pairs})
+
+
+def own_amplitudes(kernel: Kernel, X: Doubles) -> dict[Path, tuple[KernelParameter, float]]:
+    """Find each user's kernel that has an amplitude around it, and a field that scales it too.
+
+    Returns that field, and the power of it that scales the kernel, under the amplitude's path.
+    """
+    few_rows = X[:: len(X) // _DIAGONAL_ROWS + 1]
+    found = {}
+    for parameter in parameters_of(kernel):
+        path, owner, values = parameter
+        around = (*path[:-2], "factor")
+        if is_ours(type(owner)) or around not in amplitudes(kernel) or len(values) > 1:
+            continue
+        with contextlib.suppress(ValueError), np.errstate(all="ignore"):
+            halved = with_parameters(owner, {path[-1:]: values / 2})
+            before, after = (gram(each, few_rows) for each in (owner, halved))
+            ratio = np.trace(before) / np.trace(after)
+            if 0 < ratio != 1 and np.allclose(before, ratio * after, rtol=1e-9, atol=0):
+                found[around] = parameter, math.log2(ratio)
+    return found
+
+
+def into_own_amplitudes(kernel: Kernel, own: dict[Path, tuple[KernelParameter, float]]) -> Kernel:
+    """Move the amplitudes that `own_amplitudes` found into their kernels' fields."""
+    values = {parameter.path: parameter.values for parameter in parameters_of(kernel)}
+    changes: dict[Path, Any] = {}
+    for around, (parameter, power) in own.items():
+        changes[parameter.path] = values[parameter.path] * values[around] ** (1 / power)
+        changes[around] = 1.0
+    return with_parameters(kernel, changes)
 
 
 # Periods
@@ -154,10 +192,14 @@ class Guess(NamedTuple):
     value: float
 
 
-def _spread(points: Doubles) -> Doubles:
-    """Return each column's standard deviation, or 1 for a constant column."""
-    size = np.abs(points).max(axis=0) + 1e-300  # Dividing by it keeps the squares in range.
-    return np.where(np.ptp(points, axis=0) > 0, size * (points / size).std(axis=0), 1.0)
+def spread_of(points: Doubles) -> Doubles:
+    """Return each column's standard deviation, without far outliers; or 1 for a constant column."""
+    spread = np.ones(points.shape[1])
+    for k in np.flatnonzero(np.ptp(points, axis=0)):
+        offsets = points[:, k] - np.median(points[:, k])
+        usual = np.quantile(np.abs(offsets[offsets != 0]), 0.7)
+        spread[k] = usual * (offsets[np.abs(offsets) <= _SENTINEL_SPREADS * usual] / usual).std()
+    return spread
 
 
 class Guesser:
@@ -201,7 +243,7 @@ class Guesser:
             tilts += [np.ones(n_terms), tilts[0][::-1]]
 
         # Periods come first, while the lengths are too long to stand in for them.
-        best = self.ranked(self._from_data(self.given, 1.0, tilts[0]))
+        best = self.ranked(self.from_data(self.given, 1.0, tilts[0]))
         found = []
         for parameter in self.free.values():
             if parameter.path[-1] == "period":
@@ -216,7 +258,7 @@ class Guesser:
             elif self._is_unknown(self.given, parameter.path):
                 best, *_ = self._varied(best, parameter, np.outer(_DECADES, parameter.values))
         for tilt in tilts:
-            kernels = [self._from_data(best.kernel, share, tilt) for share in _LENGTH_SHARES]
+            kernels = [self.from_data(best.kernel, share, tilt) for share in _LENGTH_SHARES]
             found.append(max(map(self.ranked, kernels), key=_value))
         return sorted(found, key=_value, reverse=True)
 
@@ -232,7 +274,7 @@ class Guesser:
             misfit += np.sum(np.square(whitened[0]))
             log_determinant += len(block.y) * whitened[1]
         count = sum(block.y.size for block in self.pilot)
-        is_scalable = white > 0 and misfit > 0 and self._can_rescale(kernel)
+        is_scalable = white > 0 and misfit > 0 and self.can_rescale(kernel)
         scale = misfit / count if is_scalable else 1.0
         value = -(misfit / scale + log_determinant + count * math.log(scale)) / 2
         return Guess(rescaled(kernel, scale), scale * white, value)
@@ -240,21 +282,33 @@ class Guesser:
     def _gram(self, kernel: Kernel, X: Doubles) -> Doubles:
         return self.family.matrix(self.coordinates.theta_of(kernel, self.white), X)
 
-    def _from_data(self, given: Kernel, share: float, tilt: Doubles) -> Kernel:
-        """Return the kernel with each length at this share of the data's, times its term's tilt."""
+    def from_data(self, given: Kernel, share: float, tilt: Doubles | None) -> Kernel:
+        """Return the kernel with each length at this share of the data's.
+
+        `tilt` has a number for each term of the sum, which multiplies its lengths and its variance.
+        """
+        if tilt is None:
+            tilt = np.ones(len(amplitudes(given)))
         shares = dict(zip((path[:-1] for path in amplitudes(given)), share * tilt, strict=True))
         kernel = with_parameters(given, dict(self._lengths(given, (), self.sample, share, shares)))
-        if not self._can_rescale(kernel):
+        if not self.can_rescale(kernel):
             return kernel
-        few_rows = self.sample[:: len(self.sample) // _DIAGONAL_ROWS + 1]
-        factors = []
-        for is_own, part in zip(np.eye(len(tilt)), tilt / tilt.sum(), strict=True):
-            alone = rescaled(kernel, np.maximum(is_own, _NEGLIGIBLE))
-            present = self._gram(alone, few_rows).diagonal().mean()
-            factors.append(part * self.variance / present if 0 < present < math.inf else 1.0)
-        return rescaled(kernel, factors)
+        whole, varying = self.term_variances(kernel)
+        present = np.where((varying > 0) & self.data.fit_intercept, varying, whole)
+        wanted = self.variance * tilt / tilt.sum()
+        return rescaled(kernel, wanted / np.where(present > 0, present, wanted))
 
-    def _can_rescale(self, kernel: Kernel) -> bool:
+    def term_variances(self, kernel: Kernel) -> tuple[Doubles, Doubles]:
+        """Return each term's mean of k(x, x), and the part of that which varies between rows."""
+        few_rows = self.sample[:: len(self.sample) // _DIAGONAL_ROWS + 1]
+        alone = [rescaled(kernel, part + _NEGLIGIBLE) for part in np.eye(len(amplitudes(kernel)))]
+        matrices = [self._gram(term, few_rows) for term in alone or [kernel]]
+        whole = np.array([np.median(K.diagonal()) for K in matrices])
+        varying = np.array([np.mean(K.diagonal() - K) for K in matrices])
+        return whole, np.where(varying > _ROUNDING * whole, varying, 0.0)
+
+    def can_rescale(self, kernel: Kernel) -> bool:
+        """Whether the kernel has amplitudes, all of which are free."""
         return bool(amplitudes(kernel)) and all(path in self.free for path in amplitudes(kernel))
 
     def _varied(self, guess: Guess, parameter: KernelParameter, values: Any) -> list[Guess]:
@@ -275,12 +329,15 @@ class Guesser:
         kind = type(kernel)
         if kind in _LENGTHS and (*path, _LENGTHS[kind][0]) in self.free:
             field, power = _LENGTHS[kind]
-            spread = _spread(points) * (np.ptp(points, axis=0) > 0)
+            spread = spread_of(points) * (np.ptp(points, axis=0) > 0)
             distance = spread.sum() if power == -1 else math.sqrt(2) * math.hypot(*spread)
             yield (*path, field), (share * (distance or 1.0)) ** power
         if kind is LengthScaled and (*path, "length_scales") in self.free:
-            spread = _spread(points)
-            scales = spread if len(kernel.length_scales) > 1 else [math.hypot(*spread)]
+            scales = spread_of(points) * math.sqrt(points.shape[1])
+            if len(kernel.length_scales) == 1:
+                scales = np.array([math.hypot(*spread_of(points))])
+            if not any(self._is_length(key) for key in self.free if key[: len(path)] == path):
+                scales *= share  # No kernel inside can take that up.
             kernel = replace(kernel, length_scales=scales)
             yield (*path, "length_scales"), scales
         if kind is Product and any(
@@ -292,6 +349,9 @@ class Guesser:
                 if isinstance(inner, Kernel):
                     seen = _inner_points(kernel, points)
                     yield from self._lengths(inner, (*path, name), seen, share, shares)
+
+    def _is_length(self, path: Path) -> bool:
+        return path[-1] == _LENGTHS.get(type(self.free[path].owner), [None])[0]
 
     def _first_column(self, kernel: Any, path: Path) -> Doubles:
         """Return the first column that the owner of the parameter at this path sees."""

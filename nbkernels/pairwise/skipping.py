@@ -41,10 +41,10 @@ from nbkernels.pairwise.kd_tree import LEAF_SIZE, build_tree
 from nbkernels.pairwise.matvec import multiply_all, multiply_tasks
 from nbkernels.pairwise.scheduling import Schedule
 
-# As shares of the diagonal, for float32 and for float64: what an entry may be to be skipped;
+# An entry may be skipped if it is below this share of the diagonal, in float32 and in float64.
 _TOLERANCE_32 = 1e-8
 _TOLERANCE_64 = 1e-14
-# and, times the vector's largest entry, the least sum in which skipped entries cannot show.
+# A row is redone in full if its sum is below this, times the diagonal and the largest entry of v.
 _LEAST_SUM_32 = 1e-3
 _LEAST_SUM_64 = 1e-6
 

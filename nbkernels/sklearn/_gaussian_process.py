@@ -31,7 +31,7 @@ from nbkernels.kernels.base import Constant
 from nbkernels.sklearn._gp_kernels import converted, family_of
 
 _TOLERANCE = 1e-5  # In the log likelihood. L-BFGS stops at about this.
-_LEAST_WARNED = 1e-3  # Rounding may leave less than this, which is worth no warning.
+_LEAST_WARNED = 0.05  # A smaller shortfall in the log likelihood changes no prediction.
 _MOST_STEPS = 300
 _PILOT_ROWS = 500  # A classifier is learned on so many rows first,
 _PILOT_TOLERANCE = 0.1  # this closely.

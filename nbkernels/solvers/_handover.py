@@ -31,16 +31,18 @@ NEWTON = "linear newton"  # Its name in a report.
 RELUCTANCE = 4.0  # For a solver that users choose for its own sake, and not as the default.
 
 # Costs are in passes over X, as a product makes one.
-MOST_FACTORING_PASSES = 100.0  # Beyond this, Newton's steps are left to CG,
-_CG_PASSES = 35.0  # which takes about so many.
+MOST_FACTORING_PASSES = 100.0  # Beyond this, Newton's steps are left to CG.
+MOST_FACTORED_COLUMNS = 5000  # Where CG fails, a Hessian of this size is factored at any cost.
+_CG_PASSES = 35.0  # Of a typical step by CG.
 _SPARSE_PAIR_COST = 1.0  # Of adding the product of two entries of a row to the Hessian.
 _BLAS_COST = 0.06  # Of a multiplication and an addition in BLAS.
-_ROW_PASSES = 2.5  # An epoch, or the rest of a step, reads each row so many times,
-_EPOCH_ROW_ENTRIES = 130.0  # and spends on it what so many more entries would cost.
-_STEP_ROW_ENTRIES = 25.0
+_ROW_PASSES = 2.5  # Of an epoch, and of the rest of a step.
+_EPOCH_ROW_ENTRIES = 130.0  # An epoch's fixed cost for each row, counted in entries.
+_STEP_ROW_ENTRIES = 25.0  # The same for a step.
 # Less work than this many entries of X would not repay compiling Newton's method at once.
 _LEAST_WORK = 1e5
 _SMALL_PATIENCE = 200  # Epochs.
+_LONG_PATIENCE = 2000.0
 _LEAST_EPOCHS = 10.0  # Of SDCA, with its checks.
 
 
@@ -76,7 +78,8 @@ def epochs_before_newton(X: CenteredRows, loss: Loss, C: Doubles, reluctance: fl
     solve_passes = factoring_passes(X, forecast.curved_share)
     if solve_passes > MOST_FACTORING_PASSES:
         if not is_smooth:
-            return math.inf  # CG is slow on a rounded kink, where SDCA can skip most rows.
+            # CG is slow on a rounded kink, where SDCA can skip most rows. So it is a last resort.
+            return _LONG_PATIENCE if X.rows.width <= MOST_FACTORED_COLUMNS else math.inf
         solve_passes = _CG_PASSES
     length = max(X.layout().entries_per_row, 1.0)
     step_passes = solve_passes + _ROW_PASSES + _STEP_ROW_ENTRIES / length

@@ -1,7 +1,8 @@
 """The solve for a kernel machine's Newton step, by preconditioned CG. The symbols are `newton`'s.
 
-Solve  (I + A' K A) v = b  modulo the vectors A' 1 that a change in an intercept adds, and with v at
-right angles to those. A vector has an entry for each output and row.
+Solve  (I + A' K A) v = b.  A change in an intercept would add a multiple of A' 1 to b, and must
+keep v at right angles to that vector. So it is projected out of both. A vector has an entry for
+each output and row.
 
 The preconditioner replaces K by a low-rank factor F' F, whose pivots are drawn by the rows'
 curvatures, and inverts by Woodbury's identity. With several outputs, all share that factor.
@@ -31,6 +32,7 @@ _MOST_CG_ITERATIONS = 500
 _FLOAT32_ERROR = 0.05  # The norm of the error that float32 adds to A' K A may be this large,
 _FLOAT32_TRACE = 1e7  # and a float32 preconditioner is too coarse beyond this trace.
 _CORE_PRODUCTS = 6.0  # Several outputs' core may cost about as much as so many products with K.
+_CHEAP_CORE_ENTRIES = 1.5e6  # A core of this size takes only milliseconds.
 _BAND = 512  # Rows that are added to that core at a time.
 _NULL_SHARE = 1e-12  # A smaller share of the largest eigenvalue of a sum of blocks is rounding.
 
@@ -123,7 +125,8 @@ def _solve(
     itemsize = np.empty(0, dtype).itemsize
     most = most_rank(m, n_outputs, itemsize if n_outputs == 1 else 24, 0.0, control.budget)
     if n_outputs > 1:
-        core_rows = min(_CORE_PRODUCTS * m * (K.cost() + n_outputs), control.budget / 32) ** 0.5
+        core_entries = max(_CORE_PRODUCTS * m * (K.cost() + n_outputs), _CHEAP_CORE_ENTRIES)
+        core_rows = min(core_entries, control.budget / 32) ** 0.5
         most = min(most, int(core_rows / n_outputs))
     scales = np.sqrt(H.diagonal().sum(axis=0))
     digits = math.log10(inner(r, r) / goal) / 2

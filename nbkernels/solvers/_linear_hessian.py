@@ -31,7 +31,7 @@ from nbkernels._compile import (
     worker,
 )
 from nbkernels._inputs import Doubles, Integers, SparseRows, column_at
-from nbkernels._iteration import Control
+from nbkernels._iteration import RUNNING, Control
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.cg import truncated_cg
 from nbkernels.linalg.operator import Operator
@@ -44,13 +44,17 @@ from nbkernels.solvers._centered_rows import (
     share_of,
     slices,
 )
-from nbkernels.solvers._handover import MOST_FACTORING_PASSES, factoring_passes
+from nbkernels.solvers._handover import (
+    MOST_FACTORED_COLUMNS,
+    MOST_FACTORING_PASSES,
+    factoring_passes,
+)
 from nbkernels.solvers._terms import Hessian, inner
 
 _FLAT = 0.2  # A row is left out if it adds less to the Hessian than this, beside the identity,
 _FLAT_SHARE = 0.05  # and less than this share of the mean row.
 _FORCING = 0.2  # CG lowers its residual to this share. The next step mends the rest.
-_MOST_CG_ITERATIONS = 1000
+_MOST_CG_ITERATIONS = 500  # If that is not enough, the Hessian is factored after all.
 _MANY_OUTPUTS = 4  # From here on, products with dense rows are faster by BLAS.
 _BLOCK_ROWS = 1024  # Dense rows that are scaled for one call of BLAS.
 _DIAGONAL_SHARE = 0.01  # The whole diagonal would overrate columns that vary together (Hsia, 2018).
@@ -341,10 +345,15 @@ def solve_hessian(
     goal = _FORCING * math.sqrt(inner(b, b))
     factor_bytes = 8.0 * (len(b) + 1) * float(b.shape[1]) ** 2
     is_costly = factoring_passes(X, len(rows) / X.rows.count) > MOST_FACTORING_PASSES
+    can_factor = factor_bytes <= control.budget and X.rows.width <= MOST_FACTORED_COLUMNS
     if is_costly or factor_bytes > control.budget:
         D = _diagonal_inverse(X, rows, curvatures, parallel)
-        x = truncated_cg(A, D, 0.0, flat_b, goal, _MOST_CG_ITERATIONS, True, control)
-    elif len(b) > 1:
+        residual = flat_b.copy()
+        x = truncated_cg(A, D, 0.0, residual, goal, _MOST_CG_ITERATIONS, True, control)
+        has_failed = inner(residual, residual) > goal * goal and control.poll() == RUNNING
+        if not (has_failed and can_factor):
+            return x.reshape(b.shape)
+    if len(b) > 1:
         M = _factored_inverse(X, curvatures, fit_intercept, parallel)
         x = truncated_cg(A, M, 0.0, flat_b, goal, _MOST_CG_ITERATIONS, True, control)
     else:

@@ -114,6 +114,10 @@ class Terms(Record, abc.ABC):
     def balance(self, c: Doubles) -> None:
         """Change feasible coefficients a little, in place, so that each output's sum to zero."""
 
+    def scaled(self, factor: float) -> "Terms":
+        """Return the same terms with C multiplied by a factor."""
+        raise TypeError(f"{type(self).__name__} cannot be scaled")
+
     def slack(self, c: Doubles, z: Doubles) -> float:
         """Return the slack in the Fenchel-Young inequality: for z = K c + b, the duality gap."""
         return self.value(z) + float(self.conjugates(c).sum()) + inner(c, z)
@@ -185,6 +189,9 @@ class RowTerms(Terms):
 
     def smoothness(self) -> float:
         return 1 / self.softness if self.softness > 0 else self.loss.smoothness
+
+    def scaled(self, factor: float) -> "RowTerms":
+        return RowTerms(self.y, factor * self.C, self.loss, self.anchors, self.softness)
 
     def value(self, z: Doubles) -> float:
         return _value(self.loss, self.y, self.C, z)

@@ -60,7 +60,7 @@ from nbkernels.solvers.multinomial import multinomial_terms
 
 _LONGEST_STEP = 16.0  # Far from the optimum, a loss with exponential tails needs long steps.
 
-_SOLVED_SHARE = 0.3  # A rounded problem is solved once a step gains this share of the dual's move.
+_SOLVED_SHARE = 0.3  # Of `_dual_move`'s cost. A step that gains less ends a rounded problem.
 _SOFTNESS_DECAY = 0.4  # A faster one makes fewer problems, which each take many more steps.
 _LEAST_SOFTNESS = 0.25  # Times tol. No violation of the optimality conditions can then exceed tol.
 

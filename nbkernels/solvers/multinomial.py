@@ -74,6 +74,9 @@ class MultinomialTerms(Terms):
     def smoothness(self) -> float:
         return 0.5
 
+    def scaled(self, factor: float) -> "MultinomialTerms":
+        return MultinomialTerms(self.y, factor * self.C)
+
     def value(self, z: Doubles) -> float:
         return _value(self.y, self.C, z)
 

@@ -4,7 +4,7 @@ Minimise  L(z) + c' K c / 2,  where z = K c + b, and L is the sum of the loss te
 
 Let g be the gradient of L, and H = A A' its Hessian. At the optimum, r = -g - c is zero; and,
 with an intercept b, so is sum(c). Newton's step for those equations is dc = r - H (K dc + db).
-Write r = r0 + A s, and then
+Split r into A s, on the rows that A keeps, and r0, on the rest. Then
 
     dc = r0 + A v,  where  (I + A' K A) v = s - A' (K r0 + db),  and db keeps sum(c) at zero.
 
@@ -49,25 +49,34 @@ from nbkernels.solvers.duality import relative
 from nbkernels.solvers.linear_newton import linear_newton
 from nbkernels.solvers.multinomial import multinomial_terms
 
-# A row is left out if its entries on the diagonal of H K are below this, and below this share of
-# the mean. The identity beside it, or the other rows, then outweigh it.
-_FLAT = 0.3
-_FLAT_SHARE = 0.03
+# A row is left out of A if its entry on the diagonal of H K is small in two ways.
+_FLAT = 0.3  # Beside the 1 that the identity adds there.
+_FLAT_SHARE = 0.03  # Beside the mean over the rows.
 # CG's residual e leaves at most |e|^2 / 2 of the step's gain. It runs until |e|^2 is below
 _GAIN_SHARE = 1e-2  # this share of the gap, and of the last step's gain;
 _GOAL_SHARE = 0.1  # but no further than to this share of the gap that is asked for.
+_LEAST_GOAL_SHARE = 1e-12
+_FAR_SHARE = (
+    0.01  # Of the objective. An unfinished fit returns its iterate, if that is so much better.
+)
 _FLOAT32_MARGIN = 10.0  # Errors in K c are not independent, and should be well within a gap.
-_LONGEST_STEP = 2.0  # A longer one would overshoot in the directions that the objective ignores.
+_LONGEST_STEP = 2.0  # In the null space of K, a longer step would make r grow.
 _MOST_INTERCEPT_STEPS = 20
 _TINY = 1e-300
 
 # The low-rank model on which the first steps are taken.
-_MODEL_RANK = 1024  # Shared among the outputs. It is solved first on
-_ROUGH_MODEL_SHARE = 4  # this many times fewer features.
+_MODEL_RANK = 1024  # Shared among the outputs.
+_ROUGH_MODEL_SHARE = 4  # The model is first solved on this many times fewer features.
 _LEAST_MODEL_RANK = 128
 _MODEL_TOLERANCE = 0.3  # The gap overrates the distance to the optimum by far, and is enough.
 _MOST_MODEL_STEPS = 30
 _FIRST_GOAL = 1e-2  # For the first step on K itself, as a share of the objective.
+
+# The path of lam. *Stiffness* is the mean of C K[i, i], times the loss's greatest curvature.
+_EASY_STIFFNESS = 1e4
+_PATH_RATIO = 10.0
+_PATH_TOLERANCE = 0.1
+_MOST_PATH_STEPS = 10
 
 _STALL_GAIN = 0.9  # A step improves on the best if its gap is below this share of that one,
 _LEAST_GAIN = 1e-12  # or if it lowers the objective by this share, which is more than rounding.
@@ -264,16 +273,21 @@ def newton(
     primal = _primal(terms, point)
     gain = primal
     stalls = new_stall_counter(1, _STALL_GAIN)
+    goal_share = _GOAL_SHARE
     while True:
         c = _dual_point(terms, point)
         gap = terms.slack(c, point.f + point.b)
         stop = control.after_iteration(iterations, relative(gap, primal))
-        has_gained = gain > _LEAST_GAIN * abs(primal)
+        has_gained = (
+            gain > _LEAST_GAIN * abs(primal) or _LEAST_GOAL_SHARE < goal_share < _GOAL_SHARE
+        )
         if count_stalls(stalls, 0, gap, has_gained) > _MOST_STALLS and stop == RUNNING:
             stop = STALLED
 
         # The dual point becomes the model, so that users can check its gap.
         allowed = control.tol * abs(primal)
+        if gap <= allowed:  # If the model is not yet as good as the iterate, steps must be finer.
+            goal_share *= _GOAL_SHARE
         if stop != RUNNING or (gap <= allowed and _gap_as_model(K, terms, point, c) <= allowed):
             if fit_intercept:
                 terms.balance(c)
@@ -282,7 +296,12 @@ def newton(
             fresh_primal = _primal(terms, fresh)
             if relative(gap, fresh_primal) <= control.tol:
                 stop = CONVERGED
-            if stop not in (RUNNING, CONVERGED) and primal < fresh_primal:
+            if stop not in (RUNNING, CONVERGED):
+                point = _Point(point.c, K.multiply(point.c, True), point.b)
+                primal = _primal(terms, point)
+            if stop not in (RUNNING, CONVERGED) and primal < fresh_primal - _FAR_SHARE * abs(
+                primal
+            ):
                 # Far from the optimum, the iterate is the better model. The dual bounds it too.
                 gap += primal - fresh_primal
             else:
@@ -292,11 +311,32 @@ def newton(
                 b = point.b[:, 0].copy()
                 return new_result(point.c, stop, iterations, relative(gap, primal), b, gap)
 
-        goal = max(_GAIN_SHARE * min(gain, gap), _GOAL_SHARE * allowed, _TINY)
+        goal = max(_GAIN_SHARE * min(gain, gap), goal_share * allowed, _TINY)
         point = _step(K, terms, point, fit_intercept, goal, control)
         gain = primal - _primal(terms, point)
         primal -= gain
         iterations += 1
+
+
+@jitable
+def _down_a_path(
+    K: GramOperator, terms: Terms, c: Doubles, b: Doubles, fit_intercept: bool, control: Control
+) -> Result:
+    """Do as `newton`. From zero and at a tiny lam, first solve roughly at ever smaller ones."""
+    stiffness = terms.smoothness() * (terms.C * K.diagonal()).mean()
+    share = 1.0 if c.any() else _EASY_STIFFNESS / stiffness
+    steps = 0
+    while share * _PATH_RATIO < 1:
+        rough = control.until(_PATH_TOLERANCE, min(control.max_iter - steps, _MOST_PATH_STEPS))
+        stage = newton(K, terms.scaled(share), c, b, fit_intercept, rough)
+        c = stage.x
+        b = stage.intercept
+        steps += stage.iterations
+        share *= _PATH_RATIO
+    rest = control.until(control.tol, control.max_iter - steps)
+    last = newton(K, terms, c, b, fit_intercept, rest)
+    steps += last.iterations
+    return new_result(last.x, last.stop, steps, last.residual, last.intercept, last.gap)
 
 
 @jitable(late_returns=NO_RESULT)
@@ -311,7 +351,7 @@ def newton_each_target(
     gap = 0.0
     for t in range(len(c)):
         terms = smooth_terms(loss, problem.y[t : t + 1], problem.C)
-        result = newton(K, terms, c[t : t + 1], b[t : t + 1], problem.fit_intercept, control)
+        result = _down_a_path(K, terms, c[t : t + 1], b[t : t + 1], problem.fit_intercept, control)
         c[t] = result.x[0]
         b[t] = result.intercept[0]
         stop = max(stop, result.stop)
@@ -325,4 +365,4 @@ def newton_each_target(
 def multinomial_newton(K: GramOperator, problem: Problem, c: Doubles, control: Control) -> Result:
     """Solve multinomial logistic regression from c, given a target of -1 and +1 for each class."""
     terms, b = multinomial_terms(problem)
-    return newton(K, terms, c - c.sum(axis=0) / len(c), b, problem.fit_intercept, control)
+    return _down_a_path(K, terms, c - c.sum(axis=0) / len(c), b, problem.fit_intercept, control)

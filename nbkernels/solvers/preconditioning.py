@@ -105,7 +105,7 @@ def _hoped_cost(costs: _Costs, rank: int, most: int, eigenvalue: float, decay: f
 
 @jitable(late_returns=0.0)
 def _smooth_excess(A: GramOperator, lam: float, F: Floats) -> float:
-    """Estimate by how much a sparse factor U would overrate smooth functions.
+    """Estimate how much too large a sparse factor U would make the norms of smooth functions.
 
     If U'U were inv(A + lam I), then |U f|^2 would be at most 1 for each row f of F. What a few near
     points fail to predict of f adds to that, and gives the preconditioned matrix the large

@@ -255,7 +255,7 @@ def _multiply(U: SparseFactor, vectors: Doubles) -> Doubles:
 
 @dataclass(frozen=True, eq=False)
 class VecchiaInverse(Operator):
-    """M - w w', for M = U'U and w = M d / sqrt(d' M d). It inverts A across the direction d."""
+    """M - w w', for M = U'U and w = M d / sqrt(d' M d). It maps to vectors at right angles to d."""
 
     size: int
     columns: NDArray[np.int32]

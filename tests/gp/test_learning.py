@@ -202,3 +202,52 @@ def test_a_fit_that_is_stopped_says_so_and_is_still_a_model(options, reason, n):
         gp = nbk.fit_gp(*wavy(n), **options)
     assert (gp.report.converged, gp.report.reason) == (False, reason)
     assert error(gp) < 0.1
+
+
+def test_replicates_of_a_discrete_y_are_all_kept(rng):
+    X = rng.integers(0, 5, (400, 1)).astype(float)
+    for y in 1.0 * (rng.random(400) < 0.03), np.round(X[:, 0] + 0.3 * rng.standard_normal(400)):
+        within = np.mean([y[X[:, 0] == level].var() for level in range(5)])
+        assert nbk.fit_gp(X, y).noise == pytest.approx(within, rel=0.15)
+
+
+@pytest.mark.parametrize(("n", "d"), [(12, 3), (40, 10), (150, 3)])
+def test_few_rows_give_honest_bands_at_old_points_and_new(n, d):
+    shares = []
+    for seed in range(5):
+        X, y = wavy(n + 300, d, seed)
+        noisy = y + 0.3 * np.random.default_rng(seed + 9).standard_normal((2, len(y)))
+        gp = nbk.fit_gp(X[:n], noisy[0, :n])
+        shares.append([coverage(gp, X[part], noisy[1, part]) for part in np.s_[:n, n:]])
+    assert (np.mean(shares, axis=0) > 0.9).all()
+
+
+def test_a_linear_term_on_dates_and_a_far_outlier(rng):
+    days = rng.uniform(0, 60, (300, 1))
+    y = np.sin(2 * np.pi * days[:, 0] / 7) + days[:, 0] / 20 + 0.1 * rng.standard_normal(300)
+    assert nbk.fit_gp(days + 2_460_000, y, nbk.Linear() + nbk.Periodic()).noise < 0.015
+    X, y = wavy(300)
+    X[0, 0] = 1e7
+    assert error(nbk.fit_gp(X, y)) < 0.06
+
+
+@dataclass(frozen=True)
+class PowerExponential(nbk.Kernel):
+    deviation: float
+    length: float
+    power: float
+
+    def value(self, x, y):
+        distance = np.sqrt(nbk.squared_distance(x, y))
+        return self.deviation**2 * np.exp(-((distance / self.length) ** self.power))
+
+
+def test_a_users_own_amplitude_and_exponent_are_learned(rng):
+    X = rng.random((400, 1))
+    y = drawn(PowerExponential(30, 0.05, 1.2), X, 1.0)
+    kernel = nbk.fit_gp(X, y, PowerExponential(1, 1, 1.5), noise=1.0).kernel
+    assert kernel.factor == 1
+    assert kernel.kernel.deviation == pytest.approx(30, rel=0.4)
+    assert kernel.kernel.power == pytest.approx(1.2, abs=0.15)
+    held = nbk.fit_gp(X, y, PowerExponential(9, 1, 1.5), fixed="deviation").kernel
+    assert held.value(X[0], X[0]) == pytest.approx(81)

@@ -269,3 +269,27 @@ def test_linear_newton_runs_as_machine_code():
     assert fit.report.method == "linear newton"
     expected = nbk.fit_linear_sdca(X, y, lam=1e-3)
     np.testing.assert_allclose(X @ fit.coef, X @ expected.coef, atol=0.05)
+
+
+# Stiff problems
+
+
+@pytest.mark.parametrize("lam", [1e-3, 1e-8])
+@pytest.mark.parametrize("kind", ["noisy", "copies", "separable"])
+@pytest.mark.parametrize("loss", ["squared_hinge", "multinomial"])
+def test_stiff_kernel_problems_converge(loss, kind, lam, rng):
+    X = rng.standard_normal((700, 3))
+    scores = X if kind == "separable" else X + rng.standard_normal(X.shape)
+    y = scores.argmax(axis=1) if loss == "multinomial" else scores[:, 0] > 0
+    model = nbk.fit_sdca(X.round() if kind == "copies" else X, y, nbk.RBF(0.5), loss=loss, lam=lam)
+    assert model.report.iterations < 100
+    assert model.gap >= 0
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_sparse_columns_of_very_different_scales(loss, rng):
+    X = scipy.sparse.random_array((750, 600), density=0.02, rng=rng, format="csr")
+    X = X * 10 ** rng.uniform(-2, 4, 600)
+    y = rng.choice([-1.0, 1.0], 750)
+    model = nbk.fit_linear_sdca(X, y, loss=loss, lam=1e-2)
+    assert model.gap < 1e-2 * linear_primal(model, X, y, loss)

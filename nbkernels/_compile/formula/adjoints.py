@@ -84,7 +84,8 @@ def is_differentiable(root: Node) -> bool:
 def _chain_rule(node: Node, adjoint: Node, has_branches: bool) -> list[tuple[Node, Node]]:
     """Return each argument of a node, with what the node adds to that argument's adjoint.
 
-    `has_branches` says whether there is a `where` anywhere in the formula.
+    `has_branches` says whether a `where` or a `log` anywhere in the formula may leave a value that
+    is not finite, in a part that does not count.
     """
 
     def scaled(slope: Node) -> Node:
@@ -137,7 +138,7 @@ def _backwards(seeds: dict[Node, Node], matters: Callable[[Node], bool]) -> dict
     """Carry the outputs' adjoints in `seeds` back to each node that `matters`."""
     seen: set[Node] = set()
     order = [node for output in seeds for node in output.walk(seen)]
-    has_branches = any(node.op == "where" for node in order)
+    has_branches = any(node.op in ("where", "log") for node in order)  # log(0) makes 0 ** p.
     totals = dict(seeds)
     for node in reversed(order):  # A node comes after all that use it, so its adjoint is complete.
         is_flat = node.op in _PIECEWISE_CONSTANT or not any(map(matters, node.args))
