@@ -59,6 +59,7 @@ _REACH = 35.0  # No logarithm moves further than this from the guesses.
 _PILOT_ROWS = 224  # In each of its two blocks: one from all over the data, and one from one place.
 _MOST_CLIMBS = 3  # Of guesses from the data, beside the kernel as given.
 _HOPELESS = 0.5  # A guess that trails the best by this much for each row is left out.
+_PILOT_WIDTH = 3.0
 _PILOT_TOLERANCE = 0.1
 _PILOT_ITERATIONS = 10
 
@@ -169,13 +170,28 @@ class _Stages:
         return InnovationsLikelihood(self.family.build, errors, data, parallel)
 
 
+def _tethered(prior: Prior, theta: Doubles) -> Prior:
+    """Return a prior for a sample of the rows, which keeps the parameters near theta.
+
+    A sample may see no use in a column, and send its length scale so far out that all the rows
+    would have no gradient there to bring it back.
+    """
+    precision = np.eye(len(theta)) / _PILOT_WIDTH**2
+    is_looser = prior.precision.trace() < precision.trace()
+    return prior._replace(mean=theta, precision=precision) if is_looser else prior
+
+
 def climb(
     family: Family, data: Data, starts: list[Doubles], prior: Prior, method: str, control: Control
 ) -> Optimum:
     """Take the best of these values of theta through the pilot and the method's stages."""
-    pilot = partial(blocks_score, family, pilot_blocks(data, control.seed), control.parallel)
+    blocks = pilot_blocks(data, control.seed)
+    pilot = partial(blocks_score, family, blocks, control.parallel)
     rough = control.until(_PILOT_TOLERANCE, min(_PILOT_ITERATIONS, control.max_iter))
-    optima = [maximise(pilot, theta, prior, rough) for theta in starts]
+    optima = [
+        maximise(pilot, theta, prior if len(blocks) == 1 else _tethered(prior, theta), rough)
+        for theta in starts
+    ]
     optimum = max(optima, key=lambda optimum: optimum.value)
     stages = _Stages(family, data, optimum.theta, control)
     tol = control.tol * max(len(data.X) / _TOLERANCE_ROWS, 1.0)
@@ -189,7 +205,7 @@ def climb(
 
 
 def _default_prior(guesser: Guesser) -> tuple[Doubles, Doubles]:
-    """Return the mean and the precision for the default kernel: two amplitudes, scales, and noise."""
+    """Return the mean and the precision of the prior for the default kernel."""
     kernel = guesser.from_data(guesser.given, 1.0, _DEFAULT_TILT)
     mean = guesser.coordinates.theta_of(kernel, _DEFAULT_NOISE * guesser.variance)
     blocks = []

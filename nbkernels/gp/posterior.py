@@ -48,7 +48,10 @@ _WORTHWHILE = 0.005  # Twice the neighbours must lower the variance of a new y b
 _TRIAL_ROWS = 128
 _COVARIANCE_ROWS = 3000  # A local covariance is conditioned on about so many rows in all.
 
-_CG_TOLERANCE = 1e-5  # A prediction is then exact to far within its error bar.
+# The residual for CG loosens as the cube of n, between these. Even the looser leaves a prediction's
+# error far within its error bar.
+_CG_TOLERANCES = 1e-6, 1e-3
+_CG_ROWS = 60_000  # Where it reaches the looser.
 _CG_ITERATIONS = 1000
 _CG_BYTES = 1.2e9  # More would buy a preconditioner that saves little time.
 _PROBE_SHARE = 20  # One row in so many is probed,
@@ -296,8 +299,9 @@ class Iterative(Local):
     def _solved(self, values: Doubles, control: Control) -> tuple[Doubles, Report]:
         lam, weights = self._as_ridge()
         rows = dense_rows(self.data.X)
+        tol = float(np.clip(_CG_TOLERANCES[1] * (rows.count / _CG_ROWS) ** 3, *_CG_TOLERANCES))
         problem = RidgeProblem(values.T.copy(), weights, lam, False, np.empty((0, rows.count)))
-        settings = control.until(_CG_TOLERANCE, _CG_ITERATIONS).within(
+        settings = control.until(tol, _CG_ITERATIONS).within(
             min(control.budget, _CG_BYTES + 200 * values.size)
         )
         fit = fit_without_trends(

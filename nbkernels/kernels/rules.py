@@ -30,7 +30,7 @@ class _PerColumn(tuple[float, ...]):
     """Length scales that are traced as a vector, even if there is only one."""
 
 
-def _as_scales(values: Any, name: str) -> tuple[float, ...]:
+def as_scales(values: Any, name: str) -> tuple[float, ...]:
     """Return one or more positive numbers as a tuple, which is hashable."""
     if isinstance(values, _PerColumn):
         return values
@@ -174,7 +174,7 @@ class LengthScaled(_OnChangedPoints):
 
     def __post_init__(self) -> None:
         self._check(as_kernel, "kernel")
-        self._check(_as_scales, "length_scales")
+        self._check(as_scales, "length_scales")
 
     def value(self, x: Point, y: Point) -> Any:
         scales = _as_array(self.length_scales)

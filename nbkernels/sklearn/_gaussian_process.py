@@ -33,8 +33,10 @@ from nbkernels.sklearn._gp_kernels import converted, family_of
 _TOLERANCE = 1e-5  # In the log likelihood. L-BFGS stops at about this.
 _LEAST_WARNED = 0.05  # A smaller shortfall in the log likelihood changes no prediction.
 _MOST_STEPS = 300
-_PILOT_ROWS = 500  # A classifier is learned on so many rows first,
-_PILOT_TOLERANCE = 0.1  # this closely.
+_CLASSIFIER_TOLERANCE = 1e-4  # Its last steps gain less, and cost more.
+_PILOT_ROWS = 300  # A classifier's starts are compared on so many rows,
+_PILOT_TOLERANCE = 0.3  # this closely.
+_CLEAR_LEAD = 5.0  # In their log likelihood.
 _NOISE_SHARE = 0.1  # Of the variance of y, in the guess from the data.
 
 
@@ -156,13 +158,18 @@ class _BinaryClassifier(_Learner, _BinaryGaussianProcessClassifierLaplace):
         return LaplaceLikelihood(family, self._rows()[rows], self.y_train_[rows].astype(np.float64))
 
     def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
+        """Climb from the given theta, unless a pilot shows that the other start is far better.
+
+        The climb does not go on from the pilot's optimum. Fewer rows favour a smoother function,
+        which can be a lesser maximum for all of them.
+        """
         rows = np.random.default_rng(0).permutation(len(self.y_train_))[:_PILOT_ROWS]
         rough = new_control(tol=_PILOT_TOLERANCE, max_iter=_MOST_STEPS)
-        optima = [maximise(self._likelihood(family, rows), theta, prior, rough) for theta in starts]
-        theta = max(optima, key=lambda optimum: optimum.value).theta
-        return maximise(
-            self._likelihood(family), theta, prior, rough.until(_TOLERANCE, _MOST_STEPS)
-        )
+        pilot = self._likelihood(family, rows)
+        values = np.array([maximise(pilot, theta, prior, rough).value for theta in starts])
+        theta = starts[np.argmax(values >= values.max() - _CLEAR_LEAD)]
+        closely = rough.until(_CLASSIFIER_TOLERANCE, _MOST_STEPS)
+        return maximise(self._likelihood(family), theta, prior, closely)
 
 
 class GaussianProcessClassifier(theirs.GaussianProcessClassifier):

@@ -131,7 +131,7 @@ def _solve(
     scales = np.sqrt(H.diagonal().sum(axis=0))
     digits = math.log10(inner(r, r) / goal) / 2
     weighted = WeightedGram(m, K, scales)
-    F, _ = cheapest_factor(weighted, 1.0, digits, most, dtype, False, control.unwatched())
+    F, _, _ = cheapest_factor(weighted, 1.0, digits, most, dtype, False, control.unwatched())
 
     limit = math.sqrt(goal)
     exact = itemsize == 8

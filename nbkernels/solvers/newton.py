@@ -56,9 +56,6 @@ _FLAT_SHARE = 0.03  # Beside the mean over the rows.
 _GAIN_SHARE = 1e-2  # this share of the gap, and of the last step's gain;
 _GOAL_SHARE = 0.1  # but no further than to this share of the gap that is asked for.
 _LEAST_GOAL_SHARE = 1e-12
-_FAR_SHARE = (
-    0.01  # Of the objective. An unfinished fit returns its iterate, if that is so much better.
-)
 _FLOAT32_MARGIN = 10.0  # Errors in K c are not independent, and should be well within a gap.
 _LONGEST_STEP = 2.0  # In the null space of K, a longer step would make r grow.
 _MOST_INTERCEPT_STEPS = 20
@@ -299,11 +296,10 @@ def newton(
             if stop not in (RUNNING, CONVERGED):
                 point = _Point(point.c, K.multiply(point.c, True), point.b)
                 primal = _primal(terms, point)
-            if stop not in (RUNNING, CONVERGED) and primal < fresh_primal - _FAR_SHARE * abs(
-                primal
-            ):
+            if stop not in (RUNNING, CONVERGED) and primal < fresh_primal:
                 # Far from the optimum, the iterate is the better model. The dual bounds it too.
-                gap += primal - fresh_primal
+                gap = max(gap + primal - fresh_primal, 0.0)
+                stop = CONVERGED if relative(gap, primal) <= control.tol else stop
             else:
                 point = fresh
                 primal = fresh_primal

@@ -43,11 +43,12 @@ _SPARSE_PIVOT_COST = 2700.0  # Of choosing among them, over m^2.
 _SPARSE_PIVOT_BYTES = 16
 _SAMPLE_PIVOTS = 32  # With this m, CG takes
 _LEAST_ITERATIONS = 10.0  # so many iterations,
-_ITERATIONS_PER_EXCESS = 28.0  # and so many more for each unit of `_smooth_excess`.
+_ITERATIONS_PER_EXCESS = 28.0  # and so many more for each unit of excess.
 _PIVOT_EXPONENT = 0.7  # The iterations go as m to minus this power.
 _SAMPLE_ROWS = 64
 _SAMPLE_NEIGHBOURS = 64  # So many nearest points are about as good as `_SAMPLE_PIVOTS` chosen ones.
 _SAMPLE_FUNCTIONS = 128
+_LOWEST_SHARE = 0.5  # The least eigenvalue, over the least conditional variance in the sample.
 _SAMPLE_JITTER = 1e-12  # A share of the diagonal, so that copies of a row can be factored.
 
 
@@ -56,7 +57,7 @@ class _Costs(NamedTuple):
 
     product: float
     itemsize: int  # Of F.
-    lam: float
+    lowest: float  # About the least eigenvalue of A + lam I.
     digits: float  # By how many powers of ten the residual must fall.
 
 
@@ -79,7 +80,7 @@ def most_rank(n: int, targets: int, itemsize: int, stored_bytes: float, budget: 
 @jitable
 def _low_rank_cost(costs: _Costs, rank: float, eigenvalue: float) -> float:
     """The cost of the factor and the iterations, if the eigenvalues left are about this large."""
-    condition = 1.0 + _EIGENVALUE_MARGIN * eigenvalue / max(costs.lam, 1e-300)
+    condition = 1.0 + _EIGENVALUE_MARGIN * eigenvalue / max(costs.lowest, 1e-300)
     iterations = _ITERATIONS_PER_DIGIT * costs.digits * math.sqrt(condition)
     iteration_cost = costs.product + 2 * stored.COST_PER_BYTE * costs.itemsize * rank
     return _FACTOR_COST * costs.itemsize * rank**2 + iterations * iteration_cost
@@ -103,13 +104,17 @@ def _hoped_cost(costs: _Costs, rank: int, most: int, eigenvalue: float, decay: f
 # The sparse factor
 
 
-@jitable(late_returns=0.0)
-def _smooth_excess(A: GramOperator, lam: float, F: Floats) -> float:
-    """Estimate how much too large a sparse factor U would make the norms of smooth functions.
+@jitable(late_returns=(0.0, 0.0))
+def _try_rows(A: GramOperator, lam: float, F: Floats) -> tuple[float, float]:
+    """Make a few rows of a sparse factor U. Return its *excess*, and a guess at `_Costs.lowest`.
 
-    If U'U were inv(A + lam I), then |U f|^2 would be at most 1 for each row f of F. What a few near
-    points fail to predict of f adds to that, and gives the preconditioned matrix the large
-    eigenvalues that slow CG. |U f|^2 is a sum over the rows of U, so a sample of them estimates it.
+    The excess is how much too large U would make the norms of smooth functions. If U'U were inv(A +
+    lam I), then |U f|^2 would be at most 1 for each row f of F. What a few near points fail to
+    predict of f adds to that, and gives the preconditioned matrix the large eigenvalues that slow
+    CG. |U f|^2 is a sum over the rows of U, so a sample of them estimates it.
+
+    The spectrum comes down to lam only if some point is nearly determined
+    by the others. Under a rough kernel, scattered points may all keep far more variance than that.
     """
     n = A.size
     sample = np.arange(n // (2 * _SAMPLE_ROWS), n, n // _SAMPLE_ROWS)
@@ -118,6 +123,7 @@ def _smooth_excess(A: GramOperator, lam: float, F: Floats) -> float:
     block = np.empty((_SAMPLE_NEIGHBOURS + 1, _SAMPLE_NEIGHBOURS + 1))
     first = np.eye(1, len(block))
     total = 0.0
+    least_variance = math.inf
     for k, i in enumerate(sample):
         A.fill_rows(sample[k : k + 1], row)
         remoteness = -row[0] / deviations
@@ -127,11 +133,12 @@ def _smooth_excess(A: GramOperator, lam: float, F: Floats) -> float:
         A.fill_square(members, block)
         np.fill_diagonal(block, (1 + _SAMPLE_JITTER) * deviations[members] ** 2)
         if cholesky.factor(block, new_control()) != RUNNING:
-            return math.inf
+            return math.inf, lam
         u = cholesky.CholeskyInverse(len(block), block).multiply(first, True)  # Up to its scale.
         errors = dots(gathered(F, members).astype(np.float64), u)
         total += (errors * errors).mean() / u[0, 0]
-    return total * n / len(sample)
+        least_variance = min(least_variance, 1 / u[0, 0])
+    return total * n / len(sample), max(lam, _LOWEST_SHARE * least_variance)
 
 
 @jitable
@@ -161,7 +168,7 @@ def cheapest_factor(
     dtype: Any,
     may_be_sparse: bool,
     control: Control,
-) -> tuple[Floats, int]:
+) -> tuple[Floats, float, int]:
     """Make a randomly pivoted Cholesky factor of A, of the rank at which a solve costs least.
 
     Args:
@@ -174,7 +181,8 @@ def cheapest_factor(
         control: Shows the progress, and may stop it.
 
     Returns:
-        The factor and 0. Or, if a sparse one is better, no rows and the pivots it should have.
+        The factor F, the shift s for the preconditioner F'F + s I, and 0. Or, if a sparse factor is
+        better, no rows, lam, and the pivots that it should have.
     """
     n = A.size
     work = linalg.begin_factor(A, most, 0, dtype)
@@ -183,6 +191,7 @@ def cheapest_factor(
     is_sampled = False
     pivots = 0
     rank = 0
+    left_out = A.trace()  # The trace of A - F'F.
     trace = 0.0  # What the pivots since the last estimate have removed.
     last_rank = 0  # These four are as they were at that estimate.
     last_middle = 0.0
@@ -195,6 +204,7 @@ def cheapest_factor(
             break
         rank = grown
         trace += removed
+        left_out -= removed
         if control.show_stage("factoring", rank, rank / most) != RUNNING:
             break
         if rank < min(_RANK_GROWTH * last_rank, most):
@@ -212,8 +222,11 @@ def cheapest_factor(
             decay = math.log(max(last_eigenvalue / eigenvalue, 1.0)) / (middle - last_middle)
             hoped = cost if is_final else _hoped_cost(costs, rank, most, eigenvalue, decay)
             if not is_sampled and _best_pivots(costs, excess, most)[1] < hoped:
-                excess = _smooth_excess(A, lam, work.rows[: min(rank, _SAMPLE_FUNCTIONS)])
+                excess, lowest = _try_rows(A, lam, work.rows[: min(rank, _SAMPLE_FUNCTIONS)])
                 is_sampled = True
+                costs = _Costs(costs.product, costs.itemsize, lowest, digits)
+                cost = _low_rank_cost(costs, rank, eigenvalue)
+                hoped = cost if is_final else _hoped_cost(costs, rank, most, eigenvalue, decay)
             m, sparse_cost = _best_pivots(costs, excess, most)
             pivots = m if sparse_cost < hoped else 0
         trace = 0.0
@@ -225,5 +238,6 @@ def cheapest_factor(
     if linalg.shows_indefinite(work):
         raise IndefiniteError(KERNEL_MATRIX)
     if pivots:
-        return A.new_rows(0, dtype), pivots  # Not a slice, which would hold on to the memory.
-    return work.rows[:rank], 0
+        return A.new_rows(0, dtype), lam, pivots  # Not a slice, which would hold on to the memory.
+    # What F leaves out acts as more noise, which under a rough kernel may be far above lam.
+    return work.rows[:rank], max(lam, left_out / n), 0

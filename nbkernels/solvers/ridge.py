@@ -284,11 +284,13 @@ def _by_low_rank(
     lam = system.lam
     itemsize = np.empty(0, dtype).itemsize
     most = solvers.most_rank(SKS.size, len(system.b), itemsize, stored_bytes, control.budget)
-    F, pivots = solvers.cheapest_factor(SKS, lam, _DIGITS, most, dtype, may_be_sparse, control)
+    F, shift, pivots = solvers.cheapest_factor(
+        SKS, lam, _DIGITS, most, dtype, may_be_sparse, control
+    )
     if pivots:
         return new_result(system.u, RUNNING, 0, 1.0), pivots
     project_out(F, system.direction)
-    M = linalg.woodbury_inverse(F, lam, control.parallel)
+    M = linalg.woodbury_inverse(F, shift, control.parallel)
     return conjugate_gradients(system.A, M, lam, system.b, system.u, control), 0
 
 
