@@ -158,8 +158,14 @@ from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge as fit_nystrom_rid
 from nbkernels.tuning.planned_fit import (
     PlannedClassifier as PlannedClassifier,
     PlannedRegressor as PlannedRegressor,
-    fit as fit,
 )
+from nbkernels.tables.automatic import fit as fit
+from nbkernels.tables.columns import Column as Column
+from nbkernels.tables.model import (
+    TableClassifier as TableClassifier,
+    TableRegressor as TableRegressor,
+)
+from nbkernels.kernels.tabular import Tabular as Tabular
 from nbkernels.tuning.planner import Option as Option, Plan as Plan, plan as plan
 from nbkernels.solvers.online_ridge import OnlineRidge as OnlineRidge, online_ridge as online_ridge
 from nbkernels.warm_up import precompile as precompile

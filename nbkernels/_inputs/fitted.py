@@ -62,6 +62,10 @@ class Fitted(Record):
         vars(self).update(state)
         _make_read_only(self)
 
+    def _in_own_columns(self, table: Any, argument: str) -> Any:
+        """Return new rows as the methods take them. `argument` is what an error calls them."""
+        return in_order_of(self.column_names, table, argument)
+
 
 @dataclass(frozen=True, eq=False)
 class FittedToTargets(Fitted):
@@ -83,7 +87,8 @@ def _is_float32(y: Any) -> bool:
 def remember_table(model: Any, names: ColumnNames | None, y: Any = None) -> None:
     """Give a new model, and any that it wraps, X's column names and y's float type."""
     for part in model, getattr(model, "index", None), getattr(model, "model", None):
-        if isinstance(part, Fitted):
+        takes_features = part is not model and hasattr(model, "encoding")
+        if isinstance(part, Fitted) and not takes_features:
             vars(part)["column_names"] = names
         if isinstance(part, FittedToTargets):
             vars(part)["float32_targets"] = _is_float32(y)
@@ -128,11 +133,10 @@ def by_name(method: Function) -> Function:
 
     @functools.wraps(method)
     def call_by_name(self: Fitted, *args: Any, **options: Any) -> Any:
-        if self.column_names is not None:
-            if args:
-                args = in_order_of(self.column_names, args[0], first), *args[1:]
-            elif first in options:
-                options[first] = in_order_of(self.column_names, options[first], first)
+        if args:
+            args = self._in_own_columns(args[0], first), *args[1:]
+        elif first in options:
+            options[first] = self._in_own_columns(options[first], first)
         with blas_threads(options.get("parallel", True)):
             return method(self, *args, **options)
 

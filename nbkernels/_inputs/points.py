@@ -76,15 +76,17 @@ def _widened(vector: Any) -> Any:
 
 
 @jitable
-def check_point(x: Floats, width: int) -> None:
-    """Refuse a vector of another width, or one that is not finite. It allocates nothing."""
+def check_point(x: Floats, width: int, takes_gaps: bool = False) -> None:
+    """Refuse a vector of another width, or with an infinity or an unwanted NaN. No allocation."""
     if len(x) != width:
         raise InputError("x does not have the number of columns that the model was fitted for")
     finite = True
     for k in range(len(x)):
         finite &= np.isfinite(x[k])
     if not finite:
-        raise InputError(_NOT_FINITE)
+        for k in range(len(x)):
+            if np.isinf(x[k]) or not takes_gaps:
+                raise InputError(_NOT_FINITE)
 
 
 def result_type(vector: Floats) -> Any:

@@ -1,9 +1,10 @@
 """`Control`: when a solver stops, what it may use, and how Python watches it."""
 
+import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,9 +24,10 @@ class Progress:
     """What a callback receives after each step of a fit.
 
     Attributes:
-        stage: "iterating", "learning", "factoring", "pairs" (of classes), "epochs" or "permuting".
-        step: The iterations, factored rows, solved pairs, epochs or permutations so far.
-        residual: What the solver compares with its tolerance. It is NaN in the last four stages.
+        stage: "iterating", "learning", "factoring", "pairs" (of classes), "experts", "epochs" or
+            "permuting".
+        step: The iterations, factored rows, solved pairs, experts, epochs or permutations so far.
+        residual: What the solver compares with its tolerance. It is NaN after the first two stages.
         seconds: The time since the fit began.
     """
 
@@ -75,6 +77,21 @@ class Monitor:
         if self._stop == RUNNING and time.monotonic() - self._started > self._limit:
             self._stop = TIME_LIMIT
         return self._stop
+
+    def seconds_left(self) -> float:
+        """Return the time until the limit, which may be infinite or negative."""
+        return self._limit - (time.monotonic() - self._started)
+
+    @contextlib.contextmanager
+    def for_share(self, share: float) -> Iterator[None]:
+        """Stop a first stage at this share of the time limit, and then let the rest go on."""
+        whole = self._limit
+        self._limit *= share
+        try:
+            yield
+        finally:
+            self._limit = whole
+            self._stop = RUNNING if self._stop == TIME_LIMIT else self._stop
 
     def _draw(self, stage: str, step: int, residual: float, done: float) -> None:
         if self._bar is None:

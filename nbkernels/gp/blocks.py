@@ -15,7 +15,7 @@ Cost: m^3 operations and 8 m^2 bytes for a block of m rows. Threads take a block
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -85,18 +85,29 @@ def blocks_score(
     family: Family, blocks: list[Data], parallel: bool, theta: Doubles
 ) -> Score | None:
     """Return the sum of the blocks' scores at theta."""
-    covariance = family.at(theta)
-    is_threaded = parallel and len(blocks[0].X) >= _LEAST_THREADED_ROWS
     if len(blocks) == 1:
+        is_threaded = parallel and len(blocks[0].X) >= _LEAST_THREADED_ROWS
         with blas_threads(is_threaded):
-            return block_score(covariance, is_threaded, blocks[0])
+            return block_score(family.at(theta), is_threaded, blocks[0])
+    parts = [partial(block_score, parallel=False, data=block) for block in blocks]
+    return summed_score(family, parts, parallel, theta)
+
+
+def summed_score(
+    family: Family,
+    parts: list[Callable[[Covariance], Score | None]],
+    parallel: bool,
+    theta: Doubles,
+) -> Score | None:
+    """Return the sum of some likelihoods at theta. Threads take one each."""
+    covariance = family.at(theta)
     with (
         blas_threads(False),
         ThreadPoolExecutor(numba.get_num_threads() if parallel else 1) as pool,
     ):
-        scores = list(pool.map(partial(block_score, covariance, False), blocks))
+        scores = list(pool.map(lambda part: part(covariance), parts))
     found = [score for score in scores if score is not None]
-    if len(found) < len(blocks):
+    if len(found) < len(parts):
         return None
     return Score(*map(sum, zip(*found, strict=True)))  # type: ignore[arg-type]
 

@@ -20,7 +20,7 @@ from scipy.special import expit, log_expit
 from nbkernels._compile import lapack
 from nbkernels._inputs import Doubles
 from nbkernels._iteration import RUNNING
-from nbkernels.gp.family import Family
+from nbkernels.gp.family import Covariance, Family
 from nbkernels.gp.scoring import Score
 from nbkernels.linalg import cholesky
 
@@ -33,15 +33,19 @@ _FRESH = 0.03  # A factor of B serves for later steps too, until f has moved by 
 class LaplaceLikelihood:
     """The approximate likelihood of labels that are 0 or 1, as a function of theta."""
 
-    def __init__(self, family: Family, X: Doubles, y: Doubles) -> None:
+    def __init__(self, family: Family, X: Doubles, y: Doubles, parallel: bool) -> None:
         self.family = family
         self.X = X
         self.y = y
+        self.parallel = parallel
         self.a = np.zeros(len(y))
 
     def __call__(self, theta: Doubles) -> Score | None:
-        covariance = self.family.at(theta)
-        K = covariance.matrix(self.X, True)
+        return self.at(self.family.at(theta))
+
+    def at(self, covariance: Covariance) -> Score | None:
+        """Return the score of one member of the family."""
+        K = covariance.matrix(self.X, self.parallel)
         K.reshape(-1)[:: len(K) + 1] += covariance.white
         mode = self._mode(K)
         if mode is None:
@@ -56,7 +60,7 @@ class LaplaceLikelihood:
         R *= roots
         R *= roots[:, np.newaxis]
         u = s - roots * _solve(L, roots * (K @ s))
-        sums, products = covariance.contract(self.X, R, a, True)
+        sums, products = covariance.contract(self.X, R, a, self.parallel)
         sums += R.trace() * covariance.white_slopes
         products += np.outer(covariance.white_slopes, a)
         gradient = products @ (a / 2 + u) - sums / 2

@@ -223,7 +223,7 @@ class Local(Posterior):
         count = min(count, len(self.data.X))
         return nearest_to(self._index, dense_rows(points * self.stretch), count, True).indices
 
-    def _left_out(self, rows: Integers, count: int, parallel: bool) -> Conditionals:
+    def left_out(self, rows: Integers, count: int, parallel: bool) -> Conditionals:
         """Condition each of these rows on so many others."""
         points = self.data.X[rows]
         neighbours = self._nearest(points, count + 1)
@@ -237,7 +237,7 @@ class Local(Posterior):
         rows = np.arange(0, n, n // _TRIAL_ROWS + 1)
         last = np.full(len(rows), math.inf)
         for count in _NEIGHBOUR_COUNTS:
-            total = self._left_out(rows, count, parallel).variances + self.data.noise[rows]
+            total = self.left_out(rows, count, parallel).variances + self.data.noise[rows]
             if np.mean(total / (last + 1e-300)) > 1 - _WORTHWHILE:
                 return
             self.n_neighbors = min(count, n)
@@ -329,7 +329,7 @@ class Iterative(Local):
         probe[rows] = generator.choice([-1.0, 1.0], len(rows))
         solved, report = self._solved(np.vstack([probe, self.data.with_ones()]), control)
         precisions = (probe * solved[0])[rows]
-        local = self._left_out(rows, self.n_neighbors, control.parallel)
+        local = self.left_out(rows, self.n_neighbors, control.parallel)
 
         def excess(tightening: float) -> float:
             latent = tightened(local.variances, local.priors, tightening)

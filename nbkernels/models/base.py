@@ -173,7 +173,7 @@ class Model(Fitted):
             An array of the shape (n, d), or (n, scores, d) if y had columns or more than two
             classes. It has X's float type.
         """
-        rows = as_rows(X, "X")
+        rows = self._checked_rows(X)
         predictor = self._predictor
         predictor.check_differentiable()
         predictor.check_width(rows)
@@ -240,9 +240,12 @@ class Model(Fitted):
         flush_buffer(buffer, destination)
         return score
 
+    def _checked_rows(self, X: Any) -> Rows:
+        return as_rows(X, "X")
+
     def _scores(self, X: Any, parallel: bool) -> Floats:
         """Return the scores of the rows of X: a vector if `coef` is one, and else a matrix."""
-        rows = as_rows(X, "X")
+        rows = self._checked_rows(X)
         self._check_outputs()
         scores = _fastest_scores(self, rows, parallel)
         return unstacked(scores, self.coef, self._score_type(rows))
@@ -416,7 +419,7 @@ class Classifier(Model):
         Returns:
             A vector of n labels from `classes`. Compiled code gets their indices instead.
         """
-        scores = _fastest_scores(self, as_rows(X, "X"), parallel)
+        scores = _fastest_scores(self, self._checked_rows(X), parallel)
         return class_labels(self, _chosen_classes(scores))
 
     @by_name
@@ -455,7 +458,7 @@ class Classifier(Model):
         """
         if not self.has_probabilities:
             raise InputError('predict_proba needs a model fitted with loss="logistic"')
-        rows = as_rows(X, "X")
+        rows = self._checked_rows(X)
         scores = _fastest_scores(self, rows, parallel)
         n_classes = max(len(scores), 2)  # Two classes share one score.
         out = np.empty((rows.count, n_classes), float_type(rows, rows, rows))

@@ -49,6 +49,7 @@ class AnyPredictor(Predictor):
 
     Attributes:
         few_rows: The most rows that are best scored one after another.
+        has_gaps: The answer to `takes_gaps`.
         hidden: The predictor.
         gradient_code: Its `GradientCode`.
     """
@@ -57,8 +58,12 @@ class AnyPredictor(Predictor):
     outputs: int
     scratch: int
     few_rows: int
+    has_gaps: bool
     hidden: Hidden
     gradient_code: Hidden
+
+    def takes_gaps(self) -> bool:
+        return self.has_gaps
 
     def concrete(self) -> Any:
         return self.hidden
@@ -94,6 +99,7 @@ def any_predictor(predictor: Predictor, gradient_code: Static, n_coefficients: i
         predictor.outputs,
         predictor.scratch,
         _MOST_COST_BY_POINTS // row_cost,
+        predictor.takes_gaps(),
         hide(predictor),
         hide(GradientCode(gradient_code)),
     )

@@ -62,7 +62,7 @@ def gradient_at(predictor: Predictor, routine: int, x: Floats, out: Floats) -> f
 
     The predictor must be differentiable. `routine` is the address of its `gradient_code`.
     """
-    check_point(x, predictor.width)
+    check_point(x, predictor.width, predictor.takes_gaps())
     refuse_integers(out)
     if out.shape[-1] != len(x) or out.size != predictor.outputs * len(x):
         raise InputError("out must be as long as x, with a row for each of several scores")

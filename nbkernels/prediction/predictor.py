@@ -64,6 +64,10 @@ class Predictor(Record):
         """Overwrite `scores` with those of x. Return a fault, or 0."""
         raise TypeError(f"{type(self).__name__} has no scores")
 
+    def takes_gaps(self) -> bool:
+        """Return whether a point may hold NaN."""
+        return False
+
     def concrete(self) -> Any:
         """Return what to pass to a late call that needs this predictor's own class."""
         return self
@@ -144,7 +148,7 @@ def evaluate_point(predictor: Predictor, x: Floats, out: Floats | None) -> tuple
 
     Return the first score and the index of the chosen class, which is -1 if a score is NaN.
     """
-    check_point(x, predictor.width)
+    check_point(x, predictor.width, predictor.takes_gaps())
     refuse_integers(out)
     needed = predictor.scratch + predictor.outputs
     work = stack_doubles(STACK_DOUBLES) if needed <= STACK_DOUBLES else np.empty(needed)

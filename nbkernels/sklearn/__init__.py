@@ -20,6 +20,7 @@ from nbkernels.sklearn._projections import GaussianRandomProjection, SparseRando
 from nbkernels.sklearn._ridge import KernelRidge
 from nbkernels.sklearn._sampler import RBFSampler
 from nbkernels.sklearn._svm import SVC, SVR
+from nbkernels.sklearn._tables import TableClassifier, TableRegressor
 
 __all__ = [
     "SVC",
@@ -34,4 +35,6 @@ __all__ = [
     "NystromRidge",
     "RBFSampler",
     "SparseRandomProjection",
+    "TableClassifier",
+    "TableRegressor",
 ]

@@ -155,7 +155,8 @@ class GaussianProcessRegressor(_Learner, theirs.GaussianProcessRegressor):
 
 class _BinaryClassifier(_Learner, _BinaryGaussianProcessClassifierLaplace):
     def _likelihood(self, family: Any, rows: Any = slice(None)) -> Likelihood:
-        return LaplaceLikelihood(family, self._rows()[rows], self.y_train_[rows].astype(np.float64))
+        labels = self.y_train_[rows].astype(np.float64)
+        return LaplaceLikelihood(family, self._rows()[rows], labels, parallel=True)
 
     def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
         """Climb from the given theta, unless a pilot shows that the other start is far better.

@@ -4,7 +4,8 @@ This is the format. A change to a name or a field here needs a new version, and 
 Compiled code trusts shapes, so each that it relies on is checked, here or as a model is packed.
 
 `_checks` explains how sizes are named. Here n counts the fitted rows, m a model's centres or
-features, d the columns of X, and t the columns of `coef`. The schema continues in `_results`.
+features, d the columns of X, and t the columns of `coef`. The schema continues in `_results`
+and `_tables`.
 """
 
 import dataclasses
@@ -37,6 +38,7 @@ from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.rational_quadratic import RationalQuadratic
 from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.table import Table
+from nbkernels.kernels.tabular import Tabular
 from nbkernels.kernels.tanimoto import Tanimoto
 from nbkernels.kernels.wendland import Wendland
 from nbkernels.losses.base import Loss
@@ -72,6 +74,9 @@ from nbkernels.storage._checks import (
     size,
 )
 from nbkernels.storage._results import RESULTS
+from nbkernels.storage._tables import OF_CLASSIFIER, OF_REGRESSOR, TABLE_PARTS
+from nbkernels.tables.experts import Experts
+from nbkernels.tables.model import TableClassifier, TableRegressor
 from nbkernels.tuning.planned_fit import PlannedClassifier, PlannedRegressor
 from nbkernels.tuning.planner import Option, Plan
 
@@ -140,6 +145,7 @@ def _inner_model(*classes: type) -> Check:
 
     def check(value: Any, sizes: Sizes) -> bool:
         sizes["pairwise"] = isinstance(value, PairwiseClassifier)
+        sizes["inner"] = value
         coef = getattr(value, "coef", None)
         return isinstance(value, classes) and _coef(coef, sizes)
 
@@ -240,6 +246,7 @@ _KERNEL_MAP: Fields = {**_FEATURE_MAP, "kernel": instance_of(Kernel)}
 
 _FIELDS: dict[type, Fields] = {
     **RESULTS,
+    **TABLE_PARTS,
     # Models.
     RidgeModel: {
         **_KERNEL_EXPANSION,
@@ -292,6 +299,19 @@ _FIELDS: dict[type, Fields] = {
         "model": _inner_model(KernelClassifier, LinearClassifier),
         **_PLANNED_MODEL,
         **_CLASSIFIER,
+        **FITTED,
+    },
+    TableRegressor: {
+        "model": _inner_model(RidgeModel, KernelRegressor, LinearRegressor, Experts),
+        **_PLANNED_MODEL,
+        **OF_REGRESSOR,
+        **FITTED_TO_TARGETS,
+    },
+    TableClassifier: {
+        "model": _inner_model(RidgeModel, KernelClassifier, LinearClassifier, Experts),
+        **_PLANNED_MODEL,
+        **_CLASSIFIER,
+        **OF_CLASSIFIER,
         **FITTED,
     },
     # Feature maps.
@@ -373,6 +393,7 @@ _SELF_CHECKING: tuple[type, ...] = (
     RationalQuadratic,
     RBF,
     Table,
+    Tabular,
     Tanimoto,
     DampedCosine,
     Wendland,

@@ -49,8 +49,8 @@ class _Limits:
         if depth > _MAX_DEPTH or self._n_objects > _MAX_OBJECTS:
             raise InputError(f"it is past the limits of {_MAX_OBJECTS} objects, {_MAX_DEPTH} deep")
 
-    def count_object(self, depth: int) -> None:
-        self._n_objects += 1
+    def count_object(self, depth: int, name: str) -> None:
+        self._n_objects += name != "Column"  # A table may have any number, and they cost nothing.
         self.check(depth)
 
 
@@ -127,8 +127,8 @@ class Encoder:
 
     def _encode_object(self, value: Any, depth: int) -> Any:
         """Encode an instance of one of the format's classes, or a user's kernel or loss."""
-        self._limits.count_object(depth)
         cls = type(value)
+        self._limits.count_object(depth, cls.__name__)
         is_custom = not is_in_format(cls)
         if is_custom:
             if not (isinstance(value, Kernel | Loss) and dataclasses.is_dataclass(value)):
@@ -214,7 +214,7 @@ class Decoder:
     def _decode_object(self, content: Any, depth: int, is_custom: bool) -> Any:
         """Build an object once its fields pass the schema, and then test it against its probe."""
         name, encoded, probe = content
-        self._limits.count_object(depth)
+        self._limits.count_object(depth, name)
         cls = self._find_custom(name) if is_custom else CLASSES.get(name)
         if not isinstance(cls, type) or (is_custom and not issubclass(cls, Kernel | Loss)):
             raise InputError(f"it holds a {name:.80}, which is not a class that a model can have")

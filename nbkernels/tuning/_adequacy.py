@@ -36,13 +36,13 @@ _TOO_MUCH_LEFT = 0.5  # Of the squared residuals: what the exact kernel would st
 _GOOD_ENOUGH = 1e-4  # Squared residuals, over the variance of y, that need no second look.
 
 
-def _random_rows(weights: Doubles, count: int) -> Integers:
+def random_rows(weights: Doubles, count: int) -> Integers:
     """Draw so many of the rows that have a weight, or all of them, in a repeatable order."""
     weighted = np.flatnonzero(weights)
     return np.random.default_rng(0).choice(weighted, min(count, len(weighted)), replace=False)
 
 
-def _nearest(kernel: Kernel, X: Rows, probes: Integers, k: int, parallel: bool) -> Any:
+def nearest_rows(kernel: Kernel, X: Rows, probes: Integers, k: int, parallel: bool) -> Any:
     """Find the k nearest rows to each probe. The probe itself is among them."""
     index = searchable(ranking_metric(kernel, X, np.float64), X, "X", parallel)
     return nearest_to(index, X.take(probes), k, parallel)
@@ -77,7 +77,7 @@ def refuse_useless_scale(
 
     A lam that the user gave may be meant to outweigh the kernel, so that alone is no fault.
     """
-    chosen = _random_rows(weights, _SAMPLE_ROWS)
+    chosen = random_rows(weights, _SAMPLE_ROWS)
     rows = X.take(chosen)
     if rows.count < _FEWEST_ROWS or distinct_rows(rows) == 1:
         return
@@ -97,7 +97,7 @@ def refuse_useless_scale(
     is_unrelated = (_to_nearest_other(np.sort(squares, axis=1)) >= far) & (far > 0)
     if is_unrelated.mean() >= _NEARLY_ALL and X.count > rows.count:
         # The sample may merely lack the probes' neighbours, so search all of X.
-        nearest = _nearest(kernel, X, probes, k=3, parallel=parallel)
+        nearest = nearest_rows(kernel, X, probes, k=3, parallel=parallel)
         distances = to_distances(kernel, nearest.gaps)
         is_unrelated &= _to_nearest_other(distances**2) >= far
     if is_unrelated.mean() >= _NEARLY_ALL:
@@ -125,8 +125,8 @@ def _neighborhoods(kernel: Kernel, X: Rows, weights: Doubles, parallel: bool) ->
     """Return a row of indices for each probe: itself, and its nearest rows that have a weight."""
     weighted = np.flatnonzero(weights)
     rows = X if len(weighted) == X.count else X.take(weighted)
-    probes = _random_rows(weights[weighted], _PROBES)
-    return weighted[_nearest(kernel, rows, probes, _NEIGHBORS + 1, parallel).indices]
+    probes = random_rows(weights[weighted], _PROBES)
+    return weighted[nearest_rows(kernel, rows, probes, _NEIGHBORS + 1, parallel).indices]
 
 
 def loses_too_much(model: Any, kernel: Kernel, X: Rows, task: Task, parallel: bool) -> bool:

@@ -1,11 +1,9 @@
-"""`fit`, which chooses whatever the user leaves open, and records what it chose.
+"""The fit of a given kernel, by the solver that `planner` expects to be fastest.
 
-It settles the loss, lam and the kernel (`_defaults`), and runs the solver that `planner` expects to
-be fastest. It checks the scale of a user's kernel beforehand, and an approximate fit afterwards
-(`_adequacy`). If the approximation lost too much, it fits again exactly.
+An approximate fit is checked afterwards (`_adequacy`). If it lost too much, the fit is made again
+exactly. The model records what was chosen.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,33 +13,27 @@ from nbkernels._inputs import (
     Doubles,
     Rows,
     SparseRows,
-    as_rows,
     budget_bytes,
-    check_nonnegative,
-    fits_table,
 )
-from nbkernels._iteration import Progress, Report
+from nbkernels._iteration import Report
 from nbkernels.features.exact import fit_exact_features
 from nbkernels.features.nystrom import fit_nystrom
-from nbkernels.kernels.base import Kernel, as_kernel
+from nbkernels.kernels.base import Kernel
 from nbkernels.losses.base import Loss
 from nbkernels.losses.squared import Squared
 from nbkernels.models.base import Classifier, Model, Regressor
 from nbkernels.solvers import _costs
 from nbkernels.solvers._ridge_trends import large_trends
-from nbkernels.solvers._task import MULTINOMIAL, Task, as_task
+from nbkernels.solvers._task import MULTINOMIAL, Task
 from nbkernels.solvers.feature_ridge import fit_feature_ridge
 from nbkernels.solvers.linear_sdca import fit_linear_sdca
 from nbkernels.solvers.nystrom_ridge import fit_nystrom_ridge
 from nbkernels.solvers.ridge import fit_ridge
 from nbkernels.solvers.sdca import fit_sdca
 from nbkernels.structured.finding import STRUCTURE_FINDERS
-from nbkernels.tuning._adequacy import loses_too_much, refuse_useless_scale
-from nbkernels.tuning._defaults import chosen_loss, default_kernel
+from nbkernels.tuning._adequacy import loses_too_much
 from nbkernels.tuning.planner import APPROXIMATE_MAP, KERNEL, Option, Plan, plan
 
-_DEFAULT_RIDGE_LAM = 0.1  # For a kernel with k(x, x) = 1, noise with a tenth of its variance.
-_DEFAULT_LAM = 1.0  # For the other losses. It is LIBSVM's default, C = 1.
 _HOUR = 3600.0
 _LONGEST_REFIT = _HOUR  # An exact fit that would take longer is left for the user to ask for.
 
@@ -216,117 +208,56 @@ def _fit_other_loss(
     )
 
 
-@fits_table
-def fit(
-    X: Any,
+def fit_planned(
+    rows: Rows,
     y: Any,
-    kernel: Kernel | None = None,
-    *,
-    task: str | None = None,
-    loss: Loss | str | None = None,
-    lam: float | None = None,
-    exact: bool = False,
-    n_centers: int = 2048,
-    option: Option | None = None,
-    sample_weight: Any = None,
-    seed: int = 0,
-    memory_budget: float | None = None,
-    parallel: bool = True,
-    progress: bool | None = None,
-    callback: Callable[[Progress], object] | None = None,
-    time_limit: float | None = None,
+    task: Task,
+    kernel: Kernel,
+    lam: float,
+    exact: bool,
+    n_centers: int,
+    option: Option | None,
+    seed: int,
+    shared: dict[str, Any],
 ) -> PlannedRegressor | PlannedClassifier:
-    """Fit a kernel model in the way that `plan` finds fastest.
-
-    Args:
-        X: The rows: dense, sparse or a frame.
-        y: A label for each row; or a target, or several as columns.
-        kernel: By default RBF, on standardised columns. One that you name is used as it is, but a
-            scale at which it could learn nothing is an error.
-        task: "regression" or "classification". By default, text, booleans, a category type or two
-            values are classes, and fractions are targets. Whole numbers that could be either are
-            an error, unless `task` or `loss` is given.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared" or
-            "epsilon_insensitive".
-            By default "squared" for regression, and "hinge" for classification.
-        lam: The penalty. By default 0.1 for the squared loss, and otherwise 1.
-        exact: If true, never approximate the kernel. Otherwise an approximation is checked, and is
-            replaced by an exact fit if it loses most of what the kernel could learn.
-        n_centers: The number of Nystrom centres, if the kernel is approximated.
-        option: One of the plan's options, to take in place of its choice. It is never replaced.
-        sample_weight: A weight, not negative, for each row.
-        seed: For whatever the solver draws at random.
-        memory_budget: Bytes for the solver's matrices. By default, half of the memory.
-        parallel: Whether to use Numba's threads.
-        progress: Whether to draw a progress bar. By default, at a terminal once two seconds have
-            passed.
-        callback: Receives a `Progress` after each step, and stops the fit by returning True.
-        time_limit: Seconds after which the solver stops, at the end of the step under way.
-
-    Returns:
-        A `PlannedRegressor` or a `PlannedClassifier`. Its `choice` says which way was taken, and
-        its `exact` whether the kernel itself was fitted.
-    """
-    rows = as_rows(X, "X")
-    if rows.count == 0:
-        raise InputError("X has no rows")
-    is_multinomial = loss == MULTINOMIAL
-    loss = chosen_loss(y, task, loss)
-    is_ridge = type(loss) is Squared
-    problem = as_task(y, rows.count, loss, sample_weight, class_weight=None)
-    lam_is_given = lam is not None
-    if lam is None:
-        lam = _DEFAULT_RIDGE_LAM if is_ridge else _DEFAULT_LAM
-    lam = check_nonnegative(lam, "lam")
-    if kernel is None:
-        kernel = default_kernel(rows, problem.weights)
-    else:
-        checked_kernel = as_kernel(kernel, "kernel")
-        refuse_useless_scale(checked_kernel, rows, problem.weights, lam, lam_is_given, parallel)
+    """Fit with this kernel and lam. `task` is y as checked, and `shared` goes to the solver."""
+    memory_budget = shared["memory_budget"]
+    is_ridge = type(task.loss) is Squared
+    shared = shared | {"lam": lam}
 
     # Only `fit_ridge`, left to choose its method, keeps a huge linear term from swamping the rest.
     has_trends = False
     if is_ridge and option is None:
         budget = budget_bytes(memory_budget)
-        has_trends = large_trends(kernel, rows, lam, problem.weights, budget) is not None
+        has_trends = large_trends(kernel, rows, lam, task.weights, budget) is not None
     taken = plan(
         rows.count,
         rows.width,
         kernel,
-        loss=loss,
+        loss=task.loss,
         exact=exact or has_trends,
         n_centers=n_centers,
         memory_budget=memory_budget,
         nonzeros=rows.entries_per_row() if isinstance(rows, SparseRows) else None,
-        n_targets=_target_count(problem),
+        n_targets=_target_count(task),
         X=rows,
     )
     is_forced = option is not None
     if is_forced:
         taken = _with_users_choice(taken, option, exact)
 
-    shared: dict[str, Any] = {
-        "lam": lam,
-        "sample_weight": sample_weight,
-        "memory_budget": memory_budget,
-        "parallel": parallel,
-        "progress": progress,
-        "callback": callback,
-        "time_limit": time_limit,
-    }
-
     def run(choice: Option) -> Any:
         if has_trends:
             return fit_ridge(rows, y, kernel, **shared)
         if is_ridge:
             return _fit_squared_loss(choice, is_forced, rows, y, kernel, seed, **shared)
-        named = MULTINOMIAL if is_multinomial else loss
+        named = MULTINOMIAL if task.is_multinomial else task.loss
         return _fit_other_loss(choice, rows, y, kernel, named, seed, **shared)
 
     model = run(taken.choice)
     was_interrupted = model.report.reason in ("time limit", "callback")
     needs_check = not (taken.choice.exact or is_forced or was_interrupted)
-    if needs_check and loses_too_much(model, kernel, rows, problem, parallel):
+    if needs_check and loses_too_much(model, kernel, rows, task, shared["parallel"]):
         taken = _with_exact_choice(taken, n_centers)
         model = run(taken.choice)
     return _planned_model(model, taken, kernel, lam)

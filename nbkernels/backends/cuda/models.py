@@ -38,6 +38,9 @@ from nbkernels.prediction.linear_map import LinearMap
 from nbkernels.prediction.predictor import refuse_nan_scores
 from nbkernels.prediction.votes import combine_groups
 from nbkernels.reduction.base import Embedding
+from nbkernels.tables.calibration import linked
+from nbkernels.tables.experts import Experts
+from nbkernels.tables.model import TableClassifier, TableRegressor
 
 _METHODS = "transform", "predict", "decision_function", "predict_proba"
 
@@ -196,6 +199,8 @@ def _scores(model: Any, X: Any) -> Array:
     """Return a float64 column for each of the model's outputs."""
     if isinstance(model, PairwiseClassifier) and model.centers is not None:
         return _votes(model, X)
+    if isinstance(model, Experts):
+        raise InputError("a model of local experts is for the CPU only: fit it with exact=True")
     predictor = model._predictor
     features = getattr(model, "features", None)
     if isinstance(predictor, Expansion):  # A kernel model, or a linear one on Nystrom features.
@@ -205,6 +210,13 @@ def _scores(model: Any, X: Any) -> Array:
     if not isinstance(linear, LinearMap):
         raise InputError(f"this {type(model).__name__} is for the CPU only")
     return _linear_scores(linear, features, X)
+
+
+def _table_scores(model: TableRegressor | TableClassifier, X: Any) -> Array:
+    """Encode and link on the host, which takes no time beside the kernel's sums."""
+    scores = _scores(model.model, on_device(model.as_features(to_host(X))))
+    link = getattr(model, "link", None)
+    return scores if link is None else on_device(linked(link, _as_host_rows(scores)).T)
 
 
 # From scores to what a method returns
@@ -239,7 +251,10 @@ def call_method(method: str, model: Any, X: Any, **options: Any) -> Any:
         target = _map_rows(_encoder(model, rows.dtype), rows, m, m, rows.dtype, out)
         return finish_output(target, out, X)
 
-    scores = _scores(getattr(model, "model", model), rows)  # A planned model wraps another.
+    if isinstance(model, TableRegressor | TableClassifier):
+        scores = _table_scores(model, rows)
+    else:
+        scores = _scores(getattr(model, "model", model), rows)  # A planned model wraps another.
     shape = len(rows), *empty.shape[1:]
     if method == "predict_proba" and isinstance(model, Classifier):
         shares = np.empty(shape, empty.dtype)

@@ -1,0 +1,146 @@
+"""What a table's model learned: as text, as numbers and as plots. Python only.
+
+All of it comes from predictions on the model's `sample` of training rows, with one column changed.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nbkernels._compile import InputError
+from nbkernels._inputs import Doubles
+from nbkernels.tables.columns import CATEGORY, ORDERED, TIME, UNUSED
+
+_MOST_SHUFFLED = 200  # Columns. Those that the kernel is flattest in count as irrelevant.
+_SHUFFLED_ROWS = 10_000  # For all the columns together,
+_LEAST_ROWS = 50  # or so many for each.
+_EFFECT_POINTS = 40
+_MOST_SHOWN = 15
+_BAR_WIDTH = 30
+_MOST_CLASSES_NAMED = 12
+
+
+def _outputs(model: Any, numbers: Doubles) -> Doubles:
+    """Return the predictions, the probabilities, or failing those the scores."""
+    if not hasattr(model, "classes"):
+        return np.asarray(model.predict(numbers))
+    method = model.predict_proba if model.has_probabilities else model.decision_function
+    return np.asarray(method(numbers))
+
+
+def relevance(model: Any) -> dict[str, float]:
+    """Return each column's share of the squared change in the outputs when it is shuffled."""
+    sources = model.encoding.sources
+    reach = np.bincount(sources, model.stretch, len(model.columns))
+    used = np.argsort(-reach, kind="stable")[: min(np.count_nonzero(reach), _MOST_SHUFFLED)]
+    rows = model.sample[: max(_SHUFFLED_ROWS // len(used), _LEAST_ROWS)]
+    before = _outputs(model, rows)
+    # Targets may have any units, and probabilities all have the same.
+    scales = 1.0 if hasattr(model, "classes") else before.std(axis=0) + math.ulp(0.0)
+    changes = np.zeros(len(model.columns))
+    for column in used:
+        shuffled = rows.copy()
+        shuffled[:, column] = np.roll(rows[:, column], 1)  # The rows are in a random order.
+        changes[column] = np.sum(((_outputs(model, shuffled) - before) / scales) ** 2)
+    shares = changes / (changes.sum() or 1.0)
+    return {model.columns[k].name: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+
+
+def _position(model: Any, column: str | int) -> int:
+    names = [own.name for own in model.columns]
+    if str(column) in names:
+        return names.index(str(column))
+    if isinstance(column, int | np.integer) and 0 <= column < len(names):
+        return int(column)
+    raise InputError(f"the model has no column {column!r}")
+
+
+def effect(model: Any, column: str | int) -> tuple[Any, Doubles]:
+    """Return values of the column, and the mean output with it set to each."""
+    position = _position(model, column)
+    own = model.columns[position]
+    seen = model.sample[:, position]
+    seen = seen[~np.isnan(seen)]
+    if own.kind == UNUSED or len(seen) == 0:
+        raise InputError(f"the model does not use the column {own.name!r}")
+    values: Any
+    if own.kind in (CATEGORY, ORDERED):
+        counts = (own.codes() == seen[:, np.newaxis]).sum(axis=0)
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:_EFFECT_POINTS])
+        numbers = own.codes()[commonest]
+        values = np.array(own.levels)[commonest]
+    else:
+        numbers = np.unique(np.quantile(seen, np.linspace(0, 1, _EFFECT_POINTS), method="nearest"))
+        values = numbers.astype("datetime64[s]") if own.kind == TIME else numbers
+    rows = model.sample.copy()
+    means = []
+    for number in numbers:
+        rows[:, position] = number
+        means.append(_outputs(model, rows).mean(axis=0))
+    return values, np.array(means)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def summary(model: Any) -> str:
+    """Return the text that printing the model shows."""
+    is_classifier = hasattr(model, "classes")
+    task = f"Classification into {len(model.classes)} classes" if is_classifier else "Regression"
+    lines = [
+        f"{task}, on {_counted(model.n_rows, 'row')} of {_counted(len(model.columns), 'column')}",
+        f"  method: learned {model.choice}"
+        if model.choice.startswith("kernel")
+        else f"  method: learned kernel, {model.choice}",
+    ]
+    lines[-1] += f" ({model.report.reason})"
+    if not math.isnan(model.error):
+        error = f"RMSE {model.error:.4g}"
+        if is_classifier:
+            error = f"log loss {model.error:.4g}, accuracy {model.accuracy:.1%}"
+        lines.append(f"  estimated error on new rows: {error}")
+    lines.append("  relevance:")
+    shown = list(model.relevance.items())[:_MOST_SHOWN]
+    width = max(len(name) for name, _ in shown)
+    for name, share in shown:
+        bar = "#" * round(_BAR_WIDTH * share)
+        lines.append(f"    {name:{width}} {share:6.1%} {bar}".rstrip())
+    if len(model.relevance) > len(shown):
+        lines.append(f"    and {len(model.relevance) - len(shown)} more")
+    if unused := [column.name for column in model.columns if column.kind == UNUSED]:
+        lines.append(f"  left out as identifiers: {', '.join(unused)}")
+    return "\n".join(lines)
+
+
+def _given_or_new(axes: Any) -> Any:
+    import matplotlib.pyplot as plt  # Only plots need it.
+
+    return plt.subplots(layout="constrained")[1] if axes is None else axes
+
+
+def plot_relevance(model: Any, axes: Any) -> Any:
+    """Draw the most relevant columns, from the top down."""
+    axes = _given_or_new(axes)
+    names, shares = zip(*list(model.relevance.items())[:_MOST_SHOWN], strict=True)
+    axes.barh(names[::-1], shares[::-1])
+    axes.set_xlabel("Share of the change in predictions when shuffled")
+    return axes
+
+
+def plot_effect(model: Any, column: str | int, axes: Any) -> Any:
+    """Draw a column's effect: as lines, or for a category as points."""
+    values, means = effect(model, column)
+    axes = _given_or_new(axes)
+    is_category = values.dtype.kind == "U"
+    lines = axes.plot(values, means, "o" if is_category else "-")
+    if is_category:
+        axes.tick_params(axis="x", labelrotation=90)
+    axes.set_xlabel(model.columns[_position(model, column)].name)
+    axes.set_ylabel("Mean prediction")
+    if hasattr(model, "classes"):
+        axes.set_ylabel("Mean probability" if model.has_probabilities else "Mean score")
+        if len(lines) == len(model.classes) <= _MOST_CLASSES_NAMED:
+            axes.legend(lines, map(str, model.classes))
+    return axes
