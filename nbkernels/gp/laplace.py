@@ -26,18 +26,24 @@ from nbkernels.linalg import cholesky
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
-_CLOSE = 1e-7  # The mode is found once no step would move f by more than this.
+_SLACK = 1e-7  # A step may lower the log posterior by so much, for rounding.
 _FRESH = 0.03  # A factor of B serves for later steps too, until f has moved by this much.
 
 
 class LaplaceLikelihood:
-    """The approximate likelihood of labels that are 0 or 1, as a function of theta."""
+    """The approximate likelihood of labels that are 0 or 1, as a function of theta.
 
-    def __init__(self, family: Family, X: Doubles, y: Doubles, parallel: bool) -> None:
+    The mode counts as found once a step moves f by less than `closeness`, relative to its size.
+    """
+
+    def __init__(
+        self, family: Family, X: Doubles, y: Doubles, parallel: bool, closeness: float = 1e-7
+    ) -> None:
         self.family = family
         self.X = X
         self.y = y
         self.parallel = parallel
+        self.closeness = closeness
         self.a = np.zeros(len(y))
 
     def __call__(self, theta: Doubles) -> Score | None:
@@ -82,7 +88,7 @@ class LaplaceLikelihood:
         is_close = False
         for _ in range(_MOST_STEPS):
             p = expit(f)
-            if np.abs(f - factored_at).max() > (_CLOSE if is_close else _FRESH):
+            if np.abs(f - factored_at).max() > (self.closeness if is_close else _FRESH):
                 factored_at = f
                 roots = np.sqrt(p * expit(-f))
                 L = K * roots
@@ -96,8 +102,7 @@ class LaplaceLikelihood:
             residual = self.y - p - a
             da = residual - roots * _solve(L, roots * (K @ residual))
             df = K @ da
-            rounding = _CLOSE * (1 + np.abs(f).max())
-            least = self._log_posterior(a, f) - _CLOSE
+            least = self._log_posterior(a, f) - _SLACK
             for _ in range(_MOST_HALVINGS):
                 if self._log_posterior(a + da, f + df) >= least:
                     break
@@ -105,7 +110,7 @@ class LaplaceLikelihood:
                 df /= 2
             a = a + da
             f = f + df
-            is_close = np.abs(df).max() <= rounding
+            is_close = np.abs(df).max() <= self.closeness * (1 + np.abs(f).max())
         return None
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 from scipy.optimize import brentq
 
 from nbkernels._compile import lapack
@@ -140,6 +141,18 @@ class Exact(Posterior):
         factor = self._factor
         log_determinant = 2 * np.log(factor.factor.diagonal() / factor.roots).sum()
         return self._evidence(self.solve(self.data.with_ones(), True), log_determinant)
+
+    def left_out_precisions(self, count: int) -> Doubles:
+        """Return 1 over the variance of y given all the other rows, for each of the last rows.
+
+        Those are on the diagonal of inv(A), whose last block takes only that of the factor.
+        """
+        factor = self._factor
+        inverse, _ = dtrtri(factor.factor[-count:, -count:], lower=True)
+        precisions = np.square(inverse).sum(axis=0)
+        if len(factor.ones):  # The other rows must also estimate the intercept.
+            precisions -= np.square(factor.ones[-count:] @ inverse) / (factor.ones @ factor.ones)
+        return precisions * np.square(factor.roots[-count:])
 
     def solve(self, values: Doubles, parallel: bool) -> Doubles:
         roots = self._factor.roots

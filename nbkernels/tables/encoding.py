@@ -25,11 +25,16 @@ from nbkernels._inputs import Doubles, Floats, Integers
 from nbkernels.tables.columns import CATEGORY, GAP, ORDERED, TIME, Column
 
 _KNOTS = 128  # Quantiles of a column, between which its features are linear.
-_SOFTNESS = 3.0  # A score grows only as a logarithm beyond this.
+# Beyond its softness, a score grows only as a logarithm. The first is the usual one.
+_SOFTNESSES = 3.0, 0.2, 1000.0
+_CLEAR_GAIN = 0.01  # Another must explain this share more of y's variance,
+_CHANCE_GAIN = 6.0  # and this many rows' worth.
 _FAR_SCORES = np.array([1.0, 3.0, 10.0, 100.0])  # Knots so far beyond the data, in deviations.
 _RANK_SHARE = 0.5  # Of a rough feature.
 _SENTINEL_SPREADS = 30.0  # A value so many times as far out as most is left out of the deviation.
 _PRIOR_ROWS = 20.0  # A level's mean is shrunk as if it had so many more rows, of the overall mean.
+_LEAST_LEVEL_ROWS = 15
+_LEAST_F_RATIO = 5.0
 _MOST_MEANS = 3  # Of several targets or classes, a category gets the means of so many directions.
 _CYCLES = 86_400.0, 7 * 86_400.0, 365.2425 * 86_400.0  # In seconds.
 _LEAST_CYCLES = 2  # The times must span so many for a cycle to be a feature.
@@ -125,22 +130,43 @@ def _deviation(offsets: Doubles) -> float:
     return float(usual * max(kept.std(), 0.5))
 
 
-def _of_number(source: int, numbers: Doubles, cycle: float = 0.0) -> Iterator[_Feature]:
-    present = np.sort(numbers[~np.isnan(numbers)])
+def _softened(scores: Doubles, softness: float) -> Doubles:
+    return softness * np.arcsinh(scores / softness)
+
+
+def _best_softness(scores: Doubles, y: Doubles) -> float:
+    """Return the usual softness, unless y is clearly more nearly linear in another."""
+    y = y - y.mean(axis=1, keepdims=True)
+    unexplained = []
+    for softness in _SOFTNESSES:
+        feature = _softened(scores, softness)
+        feature -= feature.mean()
+        unexplained.append(np.sum(y * y) - np.sum((y @ feature) ** 2) / (feature @ feature))
+    best = int(np.argmin(unexplained))
+    is_clear = unexplained[best] < unexplained[0] * (1 - _CLEAR_GAIN - _CHANCE_GAIN / len(scores))
+    return _SOFTNESSES[best if is_clear else 0]
+
+
+def _of_number(source: int, numbers: Doubles, y: Doubles, cycle: float = 0.0) -> Iterator[_Feature]:
+    is_present = ~np.isnan(numbers)
+    present = np.sort(numbers[is_present])
     if len(present) == 0 or present[0] == present[-1]:
         return
     median = present[len(present) // 2]
     deviation = _deviation(present - median)
     knots = np.unique(np.quantile(present, np.linspace(0, 1, _KNOTS), method="nearest"))
     ranks = (present.searchsorted(knots, "left") + present.searchsorted(knots, "right")) / 2
-    scores = _SOFTNESS * np.arcsinh((knots - median) / (_SOFTNESS * deviation))
+    scores = _softened((knots - median) / deviation, _SOFTNESSES[0])
     rough = _RANK_SHARE * (ranks - ranks[0]) / np.ptp(ranks)
     rough += (1 - _RANK_SHARE) * (scores - scores[0]) / np.ptp(scores)
     yield _Feature(source, knots, rough, float(np.interp(median, knots, rough)), True, cycle=cycle)
 
     beyond = deviation * _FAR_SCORES
     knots = np.unique(np.concatenate([knots[0] - beyond, knots, knots[-1] + beyond]))
-    scores = _SOFTNESS * np.arcsinh((knots - median) / (_SOFTNESS * deviation))
+    own = (numbers[is_present] - median) / deviation
+    softness = _best_softness(own, y[:, is_present])
+    scale = _softened(own, _SOFTNESSES[0]).std() / _softened(own, softness).std()
+    scores = scale * _softened((knots - median) / deviation, softness)
     yield _Feature(source, knots, scores, 0.0, False, cycle=cycle)
 
 
@@ -163,20 +189,24 @@ def _of_category(source: int, column: Column, numbers: Doubles, y: Doubles) -> I
     # Codes in the order of the means put like levels together, which helps to find near rows.
     order = means[0].argsort(kind="stable").argsort().astype(np.float64)
     yield _Feature(source, knots, order[:-1], order[-1], True, is_lookup=True)
-    for row in means:
+    # A row's own y is in its level's mean, and would pass for something that the mean foretells.
+    # So a rare level gets none, and the means must differ by much more than chance would make them.
+    is_common = counts >= _LEAST_LEVEL_ROWS
+    by_chance = np.count_nonzero(is_common) * y.var(axis=1).max() / len(levels)
+    for row in means * is_common:
         deviation = row[levels].std()
-        if deviation > 0:
+        if deviation**2 > _LEAST_F_RATIO * by_chance:
             values = row / deviation
             yield _Feature(source, knots, values[:-1], values[-1], False, is_lookup=True)
 
 
-def _of_ordered(source: int, column: Column, numbers: Doubles) -> Iterator[_Feature]:
+def _of_ordered(source: int, column: Column, numbers: Doubles, y: Doubles) -> Iterator[_Feature]:
     """A level counts as its position in the order."""
     codes = column.codes()
     positions = codes.argsort()
     knots = codes[positions]
-    own = positions[knots.searchsorted(numbers[~np.isnan(numbers)])].astype(np.float64)
-    for feature in _of_number(source, own):
+    own = np.append(positions, np.nan)[knots.searchsorted(numbers)]  # A gap comes last.
+    for feature in _of_number(source, own, y):
         values = np.interp(positions, feature.knots, feature.values)
         yield feature._replace(knots=knots, values=values, is_lookup=True)
 
@@ -191,13 +221,13 @@ def _features_of(source: int, column: Column, numbers: Doubles, y: Doubles) -> I
     if is_gap.any():
         yield _Feature(source, np.zeros(1), np.zeros(1), 1.0, True)
     if column.kind == ORDERED:
-        yield from _of_ordered(source, column, numbers)
+        yield from _of_ordered(source, column, numbers, y)
         return
-    yield from _of_number(source, numbers)
+    yield from _of_number(source, numbers, y)
     if column.kind == TIME:
         for cycle in _CYCLES:
             if np.ptp(numbers[~is_gap]) >= _LEAST_CYCLES * cycle:
-                yield from _of_number(source, numbers % cycle, cycle)
+                yield from _of_number(source, numbers % cycle, y, cycle)
 
 
 def fit_encoding(columns: tuple[Column, ...], table: Doubles, y: Doubles) -> Encoding:

@@ -53,6 +53,7 @@ _PILOT_STEPS = 6
 _BLOCK_ROWS = 500
 _MOST_BLOCKS = 16
 _STEPS = 12  # Later ones would fit the blocks better, but not new rows.
+_CLOSENESS = 0.03  # Of the mode in Laplace's approximation. Its error is then the square of that.
 _TOLERANCE = 0.5  # In the log likelihood.
 
 
@@ -156,7 +157,10 @@ def learn_kernel(
     def likelihood_of(blocks: list[Integers]) -> Likelihood:
         if not is_logistic:
             return partial(blocks_score, family, list(map(data.take, blocks)), control.parallel)
-        parts = [LaplaceLikelihood(family, features[rows], y[0, rows], False) for rows in blocks]
+        parts = [
+            LaplaceLikelihood(family, features[rows], y[0, rows], False, _CLOSENESS)
+            for rows in blocks
+        ]
         return partial(summed_score, family, [part.at for part in parts], control.parallel)
 
     optimum = Optimum(prior.mean, 0.0, CONVERGED, 0, 0.0)

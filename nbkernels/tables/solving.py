@@ -13,14 +13,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from scipy.special import expit
 
 from nbkernels._compile import CALLER_WARNS, setting
-from nbkernels._inputs import Doubles
-from nbkernels._iteration import CONVERGED, RUNNING, Control, Progress, Report, new_report
-from nbkernels.kernels.base import Constant, Kernel
-from nbkernels.pairwise.gram import gram
+from nbkernels._inputs import Doubles, one_for_each_target, stacked, unstacked
+from nbkernels._iteration import CONVERGED, RUNNING, STALLED, Control, Progress, Report, new_report
+from nbkernels.gp.data import Data
+from nbkernels.gp.posterior import Exact
+from nbkernels.kernels.base import Kernel
+from nbkernels.models.ridge import RidgeModel
+from nbkernels.pairwise.matvec import matvec
 from nbkernels.solvers.ridge import fit_ridge
 from nbkernels.solvers.sdca import fit_sdca
 from nbkernels.tables.experts import Experts, cut_into_cells
@@ -28,14 +30,13 @@ from nbkernels.tables.training_rows import with_classes_first
 
 HURRIED_ROWS = 1024  # Once the user has asked to stop, a fit takes only so many. That is instant.
 
-_MOST_FACTORED_ROWS = 5000
+_MOST_FACTORED_ROWS = 6000
 _MOST_HONEST_ROWS = 2000  # Their mean error is then known to a few percent.
 _HELD_OUT_SHARE = 0.15
 _NEGLIGIBLE_SHARE = 0.03  # Of the rows. Without them, the error is higher by under a percent.
 _RESIDUAL_SHARE = 0.01  # Of the noise's deviation. A smaller residual changes no prediction.
 _GAP = 1e-3
-_FLAT_INTERCEPT = 10.0  # The variance that stands for an intercept without a penalty.
-_LEAST_CURVATURE = 1e-9
+_LEAST_CURVATURE = 1e-6
 
 
 class Problem(NamedTuple):
@@ -106,21 +107,44 @@ def _scores(model: Any, features: Doubles, parallel: bool) -> Doubles:
     return np.array(model._scores(features, parallel)).reshape(len(features), -1).T
 
 
-def _left_out_scores(problem: Problem, model: Any, parallel: bool) -> Doubles:
-    n = len(problem.y)
-    last = slice(max(n - _MOST_HONEST_ROWS, 0), n)
-    A = gram(problem.kernel + Constant(_FLAT_INTERCEPT), problem.features, parallel=parallel)
-    coef = _all_coefficients(model, n)
-    scores = _scores(model, problem.features, parallel)
+def _ridge_by_factor(problem: Problem, count: int, parallel: bool) -> Solution:
+    """One factor gives both the fit, and the leave-one-out scores of the last `count` rows."""
+    y = stacked(problem.y)
+    means = y.mean(axis=1)
+    y -= means[:, np.newaxis]
     noise = problem.lam / problem.weights
-    if problem.is_logistic:
-        noise /= np.maximum(expit(scores[0]) * expit(-scores[0]), _LEAST_CURVATURE)
-    A.flat[:: n + 1] += noise
-    # The last block of inv(A) takes only the last block of its factor.
-    U = cholesky(A.T, overwrite_a=True, check_finite=False)[last, last]
-    precisions = np.square(solve_triangular(U, np.eye(len(U)), check_finite=False)).sum(axis=1)
-    variances = np.maximum(1 / precisions - noise[last], 0.0)
-    return scores[:, last] - coef[:, last] * variances
+    exact = Exact(problem.kernel, Data(problem.features, y, noise, fit_intercept=True))
+    evidence, coef = exact.fit()
+    intercepts = evidence.intercepts[:, np.newaxis]
+    fitted = matvec(problem.kernel, problem.features, problem.features, coef.T, parallel=parallel).T
+    residual = np.abs(y - intercepts - fitted - noise * coef).max() / (np.abs(y).max() or 1.0)
+    model = RidgeModel(
+        kernel=problem.kernel,
+        centers=problem.features,
+        coef=unstacked(coef, problem.y, np.float64),
+        intercept=one_for_each_target(means + evidence.intercepts, problem.y),
+        lam=problem.lam,
+        report=new_report(
+            CONVERGED if residual <= _RESIDUAL_SHARE else STALLED, 0, residual, "cholesky"
+        ),
+    )
+    precisions = np.maximum(exact.left_out_precisions(count), math.ulp(0.0))
+    honest = (y[:, -count:] - coef[:, -count:] / precisions) + means[:, np.newaxis]
+    return Solution(model, honest, True)
+
+
+def _logistic_by_factor(problem: Problem, count: int, control: Control) -> Solution:
+    """Near its optimum the logistic loss is a squared one, with a noise for each row."""
+    model = _fit(problem, control.unwatched())
+    n = len(problem.y)
+    scores = _scores(model, problem.features, control.parallel)
+    curvatures = np.maximum(expit(scores[0]) * expit(-scores[0]), _LEAST_CURVATURE)
+    noise = problem.lam / (problem.weights * curvatures)
+    exact = Exact(problem.kernel, Data(problem.features, scores, noise, fit_intercept=True))
+    precisions = np.maximum(exact.left_out_precisions(count), _LEAST_CURVATURE / noise[-count:])
+    variances = np.maximum(1 / precisions - noise[-count:], 0.0)
+    honest = scores[:, -count:] - _all_coefficients(model, n)[:, -count:] * variances
+    return Solution(model, honest, True)
 
 
 def _by_experts(problem: Problem, stretch: Doubles, size: int, control: Control) -> Experts:
@@ -158,11 +182,12 @@ def _by_experts(problem: Problem, stretch: Doubles, size: int, control: Control)
 def solve(problem: Problem, stretch: Doubles, size: int, control: Control) -> Solution:
     """Fit all the rows, by experts of `size` rows if there are more. `stretch` shapes cells."""
     n = len(problem.y)
-    has_room = n <= HURRIED_ROWS or 8.0 * n * n <= control.budget
-    if n <= min(size, _MOST_FACTORED_ROWS) and has_room:
-        model = _in_time(problem, control)
-        if n <= HURRIED_ROWS or control.poll() == RUNNING:
-            return Solution(model, _left_out_scores(problem, model, control.parallel), True)
+    has_room = n <= min(size, _MOST_FACTORED_ROWS) and 8.0 * n * n <= control.budget
+    if n <= HURRIED_ROWS or (has_room and control.show_stage("factoring", 0, 0.0) == RUNNING):
+        count = min(n, _MOST_HONEST_ROWS)
+        if problem.is_logistic:
+            return _logistic_by_factor(problem, count, control)
+        return _ridge_by_factor(problem, count, control.parallel)
 
     held = min(int(_HELD_OUT_SHARE * n), _MOST_HONEST_ROWS)
     rest = problem.take(slice(n - held))
