@@ -32,6 +32,7 @@ LOCAL_EXPERTS = "local experts"
 
 _EXPERT_ROWS = 16_384  # Their Gram matrix then takes a gigabyte, in float32.
 _SOLVER_BYTES = 1.3e9
+_UNLIMITED = 1e300  # A budget in which every option fits, so that all can be listed.
 _ENCODING_ROWS = 200_000  # More would hardly move a quantile.
 _SAMPLE_ROWS = 200
 _FEATURE_COPIES = 6  # That a fit and its model hold at once, beside the solver's matrices.
@@ -122,7 +123,7 @@ def _planned_size(problem: Problem, exact: bool, control: Control) -> tuple[Plan
     if size == n:
         return plan(n, width, problem.kernel, **settings), size
     experts = by_experts(size)
-    whole = plan(n, width, problem.kernel, **settings | {"memory_budget": math.inf}).options
+    whole = plan(n, width, problem.kernel, **settings | {"memory_budget": _UNLIMITED}).options
     options = [option._replace(fits=option.bytes <= control.budget) for option in whole]
     return Plan((*options, experts), experts), size
 
