@@ -13,6 +13,8 @@ REGRESSIONS = "concrete", "ames", "bikes", "protein", "flights", "kin40k", "elev
 CLASSIFICATIONS = "credit", "svmguide1", "cod_rna", "letter", "a9a"
 HELD_OUT = "kin40k", "elevators", "a9a"  # No choice in the recipe was made by looking at these.
 SMALL_ROWS = 4000
+WARM_UP_ROWS = 1100
+GROWING_ROWS = 30, 300, 6000, 6100, 17_800, 18_000, 30_000
 
 
 def load_table(folder, name):
@@ -84,7 +86,7 @@ def _run(library, folder, name, rows):
     is_regression = name in REGRESSIONS
     fit = LIBRARIES[library]
     if library == "nbkernels":  # Loads the compiled code.
-        fit(X.iloc[chosen[:300]], X_test, y[chosen[:300]], is_regression)
+        fit(X.iloc[chosen[:WARM_UP_ROWS]], X_test, y[chosen[:WARM_UP_ROWS]], is_regression)
     started = time.perf_counter()
     model, X_test = fit(X.iloc[chosen], X_test, y[chosen], is_regression)
     seconds = time.perf_counter() - started
@@ -118,12 +120,10 @@ def against_trees(folder, rows):
 
 def growth(folder):
     """Flights at several lengths, on each side of every change of method."""
-    for rows in (
-        (30, 300, 5000, 5001, 18_000, 19_000, 24_646, None) if has(folder, "flights") else ()
-    ):
+    for rows in GROWING_ROWS if has(folder, "flights") else ():
         error, seconds, memory, coverage = apart(_run, "nbkernels", folder, "flights", rows)
         yield {
-            "Rows": f"{rows:,}" if rows else "All",
+            "Rows": f"{rows:,}",
             "RMSE": f"{error:.4g}",
             "Seconds": f"{seconds:.1f}",
             "GB": f"{memory:.2f}",

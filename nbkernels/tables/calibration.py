@@ -30,6 +30,7 @@ _LINK_OF_INDICATORS = np.array([3.0, 0.3, 0.3, 0.3])
 _LOG_ODDS_WIDTH = 0.2  # The prior's deviations: of the weight on a score that is log odds already,
 _INDICATOR_WIDTH = 1.0  # of the other weights' logarithms,
 _OFFSET_WIDTH = 0.3  # and of the offsets.
+_DOUBT = 0.3  # Each class counts as having this much of one more row, which is of another class.
 
 _ROWS_PER_KNOT = 150
 _MOST_KNOTS = 5
@@ -70,7 +71,12 @@ def fit_link(scores: Doubles, labels: Integers, weights: Doubles) -> Link:
     width = _LOG_ODDS_WIDTH if is_binary else _INDICATOR_WIDTH
     widths = np.repeat([width, _OFFSET_WIDTH], [LINK_TERMS, len(scores)])
     terms = np.array(link_terms(scores))
-    is_own = labels == np.arange(max(len(scores), 2))[:, np.newaxis]
+    # The targets are softened, as Platt's are. Otherwise a few rows that happen to have no error
+    # would make every probability 0 or 1.
+    n_classes = max(len(scores), 2)
+    doubts = _DOUBT / (np.bincount(labels)[labels] + 2)
+    is_own = labels == np.arange(n_classes)[:, np.newaxis]
+    targets = np.where(is_own, 1 - doubts, doubts / (n_classes - 1))
 
     def link_at(standard: Doubles) -> Link:
         logarithms, offsets = np.split(widths * standard, [LINK_TERMS])
@@ -79,9 +85,9 @@ def fit_link(scores: Doubles, labels: Integers, weights: Doubles) -> Link:
     def objective(standard: Doubles) -> tuple[float, Doubles]:
         link = link_at(standard)
         logs = log_probabilities(np.tensordot(link.weights, terms, 1) + link.offsets[:, np.newaxis])
-        slopes = ((np.exp(logs) - is_own) * weights)[-len(scores) :]
+        slopes = ((np.exp(logs) - targets) * weights)[-len(scores) :]
         gradient = np.append(link.weights * np.tensordot(terms, slopes, 2), slopes.sum(axis=1))
-        loss = -np.sum(logs * is_own * weights)
+        loss = -np.sum(logs * targets * weights)
         return float(loss + standard @ standard / 2), widths * gradient + standard
 
     return link_at(minimize(objective, np.zeros(len(widths)), jac=True, method="L-BFGS-B").x)

@@ -36,7 +36,7 @@ from nbkernels.kernels.tabular import Tabular
 # The prior's centre, for targets of unit variance, or for log odds.
 _AMPLITUDE = 0.4
 _LOGISTIC_AMPLITUDE = 5.0
-_NOISE = 0.1
+_NOISE = 0.3
 _TOTAL_RATE = 2.0
 _TOTAL_EFFECT = 1.0
 _LENGTH = 1.5  # Times the root of the number of features.
@@ -45,6 +45,10 @@ _SHARED_WIDTH = 2.0
 _OWN_WIDTH = 1.5
 _REACH = 12.0  # No logarithm moves further than this.
 _LEAST_LAM = 1e-7  # Over k(x, x). Less would slow the solve, and gain only where there is no noise.
+# An indicator is exactly 0 over most of the space. Without some noise, the likelihood would gain
+# more from fitting that ever more closely than from telling the classes apart.
+_INDICATOR_NOISE = 0.1
+_KEPT_SHARE = 0.3  # Of that noise, in lam.
 
 _MOST_OWN = 128  # Features of one kind that have their own parameters. The others share theirs.
 _PILOT_ROWS = 2000
@@ -134,25 +138,27 @@ def _scattered_blocks(rows: Integers, size: int) -> list[Integers]:
 
 
 def learn_kernel(
-    features: Doubles, n_rough: int, y: Doubles, is_logistic: bool, control: Control
+    features: Doubles, n_rough: int, y: Doubles, has_classes: bool, control: Control
 ) -> Learned:
     """Learn the kernel and lam. If the user stops it, they are the best so far.
 
     Args:
-        features: A row for each point. The first `n_rough` columns are rough.
-        n_rough: See above.
-        y: A row for each target, of mean 0 and variance 1. Or, if `is_logistic`, one of 0s and 1s.
-        is_logistic: Whether y holds two classes.
+        features: A row for each point.
+        n_rough: How many of the features, which come first, are rough.
+        y: A standardised row for each target or class. Two classes have one row of 0s and 1s.
+        has_classes: Whether y holds classes.
         control: Shows the progress, and has the seed.
     """
     n = len(features)
+    is_logistic = has_classes and len(y) == 1
     sample = np.random.default_rng(control.seed).permutation(n)[:_PILOT_ROWS]
     rough, smooth = np.split(features[sample], [n_rough], axis=1)
     places = _parameter_places(rough, y[:, sample]), _parameter_places(smooth, y[:, sample])
     recipe = _Recipe(*places, is_logistic)
     prior = recipe.prior()
     family = Family(recipe, prior.mean)
-    data = Data(features, y, np.zeros(n), fit_intercept=False, nugget=_LEAST_LAM)
+    least_noise = _INDICATOR_NOISE if has_classes else 0.0
+    data = Data(features, y, np.full(n, least_noise), fit_intercept=False, nugget=_LEAST_LAM)
 
     def likelihood_of(blocks: list[Integers]) -> Likelihood:
         if not is_logistic:
@@ -177,5 +183,7 @@ def learn_kernel(
 
     variance = recipe.variance(optimum.theta)
     kernel, noise = recipe(optimum.theta, 1 / variance)
-    lam = 1 / variance if is_logistic else noise + _LEAST_LAM
+    lam = noise + _KEPT_SHARE * least_noise / variance + _LEAST_LAM
+    if is_logistic:
+        lam = 1 / variance
     return Learned(kernel, lam, recipe.stretch(optimum.theta, features), optimum.n_learned)

@@ -31,7 +31,7 @@ from nbkernels.tables.training_rows import with_classes_first
 HURRIED_ROWS = 1024  # Once the user has asked to stop, a fit takes only so many. That is instant.
 
 _MOST_FACTORED_ROWS = 6000
-_MOST_HONEST_ROWS = 2000  # Their mean error is then known to a few percent.
+_MOST_HONEST_ROWS = 1500  # Their mean error is then known to a few percent.
 _HELD_OUT_SHARE = 0.15
 _NEGLIGIBLE_SHARE = 0.03  # Of the rows. Without them, the error is higher by under a percent.
 _RESIDUAL_SHARE = 0.01  # Of the noise's deviation. A smaller residual changes no prediction.

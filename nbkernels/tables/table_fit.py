@@ -91,7 +91,7 @@ def prepare(columns: tuple[Column, ...], table: Doubles, task: Task, control: Co
         features if taken.is_typical.all() else features[taken.is_typical],
         encoding.n_rough,
         targets[np.newaxis] if is_logistic else standard,
-        is_logistic,
+        has_classes,
         control,
     )
     sample = table[typical[-_SAMPLE_ROWS:]]

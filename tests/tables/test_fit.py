@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numba import njit
 from scipy.special import softmax
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss
 
@@ -33,7 +33,7 @@ def test_the_tabular_kernel_is_its_definition(rng):
     assert nbk.gram(nbk.Tabular(rates, effects), X) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("load", [load_diabetes, load_breast_cancer, load_wine])
+@pytest.mark.parametrize("load", [load_diabetes, load_breast_cancer, load_digits])
 def test_it_beats_boosted_trees_on_real_tables(load):
     X, y = load(return_X_y=True)
     if load is load_diabetes:
@@ -53,8 +53,10 @@ def test_the_honest_scores_are_those_of_a_fit_without_the_row(rng, is_logistic):
     y = noisy(X[:, 0], deviation=1.0)
     y = np.float64(y > 0) if is_logistic else y
     problem = solving.Problem(X, y, rng.uniform(0.5, 2, 80), is_logistic, nbk.RBF(0.5), 0.3)
-    solution = solving.solve(problem, np.ones(2), 80, new_control())
-    refits = [solving._fit(problem.take(np.arange(80) != i), new_control()) for i in range(80)]
+    solution = solving.solve(problem, np.ones(2), 80, new_control(budget=1e9))
+    refits = [
+        solving._fit(problem.take(np.arange(80) != i), new_control(budget=1e9)) for i in range(80)
+    ]
     expected = [refit._scores(X[[i]], True)[0] for i, refit in enumerate(refits)]
     in_sample = np.abs(solution.model._scores(X, True) - expected).mean()
     assert np.abs(solution.honest[0] - expected).mean() < 0.1 * in_sample
@@ -238,7 +240,7 @@ def test_held_out_rows_are_taken_back(monkeypatch):
 
 @pytest.mark.parametrize("stage", ["learning", "iterating"])
 def test_a_stopped_fit_warns_and_is_still_useful(stage):
-    frame, truth = raw_table(6000)
+    frame, truth = raw_table(7000)
     with pytest.warns(nbk.ConvergenceWarning, match="cut short"):
         model = nbk.fit(frame, noisy(truth), callback=lambda progress: progress.stage == stage)
     assert model.report.reason == "callback"

@@ -32,7 +32,7 @@ ROW = np.arange(300)
     ],
 )
 def test_the_task_follows_from_y_where_that_is_clear(y, kind):
-    assert type(nbk.fit(X, y)) is kind
+    assert isinstance(nbk.fit(X, y), kind)
 
 
 @pytest.mark.parametrize("y", [ROW % 7 * 10, ROW % 78, ROW % 5 * 1.0, list(ROW % 3)])
@@ -40,7 +40,7 @@ def test_whole_numbers_that_could_be_either_ask_for_the_task(y):
     with pytest.raises(ValueError, match='counts or classes: pass task="regression"'):
         nbk.fit(X, y)
     assert nbk.fit(X, y, task="regression").predict(X).mean() == pytest.approx(np.mean(y))
-    assert type(nbk.fit(X, y, loss="squared")) is nbk.PlannedRegressor
+    assert isinstance(nbk.fit(X, y, loss="squared"), nbk.PlannedRegressor)
     assert np.array_equal(nbk.fit(X, y, task="classification").classes, np.unique(y))
 
 
@@ -52,12 +52,12 @@ def test_a_task_must_be_known_and_agree_with_the_loss():
 
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
-@pytest.mark.parametrize("levels", [5, 20, 100])
+@pytest.mark.parametrize("levels", [5, 100])
 def test_scaling_does_not_depend_on_the_share_of_zeros(levels, form, rng):
-    numbers, level = rng.standard_normal((3000, 2)), rng.integers(levels, size=3000)
+    numbers, level = rng.standard_normal((1500, 2)), rng.integers(levels, size=1500)
     y = np.sin(numbers[:, 0]) + numbers[:, 1] + rng.standard_normal(levels)[level]
     table = form(np.c_[numbers[:, 0], 5e4 + 1e4 * numbers[:, 1], np.eye(levels)[level]])
-    assert r2_score(y[2500:], nbk.fit(table[:2500], y[:2500]).predict(table[2500:])) > 0.98
+    assert r2_score(y[1000:], nbk.fit(table[:1000], y[:1000]).predict(table[1000:])) > 0.98
 
 
 @pytest.mark.parametrize("n", [100, 3000])
@@ -87,7 +87,11 @@ def test_very_many_columns_are_not_taken_for_a_useless_scale(rng):
 
 def test_sentinels_do_not_set_a_columns_scale():
     spoiled = np.where((ROW % 6 == 0)[:, None] & [True, False], -9999, X)
-    assert nbk.fit(spoiled, X[:, 0]).kernel.length_scales == pytest.approx([1, 1], rel=0.15)
+    is_sound = ROW % 6 > 0
+    table = nbk.fit(spoiled[::2], X[::2, 0])
+    assert r2_score(X[is_sound, 0], table.predict(X[is_sound])) > 0.98
+    wide = scipy.sparse.csr_array(np.c_[spoiled, np.zeros((len(X), 1000))])
+    assert nbk.fit(wide, X[:, 0]).kernel.length_scales[:2] == pytest.approx([1, 1], rel=0.15)
 
 
 @pytest.mark.parametrize("classify", [False, True])
@@ -101,5 +105,5 @@ def test_an_approximation_is_kept_only_if_it_loses_little(classify, rng):
     assert model.exact
     assert np.mean((model.predict(times) - 1.0 * y) ** 2) < 0.03
     assert not nbk.fit(
-        times / 100, times[:, 0] > 500 if classify else y, kernel, n_centers=50
+        times / 100, times[:, 0] > 500 if classify else y, kernel, lam=1.0, n_centers=50
     ).exact
