@@ -24,6 +24,7 @@ SECTIONS = {
     "[Gaussian processes](gaussian-processes.md)": ["gp"],
     "[Models and reports](models.md)": ["models", "_iteration"],
     "[Feature maps](features.md)": ["features"],
+    "[Raw tables](tables.md)": ["tables"],
     "[Automatic fitting and tuning](choosing.md#letting-fit-choose)": ["tuning"],
     "[Dimensionality reduction](other-methods.md#dimensionality-reduction)": ["reduction"],
     "[Nearest neighbours](other-methods.md#nearest-neighbours)": ["neighbors"],

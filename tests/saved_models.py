@@ -5,6 +5,7 @@ The files in `storage/format_N` are never written again: every later release mus
 
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ X = np.abs(np.sin(np.arange(24 * 6).reshape(24, 6) ** 1.5))
 y = X[:, 0] - X[:, 1]
 LABELS = np.array(["low", "middle", "high"])[np.arange(24) % 3]
 RBF = nbk.RBF(0.5)
+TABLE = pd.DataFrame(X).assign(**{"text": LABELS[::-1]}).drop(columns=5).mask(X > 0.98)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ def doubled(x):
 
 def _sinks(variant="auto"):
     return nbk.fit_kitchen_sinks(X, RBF, n_features=9, variant=variant)
+
+
+def _experts():
+    rows = np.abs(np.sin(np.arange(200 * 6).reshape(-1, 6) ** 1.5))
+    with (
+        mock.patch("nbkernels.tables.table_fit._EXPERT_ROWS", 128),
+        mock.patch("nbkernels.tables.solving.HURRIED_ROWS", 128),
+    ):
+        return nbk.fit(rows, rows[:, 0] > rows[:, 1])
 
 
 def online():
@@ -100,6 +111,9 @@ MAKERS = {
     "gp": lambda: nbk.fit_gp(X, y),
     "gp_custom": lambda: nbk.fit_gp(X, np.c_[y, -y], Cauchy(2.0), np.linspace(0.1, 1, len(y))),
     "gp_vecchia": lambda: nbk.fit_gp(X, y, RBF, 0.1, learn=False, method="vecchia"),
+    "table_regressor": lambda: nbk.fit(TABLE, y),
+    "table_classifier": lambda: nbk.fit(TABLE, LABELS),
+    "table_experts": _experts,
     "ridge_named": lambda: nbk.fit_ridge(pd.DataFrame(X, columns=list("abcdef")), y, RBF, lam=0.1),
     "ridge_trends": lambda: nbk.fit_ridge(X, y, RBF + 1e12 * nbk.Linear(), lam=0.1),
 }

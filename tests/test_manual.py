@@ -1,6 +1,7 @@
 import json
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ def code_of(page):
     "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
 )
 def test_the_code_on_each_page_runs(page, programs):
+    shutil.copytree(ROOT / "examples" / "data", programs.folder / "examples" / "data")
     programs.write("page.py", code_of(page) + "\nprint('done')")
     assert programs.run("page.py", PYTHONWARNINGS="error").endswith("done")
 

@@ -6,7 +6,7 @@ from .workloads import _Regression, smooth_targets
 
 @formerly_in("solvers_planner")
 class Fit(_Regression):
-    """The default fit, on each side of the change from the kernel to an approximate map."""
+    """A given kernel, on each side of the change from the exact fit to an approximate map."""
 
     params = [2000, 100_000]
     param_names = ["n"]
@@ -15,4 +15,4 @@ class Fit(_Regression):
         return smooth_targets(n)
 
     def fit(self, X, y, n):
-        return nbk.fit(X, y)
+        return nbk.fit(X, y, nbk.RBF(1 / X.shape[1]))
