@@ -15,7 +15,7 @@ Cost: m^3 operations and 8 m^2 bytes for a block of m rows. Threads take a block
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -95,7 +95,7 @@ def blocks_score(
 
 def summed_score(
     family: Family,
-    parts: list[Callable[[Covariance], Score | None]],
+    parts: Sequence[Callable[[Covariance], Score | None]],
     parallel: bool,
     theta: Doubles,
 ) -> Score | None:

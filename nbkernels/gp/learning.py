@@ -213,7 +213,7 @@ def _default_prior(guesser: Guesser) -> tuple[Doubles, Doubles]:
         own = _OWN_WIDTH**2 * np.eye(len(parameter.values))
         blocks.append(np.linalg.inv(_SHARED_WIDTH**2 + own))
     if guesser.white:
-        blocks.append([[1 / _NOISE_WIDTH**2]])
+        blocks.append(np.eye(1) / _NOISE_WIDTH**2)
     return mean, block_diag(*blocks)
 
 

@@ -65,11 +65,11 @@ def _row_tasks(queue: Queue, counted: DenseTiledGram, W: Doubles, a: Doubles, su
     run = max(_STRIP_DOUBLES // (_LEAST_RUN * n_constants), 1) * _LEAST_RUN
     strip = np.empty((n_constants, run))
     for task in queue:
-        for i in range(task, len(a), n_tasks):
-            x = address(tiles.points) + i * layout.point_bytes
-            for left in range(0, i + 1, run):
+        for left in range(0, len(a), run):  # These columns and their sums stay in the cache.
+            panels = address(tiles.panels) + left * layout.point_bytes
+            for i in range(left + task, len(a), n_tasks):
+                x = address(tiles.points) + i * layout.point_bytes
                 count = min(run, i + 1 - left)
-                panels = address(tiles.panels) + left * layout.point_bytes
                 points = layout.compiled.constants, layout.starts, x, panels, count
                 call(layout.compiled.fill, points + (strip, run))
                 _use_strip(strip, i, left, count, W, a, sums[task])

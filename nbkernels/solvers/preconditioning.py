@@ -25,6 +25,7 @@ from nbkernels.linalg import cholesky, stored
 from nbkernels.linalg.matrix import KERNEL_MATRIX
 from nbkernels.linalg.operator import GramOperator
 from nbkernels.linalg.vectors import dots, gathered
+from nbkernels.linalg.weighted import WeightedGram
 
 # The low-rank factor.
 _FACTOR_COST = 0.4  # Of building F, for each row, byte of an entry, and square of the rank.
@@ -161,7 +162,7 @@ def _best_pivots(costs: _Costs, excess: float, most: int) -> tuple[int, float]:
 
 @jitable(cache=True)
 def cheapest_factor(
-    A: GramOperator,
+    A: WeightedGram,
     lam: float,
     digits: float,
     most: int,

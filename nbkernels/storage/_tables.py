@@ -44,8 +44,16 @@ def _encoding(value: Any, sizes: Sizes) -> bool:
     """Accept an encoding of the d columns into the features that the inner model takes."""
     if not isinstance(value, Encoding):
         return False
+    if (value.sources + value.spans > value.width).any():
+        return False
     shape = value.width, len(value.sources)
     return match_shape(sizes, "d p", shape) and sizes["inner"]._predictor.width == shape[1]
+
+
+def _spans(value: Any, sizes: Sizes) -> bool:
+    if not array("p", (np.int64,))(value, sizes):
+        return False
+    return bool(((value >= 1) & (value <= sizes["d"])).all())
 
 
 def _ends(value: Any, sizes: Sizes) -> bool:
@@ -111,6 +119,7 @@ TABLE_PARTS: dict[type, Fields] = {
         "width": size("d"),
         "n_rough": INTEGER,
         "sources": indices("p", below="d"),
+        "spans": _spans,
         "cycles": finite("p"),
         "are_lookups": array("p", (np.bool_,)),
         "fills": finite("p"),

@@ -65,7 +65,7 @@ class Column:
 
 def _as_array(X: Any) -> Any:
     if np.ma.isMaskedArray(X):
-        return X.astype(np.float64).filled(np.nan)
+        return np.ma.filled(X.astype(np.float64), np.nan)
     try:
         array = np.asarray(X)
     except ValueError as error:

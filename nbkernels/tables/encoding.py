@@ -7,7 +7,8 @@ A *rough* feature lies between 0 and 1, or is a whole code. A *smooth* one has a
     its gaps     whether the row has one
     category     its code                             the mean of y at its level, if that varies
 
-A time is a number, and so are its time of day, its time of week and its time of year.
+A time is a number, and so are its time of day, its time of week and its time of year. Adjacent
+columns that are a one-hot code are read together, as the category that they stand for.
 
 Everything is learned from the training rows. A gap takes the median, or is a level of its own.
 """
@@ -22,7 +23,7 @@ from numpy.typing import NDArray
 
 from nbkernels._compile import Record, borrowed, jitable, keep_alive, njit
 from nbkernels._inputs import Doubles, Floats, Integers
-from nbkernels.tables.columns import CATEGORY, GAP, ORDERED, TIME, Column
+from nbkernels.tables.columns import CATEGORY, GAP, NUMBER, ORDERED, TIME, Column
 
 _KNOTS = 128  # Quantiles of a column, between which its features are linear.
 # Beyond its softness, a score grows only as a logarithm. The first is the usual one.
@@ -38,6 +39,7 @@ _LEAST_F_RATIO = 5.0
 _MOST_MEANS = 3  # Of several targets or classes, a category gets the means of so many directions.
 _CYCLES = 86_400.0, 7 * 86_400.0, 365.2425 * 86_400.0  # In seconds.
 _LEAST_CYCLES = 2  # The times must span so many for a cycle to be a feature.
+_LEAST_HOT_SHARE = 0.5  # Of the rows. Rare flags may exclude each other by mere chance.
 
 
 class _Feature(NamedTuple):
@@ -48,6 +50,7 @@ class _Feature(NamedTuple):
     is_rough: bool
     is_lookup: bool = False
     cycle: float = 0.0  # If not 0, the column is first taken modulo this.
+    span: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,7 @@ class Encoding(Record):
         width: The number of columns.
         n_rough: The number of rough features.
         sources: The column of each feature.
+        spans: How many columns it reads, from that one on. Several are a one-hot code.
         cycles: For each feature, the modulus of its column, or 0.
         are_lookups: Whether each feature is that of a category, and so a gap between its knots.
         fills: Each feature's value at a gap.
@@ -69,6 +73,7 @@ class Encoding(Record):
     width: int
     n_rough: int
     sources: Integers
+    spans: Integers
     cycles: Doubles
     are_lookups: NDArray[np.bool_]
     fills: Doubles
@@ -81,6 +86,11 @@ class Encoding(Record):
 def feature_at(encoding: Encoding, k: int, x: Floats) -> float:
     """Return feature k of a row."""
     number = np.float64(x[encoding.sources[k]])
+    if encoding.spans[k] > 1:
+        number = np.float64(np.nan)
+        for level in range(encoding.spans[k]):
+            if x[encoding.sources[k] + level] > 0.5:
+                number = np.float64(level)
     if math.isnan(number) or number == GAP:
         return encoding.fills[k]
     if encoding.cycles[k]:
@@ -178,9 +188,9 @@ def _level_means(levels: Integers, counts: Integers, y: Doubles) -> Doubles:
     return directions[: min(_MOST_MEANS, np.count_nonzero(counts) - 1)] @ means
 
 
-def _of_category(source: int, column: Column, numbers: Doubles, y: Doubles) -> Iterator[_Feature]:
+def _of_category(source: int, codes: Doubles, numbers: Doubles, y: Doubles) -> Iterator[_Feature]:
     """y has a row for each target, each of which has the mean 0."""
-    knots = np.sort(column.codes())
+    knots = np.sort(codes)
     levels = knots.searchsorted(numbers)  # A gap comes last.
     counts = np.bincount(levels, minlength=len(knots) + 1)
     if np.count_nonzero(counts) < 2:
@@ -216,7 +226,7 @@ def _features_of(source: int, column: Column, numbers: Doubles, y: Doubles) -> I
     if is_gap.all():  # So is an unused column.
         return
     if column.kind == CATEGORY:
-        yield from _of_category(source, column, numbers, y)
+        yield from _of_category(source, column.codes(), numbers, y)
         return
     if is_gap.any():
         yield _Feature(source, np.zeros(1), np.zeros(1), 1.0, True)
@@ -230,11 +240,38 @@ def _features_of(source: int, column: Column, numbers: Doubles, y: Doubles) -> I
                 yield from _of_number(source, numbers % cycle, y, cycle)
 
 
+def _one_hot_span(columns: tuple[Column, ...], table: Doubles, first: int) -> int:
+    """Return how many columns from `first` on are one one-hot code; or 1, if none starts there."""
+    n_hot = np.zeros(len(table))
+    end = first
+    while end < len(columns) and columns[end].kind == NUMBER:
+        flags = table[:, end]
+        if not ((flags == 0) | ((flags == 1) & (n_hot == 0))).all():
+            break
+        n_hot += flags
+        end += 1
+    return end - first if n_hot.mean() >= _LEAST_HOT_SHARE else 1
+
+
+def _of_one_hot(source: int, flags: Doubles, y: Doubles) -> Iterator[_Feature]:
+    """A row in which no column is hot counts as a gap, which is a level of its own."""
+    span = flags.shape[1]
+    levels = np.where(flags.any(axis=1), flags.argmax(axis=1), np.nan)
+    for feature in _of_category(source, np.arange(span, dtype=np.float64), levels, y):
+        yield feature._replace(span=span)
+
+
 def fit_encoding(columns: tuple[Column, ...], table: Doubles, y: Doubles) -> Encoding:
     """Learn the features of a table's numbers. y has a standardised row for each target."""
-    features = []
-    for source, column in enumerate(columns):
-        features += _features_of(source, column, table[:, source], y)
+    features: list[_Feature] = []
+    source = 0
+    while source < len(columns):
+        span = _one_hot_span(columns, table, source)
+        if span > 1:
+            features += _of_one_hot(source, table[:, source : source + span], y)
+        else:
+            features += _features_of(source, columns[source], table[:, source], y)
+        source += span
     for is_rough in True, False:  # The kernel needs a feature of each kind, if only a constant one.
         if not any(feature.is_rough == is_rough for feature in features):
             features.append(_Feature(0, np.zeros(1), np.zeros(1), 0.0, is_rough))
@@ -243,6 +280,7 @@ def fit_encoding(columns: tuple[Column, ...], table: Doubles, y: Doubles) -> Enc
         width=len(columns),
         n_rough=sum(feature.is_rough for feature in features),
         sources=np.array([feature.source for feature in features], np.int64),
+        spans=np.array([feature.span for feature in features], np.int64),
         cycles=np.array([feature.cycle for feature in features]),
         are_lookups=np.array([feature.is_lookup for feature in features]),
         fills=np.array([feature.fill for feature in features], np.float64),

@@ -29,8 +29,20 @@ def _outputs(model: Any, numbers: Doubles) -> Doubles:
     return np.asarray(method(numbers))
 
 
+def _read_with(model: Any, column: int) -> slice:
+    """Return the columns of the one-hot code to which this one belongs, or else itself."""
+    encoding = model.encoding
+    for source, span in zip(encoding.sources, encoding.spans, strict=True):
+        if source <= column < source + span:
+            return slice(source, source + span)
+    return slice(column, column + 1)
+
+
 def relevance(model: Any) -> dict[str, float]:
-    """Return each column's share of the squared change in the outputs when it is shuffled."""
+    """Return each column's share of the squared change in the outputs when it is shuffled.
+
+    A one-hot code is shuffled as a whole. A row's change goes to the columns that changed in it.
+    """
     sources = model.encoding.sources
     reach = np.bincount(sources, model.stretch, len(model.columns))
     used = np.argsort(-reach, kind="stable")[: min(np.count_nonzero(reach), _MOST_SHUFFLED)]
@@ -40,9 +52,13 @@ def relevance(model: Any) -> dict[str, float]:
     scales = 1.0 if hasattr(model, "classes") else before.std(axis=0) + math.ulp(0.0)
     changes = np.zeros(len(model.columns))
     for column in used:
+        group = _read_with(model, column)
         shuffled = rows.copy()
-        shuffled[:, column] = np.roll(rows[:, column], 1)  # The rows are in a random order.
-        changes[column] = np.sum(((_outputs(model, shuffled) - before) / scales) ** 2)
+        shuffled[:, group] = np.roll(rows[:, group], 1, axis=0)  # The rows are in a random order.
+        squares = ((_outputs(model, shuffled) - before) / scales) ** 2
+        has_changed = shuffled[:, group] != rows[:, group]
+        blame = has_changed / np.maximum(has_changed.sum(axis=1, keepdims=True), 1)
+        changes[group] = squares.reshape(len(rows), -1).sum(axis=1) @ blame
     shares = changes / (changes.sum() or 1.0)
     return {model.columns[k].name: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
 
@@ -73,9 +89,11 @@ def effect(model: Any, column: str | int) -> tuple[Any, Doubles]:
     else:
         numbers = np.unique(np.quantile(seen, np.linspace(0, 1, _EFFECT_POINTS), method="nearest"))
         values = numbers.astype("datetime64[s]") if own.kind == TIME else numbers
-    rows = model.sample.copy()
     means = []
     for number in numbers:
+        rows = model.sample.copy()
+        if number:  # Only one column of a one-hot code can be hot.
+            rows[:, _read_with(model, position)] = 0.0
         rows[:, position] = number
         means.append(_outputs(model, rows).mean(axis=0))
     return values, np.array(means)

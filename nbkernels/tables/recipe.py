@@ -98,7 +98,8 @@ class _Recipe:
         length = _LENGTH * math.sqrt(len(self.smooth))
         mean = np.log([amplitude, amplitude, rate, effect, length, _NOISE]).repeat(self.sizes())
         covariances = [_SHARED_WIDTH**2 + _OWN_WIDTH**2 * np.eye(size) for size in self.sizes()]
-        return Prior(mean, np.linalg.inv(block_diag(*covariances)), mean - _REACH, mean + _REACH)
+        precision: Doubles = np.asarray(np.linalg.inv(block_diag(*covariances)), np.float64)
+        return Prior(mean, precision, mean - _REACH, mean + _REACH)
 
     def _parameters(self, theta: Doubles) -> tuple[float, float, Doubles, Doubles, Doubles, float]:
         a, b, rates, effects, lengths, noise = np.split(np.exp(theta), np.cumsum(self.sizes()[:-1]))

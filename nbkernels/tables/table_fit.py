@@ -123,7 +123,8 @@ def _planned_size(problem: Problem, exact: bool, control: Control) -> tuple[Plan
     if size == n:
         return plan(n, width, problem.kernel, **settings), size
     experts = by_experts(size)
-    whole = plan(n, width, problem.kernel, **settings | {"memory_budget": _UNLIMITED}).options
+    settings["memory_budget"] = _UNLIMITED
+    whole = plan(n, width, problem.kernel, **settings).options
     options = [option._replace(fits=option.bytes <= control.budget) for option in whole]
     return Plan((*options, experts), experts), size
 

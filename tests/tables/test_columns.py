@@ -141,3 +141,20 @@ def test_the_features_of_any_numbers_are_finite_and_keep_their_order(values):
     features = encode_rows(encoding, np.sort(table, axis=0))
     assert np.isfinite(features).all()
     assert (np.diff(features[: np.isfinite(table).sum()], axis=0) >= -1e-12).all()
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_one_hot_columns_act_as_their_category(model, drop_first):
+    trees = sorted(set(FRAME.tree))
+
+    def one_hot(frame):
+        frame = frame.assign(tree=pd.Categorical(frame.tree, trees))
+        return pd.get_dummies(frame, columns=["tree"], drop_first=drop_first)
+
+    encoded = nbk.fit(one_hot(FRAME), Y)
+    assert len(encoded.encoding.sources) == len(model.encoding.sources)
+    assert encoded.predict(one_hot(NEW)) == pytest.approx(model.predict(NEW), abs=0.02)
+    shares = [share for name, share in encoded.relevance.items() if name.startswith("tree_")]
+    assert sum(shares) == pytest.approx(model.relevance["tree"], abs=0.01)
+    _, means = encoded.effect("tree_oak")
+    assert means[1] == pytest.approx(model.effect("tree")[1][trees.index("oak")], abs=0.02)
