@@ -21,7 +21,7 @@ _ANY_VALUES: dict[str, Any] = {"accept_sparse": "csr", "dtype": None, "ensure_al
 
 
 class _OnTable(Estimator):
-    """What the two share. They describe the parameters."""
+    """What the two estimators share. The parameters are documented on those."""
 
     def __init__(
         self,

@@ -114,7 +114,12 @@ OF_REGRESSOR: Fields = {
 OF_CLASSIFIER: Fields = {**_OF_TABLE, "accuracy": REAL, "link": _link}
 
 TABLE_PARTS: dict[type, Fields] = {
-    Column: {"name": STRING, "kind": lambda value, sizes: value in KINDS, "levels": _levels},
+    Column: {
+        "name": STRING,
+        "kind": lambda value, sizes: value in KINDS,
+        "levels": _levels,
+        "zone": STRING,
+    },
     Encoding: {
         "width": size("d"),
         "n_rough": INTEGER,

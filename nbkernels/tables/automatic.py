@@ -1,8 +1,11 @@
 """`fit`, which learns or chooses whatever the user leaves open.
 
-With no kernel named, X is a raw table: it is encoded, and the kernel is learned (`table_fit`). With
-one, X must be numbers, and `tuning` chooses lam and the solver. So it does for a named loss, on the
-learned kernel; and for sparse rows too wide to be a table, on a kernel from their scales.
+With no kernel named, X is a raw table: it is encoded, and the kernel is learned (`table_fit`).
+In three cases `tuning` chooses lam and the solver instead:
+
+- The user names a kernel. X must then be numbers.
+- The user names a loss. The kernel is still learned.
+- X is sparse, and too wide to be a table. The kernel then comes from the columns' scales.
 """
 
 from collections.abc import Callable

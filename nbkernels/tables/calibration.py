@@ -30,6 +30,7 @@ _LINK_OF_INDICATORS = np.array([3.0, 0.3, 0.3, 0.3])
 _LOG_ODDS_WIDTH = 0.2  # The prior's deviations: of the weight on a score that is log odds already,
 _INDICATOR_WIDTH = 1.0  # of the other weights' logarithms,
 _OFFSET_WIDTH = 0.3  # and of the offsets.
+_FREE_WIDTH = 1.5  # Of all those, for scores that may be overfitted.
 _DOUBT = 0.3  # Each class counts as having this much of one more row, which is of another class.
 
 _ROWS_PER_KNOT = 150
@@ -64,12 +65,17 @@ def linked(link: Link, scores: Doubles) -> Doubles:
     return np.tensordot(link.weights, link_terms(scores), 1) + link.offsets[:, np.newaxis]
 
 
-def fit_link(scores: Doubles, labels: Integers, weights: Doubles) -> Link:
-    """Fit the link. One row of scores is log odds, and several were regressed on indicators."""
+def fit_link(scores: Doubles, labels: Integers, weights: Doubles, may_be_overfitted: bool) -> Link:
+    """Fit the link. One row of scores is log odds, and several were regressed on indicators.
+
+    If the scores `may_be_overfitted`, the link is free to flatten them to the classes' shares.
+    """
     is_binary = len(scores) == 1
     centre = _LINK_OF_LOG_ODDS if is_binary else _LINK_OF_INDICATORS
     width = _LOG_ODDS_WIDTH if is_binary else _INDICATOR_WIDTH
     widths = np.repeat([width, _OFFSET_WIDTH], [LINK_TERMS, len(scores)])
+    if may_be_overfitted:
+        widths[:] = _FREE_WIDTH
     terms = np.array(link_terms(scores))
     # The targets are softened, as Platt's are. Otherwise a few rows that happen to have no error
     # would make every probability 0 or 1.

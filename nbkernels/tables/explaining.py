@@ -4,6 +4,7 @@ All of it comes from predictions on the model's `sample` of training rows, with 
 """
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from nbkernels._inputs import Doubles
 from nbkernels.tables.columns import CATEGORY, ORDERED, TIME, UNUSED
 
 _MOST_SHUFFLED = 200  # Columns. Those that the kernel is flattest in count as irrelevant.
-_SHUFFLED_ROWS = 10_000  # For all the columns together,
+_SHUFFLED_ROWS = 20_000  # For all the columns together,
 _LEAST_ROWS = 50  # or so many for each.
 _EFFECT_POINTS = 40
+_AVERAGED_ROWS = 200
 _MOST_SHOWN = 15
 _BAR_WIDTH = 30
 _MOST_CLASSES_NAMED = 12
@@ -60,7 +62,19 @@ def relevance(model: Any) -> dict[str, float]:
         blame = has_changed / np.maximum(has_changed.sum(axis=1, keepdims=True), 1)
         changes[group] = squares.reshape(len(rows), -1).sum(axis=1) @ blame
     shares = changes / (changes.sum() or 1.0)
-    return {model.columns[k].name: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+    by_name: Counter[str] = Counter()  # A frame's names may repeat.
+    for own, share in zip(model.columns, shares.tolist(), strict=True):
+        by_name[own.name] += share
+    return dict(by_name.most_common())
+
+
+def cost_of_gap(model: Any, column: int) -> Doubles:
+    """Return the root mean square change in each prediction, if this column has a gap."""
+    rows = model.sample[:_AVERAGED_ROWS].copy()
+    before = _outputs(model, rows)
+    rows[:, column] = np.nan
+    changes = (_outputs(model, rows) - before).reshape(len(rows), -1)
+    return np.asarray(np.hypot.reduce(changes, axis=0, initial=0.0) / math.sqrt(len(rows)))
 
 
 def _position(model: Any, column: str | int) -> int:
@@ -91,7 +105,7 @@ def effect(model: Any, column: str | int) -> tuple[Any, Doubles]:
         values = numbers.astype("datetime64[s]") if own.kind == TIME else numbers
     means = []
     for number in numbers:
-        rows = model.sample.copy()
+        rows = model.sample[:_AVERAGED_ROWS].copy()
         if number:  # Only one column of a one-hot code can be hot.
             rows[:, _read_with(model, position)] = 0.0
         rows[:, position] = number
@@ -107,13 +121,11 @@ def summary(model: Any) -> str:
     """Return the text that printing the model shows."""
     is_classifier = hasattr(model, "classes")
     task = f"Classification into {len(model.classes)} classes" if is_classifier else "Regression"
+    way = "fitted exactly" if model.exact else f"approximated by {model.plan.choice.way}"
     lines = [
         f"{task}, on {_counted(model.n_rows, 'row')} of {_counted(len(model.columns), 'column')}",
-        f"  method: learned {model.choice}"
-        if model.choice.startswith("kernel")
-        else f"  method: learned kernel, {model.choice}",
+        f"  method: learned kernel, {way} ({model.report.reason})",
     ]
-    lines[-1] += f" ({model.report.reason})"
     if not math.isnan(model.error):
         error = f"RMSE {model.error:.4g}"
         if is_classifier:
@@ -128,7 +140,7 @@ def summary(model: Any) -> str:
     if len(model.relevance) > len(shown):
         lines.append(f"    and {len(model.relevance) - len(shown)} more")
     if unused := [column.name for column in model.columns if column.kind == UNUSED]:
-        lines.append(f"  left out as identifiers: {', '.join(unused)}")
+        lines.append(f"  left out, as identifiers or empty: {', '.join(unused)}")
     return "\n".join(lines)
 
 
@@ -148,12 +160,13 @@ def plot_relevance(model: Any, axes: Any) -> Any:
 
 
 def plot_effect(model: Any, column: str | int, axes: Any) -> Any:
-    """Draw a column's effect: as lines, or for a category as points."""
+    """Draw a column's effect: as lines, or for a category or a time as points."""
     values, means = effect(model, column)
     axes = _given_or_new(axes)
     is_category = values.dtype.kind == "U"
-    lines = axes.plot(values, means, "o" if is_category else "-")
-    if is_category:
+    is_time = values.dtype.kind == "M"  # Between two of its points lie whole cycles.
+    lines = axes.plot(values, means, "o" if is_category or is_time else "-")
+    if is_category or is_time:
         axes.tick_params(axis="x", labelrotation=90)
     axes.set_xlabel(model.columns[_position(model, column)].name)
     axes.set_ylabel("Mean prediction")

@@ -34,7 +34,7 @@ _NEIGHBOURS = 32  # For an error bar. The calibration makes up for those that ar
 
 @by_type
 def _with_gaps_marked(X: Any) -> Callable[..., Any]:
-    """Compiled code's rows. Python's have been marked as they were read."""
+    """Replace NaN by `GAP` in compiled code. From Python, `read_any` has done so already."""
     if is_array_type(X):
         return lambda X: np.where(np.isnan(X), GAP, X).astype(X.dtype)
     return lambda X: X
@@ -42,7 +42,7 @@ def _with_gaps_marked(X: Any) -> Callable[..., Any]:
 
 @dataclass(frozen=True, eq=False)
 class _OfTable(Model):
-    """What the two models share. They describe the fields."""
+    """What the two models share. The fields are documented on those."""
 
     columns: tuple[Column, ...] = field(metadata=PYTHON_ONLY, repr=False, kw_only=True)
     encoding: Encoding = field(metadata=PYTHON_ONLY, repr=False, kw_only=True)
@@ -147,7 +147,7 @@ class TableRegressor(_OfTable, PlannedRegressor):
         columns: How each column is read.
         encoding: Turns a row of numbers into features.
         stretch: The factor on each feature by which near rows are found.
-        sample: A few training rows as numbers, for `relevance` and `effect`.
+        sample: Some training rows as numbers, for `relevance` and `effect`.
         n_rows: The number of rows of the fit's X.
         error: An estimate of the root mean square error on new rows. It is NaN for a named loss.
         centers: The features of the training rows, for error bars.
@@ -189,11 +189,22 @@ class TableRegressor(_OfTable, PlannedRegressor):
     def _bars(self, X: Any, noise: bool, parallel: bool) -> tuple[Doubles, Doubles]:
         """Return the predictions and their deviations, with a row for each target."""
         variance, spread = self._error_model
-        features = dense_rows(self.as_features(X))
+        numbers = self.as_numbers(X)
+        features = dense_rows(encode_rows(self.encoding, numbers))
         predictions = self.model._predictor.evaluate(features, parallel)
         deviations = np.sqrt(variance.evaluate(features, parallel) + noise * self.lam)
         factors = list(map(np.interp, predictions, spread.knots, spread.factors))
-        return predictions, deviations * factors
+        return predictions, np.hypot(deviations * factors, self._doubts_from_gaps(numbers))
+
+    def _doubts_from_gaps(self, numbers: Doubles) -> Doubles:
+        """Return the deviation that gaps add, in the columns where training saw next to none."""
+        is_new = np.isnan(numbers) & ~np.isnan(self.sample).any(axis=0)
+        doubts = np.zeros((self._predictor.outputs, len(numbers)))
+        for column in np.flatnonzero(is_new.any(axis=0)):
+            doubts = np.hypot(
+                doubts, np.outer(explaining.cost_of_gap(self, column), is_new[:, column])
+            )
+        return doubts
 
     def predict_std(self, X: Any, noise: bool = True, *, parallel: bool = True) -> Floats:
         """Estimate the standard deviation of each row's y about its prediction.
@@ -253,7 +264,7 @@ class TableClassifier(_OfTable, PlannedClassifier):
         columns: How each column is read.
         encoding: Turns a row of numbers into features.
         stretch: The factor on each feature by which near rows are found.
-        sample: A few training rows as numbers, for `relevance` and `effect`.
+        sample: Some training rows as numbers, for `relevance` and `effect`.
         n_rows: The number of rows of the fit's X.
         error: An estimate of the log loss on new rows. It is NaN for a named loss.
         accuracy: An estimate of the share of new rows that get the right class, or NaN likewise.

@@ -17,7 +17,7 @@ from nbkernels.tables.calibration import Link, link_terms
 from nbkernels.tables.encoding import Encoding, encode_rows, feature_at
 
 _CHUNK_ENTRIES = 1 << 22  # Of the features that are held at once.
-_RELATIVE_STEP = 1e-6  # Of the least range between a feature's knots that holds most of them.
+_RELATIVE_STEP = 1e-6  # Of the interquartile range of a feature's knots.
 
 
 @dataclass(frozen=True, eq=False)

@@ -103,7 +103,8 @@ def _all_coefficients(model: Any, n: int) -> Doubles:
     return coef.reshape(n, -1).T
 
 
-def _scores(model: Any, features: Doubles, parallel: bool) -> Doubles:
+def scores_of(model: Any, features: Doubles, parallel: bool) -> Doubles:
+    """Return a row for each of the model's scores."""
     return np.array(model._scores(features, parallel)).reshape(len(features), -1).T
 
 
@@ -137,7 +138,7 @@ def _logistic_by_factor(problem: Problem, count: int, control: Control) -> Solut
     """Near its optimum the logistic loss is a squared one, with a noise for each row."""
     model = _fit(problem, control.unwatched())
     n = len(problem.y)
-    scores = _scores(model, problem.features, control.parallel)
+    scores = scores_of(model, problem.features, control.parallel)
     curvatures = np.maximum(expit(scores[0]) * expit(-scores[0]), _LEAST_CURVATURE)
     noise = problem.lam / (problem.weights * curvatures)
     exact = Exact(problem.kernel, Data(problem.features, scores, noise, fit_intercept=True))
@@ -194,7 +195,7 @@ def solve(problem: Problem, stretch: Doubles, size: int, control: Control) -> So
     is_exact = n - held <= size
     model = _in_time(rest, control) if is_exact else _by_experts(rest, stretch, size, control)
     is_whole = control.poll() == RUNNING or not is_exact
-    honest = _scores(model, problem.features[n - held :], control.parallel)
+    honest = scores_of(model, problem.features[n - held :], control.parallel)
     if held > _NEGLIGIBLE_SHARE * n and control.poll() == RUNNING:
         if is_exact:
             whole = _fit(problem, control, start=model)

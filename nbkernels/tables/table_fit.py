@@ -8,13 +8,7 @@ import numpy as np
 
 from nbkernels._compile import CALLER_WARNS, InputError, warn
 from nbkernels._inputs import Doubles, require_memory
-from nbkernels._iteration import (
-    RUNNING,
-    Control,
-    Report,
-    new_report,
-    warn_unless_converged,
-)
+from nbkernels._iteration import RUNNING, Control, Report, new_report
 from nbkernels._iteration.report import ConvergenceWarning
 from nbkernels.solvers._task import Task
 from nbkernels.tables.calibration import fit_link, linked, log_probabilities
@@ -23,7 +17,7 @@ from nbkernels.tables.encoding import Encoding, encode_rows, fit_encoding
 from nbkernels.tables.experts import CELL_SHARE, ROW_MULTIPLE, Experts
 from nbkernels.tables.model import TableClassifier, TableRegressor
 from nbkernels.tables.recipe import Learned, learn_kernel
-from nbkernels.tables.solving import HURRIED_ROWS, Problem, solve
+from nbkernels.tables.solving import HURRIED_ROWS, Problem, scores_of, solve
 from nbkernels.tables.training_rows import TrainingRows, training_rows
 from nbkernels.tuning.planned_fit import PlannedClassifier
 from nbkernels.tuning.planner import Option, Plan, plan
@@ -34,9 +28,14 @@ _EXPERT_ROWS = 16_384  # Their Gram matrix then takes a gigabyte, in float32.
 _SOLVER_BYTES = 1.3e9
 _UNLIMITED = 1e300  # A budget in which every option fits, so that all can be listed.
 _ENCODING_ROWS = 200_000  # More would hardly move a quantile.
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS = 2000
 _FEATURE_COPIES = 6  # That a fit and its model hold at once, beside the solver's matrices.
 _TIME_MARGIN = 2.0  # The estimated time must fit in what is left so many times.
+# With fewer rows than this for each feature, a learned kernel partly memorises them. Leaving a row
+# out of the solve alone would then make even random labels look predictable.
+_ROWS_PER_FEATURE = 10
+_FOLDS = 4
+_MOST_CROSS_FITTED_ROWS = 1000
 
 
 class Prepared(NamedTuple):
@@ -44,8 +43,8 @@ class Prepared(NamedTuple):
 
     columns: tuple[Column, ...]
     encoding: Encoding
+    table: Doubles
     sample: Doubles
-    n_rows: int
     taken: TrainingRows
     features: Doubles
     y: Any  # The targets, or the indices of the classes.
@@ -53,8 +52,8 @@ class Prepared(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         """Return the fields that every table's model has."""
-        shared = {name: getattr(self, name) for name in ("columns", "encoding", "sample", "n_rows")}
-        return shared | {"stretch": self.learned.stretch}
+        shared = {name: getattr(self, name) for name in ("columns", "encoding", "sample")}
+        return shared | {"stretch": self.learned.stretch, "n_rows": len(self.table)}
 
 
 def _targets_of(task: Task, y: Any) -> Doubles:
@@ -81,21 +80,21 @@ def prepare(columns: tuple[Column, ...], table: Doubles, task: Task, control: Co
     require_memory(n_bytes, "The table's features", "Use fewer rows or columns.")
     taken = training_rows(table, task.y, task.weights, has_classes, control.seed)
     y = task.y[taken.rows]
-    typical = taken.rows[taken.is_typical]
-    targets = _targets_of(task, task.y[typical])
+    drawn = taken.rows[taken.is_drawn]
+    targets = _targets_of(task, task.y[drawn])
     standard = _standardised(targets, are_alike=has_classes)
-    encoding = fit_encoding(columns, table[typical[:_ENCODING_ROWS]], standard[:, :_ENCODING_ROWS])
+    encoding = fit_encoding(columns, table[drawn[:_ENCODING_ROWS]], standard[:, :_ENCODING_ROWS])
     features = encode_rows(encoding, table[taken.rows])
     is_logistic = has_classes and n_scores == 2
     learned = learn_kernel(
-        features if taken.is_typical.all() else features[taken.is_typical],
+        features if taken.is_drawn.all() else features[taken.is_drawn],
         encoding.n_rough,
         targets[np.newaxis] if is_logistic else standard,
         has_classes,
         control,
     )
-    sample = table[typical[-_SAMPLE_ROWS:]]
-    return Prepared(columns, encoding, sample, len(table), taken, features, y, learned)
+    sample = table[drawn[-_SAMPLE_ROWS:]]
+    return Prepared(columns, encoding, table, sample, taken, features, y, learned)
 
 
 def _planned_size(problem: Problem, exact: bool, control: Control) -> tuple[Plan, int]:
@@ -142,27 +141,28 @@ def _way_taken(planned: Plan, model: Any, is_whole: bool) -> Option:
 def _final_report(report: Report, control: Control) -> Report:
     """Return the solver's report, or the stop that the user asked for. Warn unless converged."""
     stop = control.poll()
-    if stop == RUNNING:
-        warn_unless_converged(report, report.residual, effort="time_limit")
-        return report
-    report = new_report(stop, report.iterations, report.residual, report.method)
-    if not CALLER_WARNS.get():
+    message = f"The solver did not converge ({report.reason}). Raise lam, or let it be learned."
+    if stop != RUNNING:
+        report = new_report(stop, report.iterations, report.residual, report.method)
         message = f"The fit was cut short ({report.reason}), so its model may be less accurate."
+    if not (report.converged or CALLER_WARNS.get()):
         warn(message, ConvergenceWarning)
     return report
 
 
-def _regressor(prepared: Prepared, honest: Doubles, fields: dict[str, Any]) -> TableRegressor:
+def _regressor(
+    prepared: Prepared, honest: Doubles, is_cross_fitted: bool, fields: dict[str, Any]
+) -> TableRegressor:
     n = len(prepared.y)
     rows = np.arange(n - honest.shape[1], n)
-    # The kernel was learned on these rows too. This is Akaike's correction for that.
-    n_learned = prepared.learned.n_learned
+    # If the kernel was learned on these rows too, this is Akaike's correction for that.
+    n_learned = 0.0 if is_cross_fitted else prepared.learned.n_learned
     inflation = math.sqrt((n + n_learned) / max(n - n_learned, 1.0))
     residuals = inflation * (prepared.y[rows].reshape(len(rows), -1).T - honest)
     weighted = residuals * np.sqrt(prepared.taken.own_weights[rows])
     total_weight = len(honest) * prepared.taken.own_weights[rows].sum()
-    kept = prepared.taken.is_typical[rows]
-    kept[prepared.taken.own_weights[rows].argmax()] = True
+    kept = prepared.taken.is_drawn[rows]
+    kept[prepared.taken.own_weights[rows].argmax()] = True  # So that some row is kept.
     centers = fields["model"].centers
     return TableRegressor(
         **fields,
@@ -175,13 +175,15 @@ def _regressor(prepared: Prepared, honest: Doubles, fields: dict[str, Any]) -> T
 
 
 def _classifier(
-    prepared: Prepared, honest: Doubles, classes: Any, fields: dict[str, Any]
+    prepared: Prepared, honest: Doubles, is_cross_fitted: bool, classes: Any, fields: dict[str, Any]
 ) -> TableClassifier:
     labels = prepared.y[-honest.shape[1] :]
     weights = prepared.taken.own_weights[-len(labels) :]
-    link = fit_link(honest, labels, weights)
+    link = fit_link(honest, labels, weights, may_be_overfitted=is_cross_fitted)
     logs = log_probabilities(linked(link, honest))
     log_loss = -np.average(logs[labels, np.arange(len(labels))], weights=weights)
+    if not is_cross_fitted:  # Akaike's correction, since the kernel was learned on these rows too.
+        log_loss *= 1 + 2 * prepared.learned.n_learned / len(prepared.y)
     return TableClassifier(
         **fields,
         classes=classes,
@@ -193,26 +195,60 @@ def _classifier(
     )
 
 
+def _problem_of(prepared: Prepared, task: Task, lam: float | None) -> Problem:
+    return Problem(
+        features=prepared.features,
+        y=_targets_of(task, prepared.y),
+        weights=prepared.taken.weights,
+        is_logistic=task.classes is not None and len(task.classes) == 2,
+        kernel=prepared.learned.kernel,
+        lam=prepared.learned.lam * prepared.taken.usual_weight if lam is None else lam,
+    )
+
+
+def _cross_fitted_scores(
+    prepared: Prepared, task: Task, lam: float | None, control: Control
+) -> Doubles | None:
+    """Score the last rows by folds, each with an encoding and a kernel learned without it.
+
+    Returns None if the rows are too many to need that, or too few for it, or if the user stops it.
+    """
+    rows = prepared.taken.rows
+    n_kept = 0 if task.classes is None else len(np.unique(prepared.y))  # One of each class.
+    fold_size = (len(rows) - n_kept) // _FOLDS
+    if fold_size == 0 or len(rows) >= _ROWS_PER_FEATURE * prepared.features.shape[1]:
+        return None
+    n_folds = min(_FOLDS, math.ceil(_MOST_CROSS_FITTED_ROWS / fold_size))
+    scores = []
+    for fold in np.split(rows[-n_folds * fold_size :], n_folds):
+        weights = np.zeros(len(prepared.table))
+        weights[rows] = prepared.taken.weights
+        weights[fold] = 0.0
+        rest = prepare(prepared.columns, prepared.table, task._replace(weights=weights), control)
+        if control.poll() != RUNNING:
+            return None
+        problem = _problem_of(rest, task, lam)
+        model = solve(problem, rest.learned.stretch, _EXPERT_ROWS, control).model
+        features = encode_rows(rest.encoding, prepared.table[fold])
+        scores.append(scores_of(model, features, control.parallel))
+    return np.hstack(scores)
+
+
 def fit_prepared(
     prepared: Prepared, task: Task, lam: float | None, exact: bool, control: Control
 ) -> TableRegressor | TableClassifier:
     """Solve with the default loss, and calibrate. `lam` is the user's, if one was named."""
     learned = prepared.learned
-    is_logistic = task.classes is not None and len(task.classes) == 2
-    if is_logistic and np.ptp(prepared.y) == 0:
+    problem = _problem_of(prepared, task, lam)
+    if problem.is_logistic and np.ptp(prepared.y) == 0:
         raise InputError("y has only one class among the rows that have a weight")
-    problem = Problem(
-        features=prepared.features,
-        y=_targets_of(task, prepared.y),
-        weights=prepared.taken.weights,
-        is_logistic=is_logistic,
-        kernel=learned.kernel,
-        lam=learned.lam * prepared.taken.usual_weight if lam is None else lam,
-    )
     if not exact:
         control = control.within(min(control.budget, _SOLVER_BYTES))
     planned, size = _planned_size(problem, exact, control)
     model, honest, is_whole = solve(problem, learned.stretch, size, control)
+    cross_fitted = _cross_fitted_scores(prepared, task, lam, control)
+    if cross_fitted is not None:
+        honest = cross_fitted
     choice = _way_taken(planned, model, is_whole)
     fields = prepared.fields() | {
         "model": model,
@@ -225,8 +261,8 @@ def fit_prepared(
         "coef": model.coef,
     }
     if task.classes is None:
-        return _regressor(prepared, honest, fields)
-    return _classifier(prepared, honest, task.classes, fields)
+        return _regressor(prepared, honest, cross_fitted is not None, fields)
+    return _classifier(prepared, honest, cross_fitted is not None, task.classes, fields)
 
 
 def with_encoding(prepared: Prepared, planned: Any) -> TableRegressor | TableClassifier:

@@ -6,8 +6,9 @@ import numpy as np
 
 from nbkernels._inputs import Doubles, Integers
 
-_RARELY = 0.05  # Of the repeated rows, so many may have a twin with another y.
+_RARELY = 0.05  # Copies may differ in y at this share of the rate at which random rows do.
 _LEAST_DISTINCT_SHARE = 0.2
+_MOST_WEIGHT = 10.0  # Times the ninth decile. A few heavy rows must not silence all the others.
 
 
 class TrainingRows(NamedTuple):
@@ -16,17 +17,17 @@ class TrainingRows(NamedTuple):
     Attributes:
         rows: Their numbers.
         weights: Their weights, with those of their copies.
-        own_weights: Their weights without the copies, scaled to a mean of 1.
+        own_weights: Their weights without the copies, capped, and scaled to a mean of 1.
         usual_weight: The weight that stands for one measurement.
-        is_typical: A draw of the rows, in which a light one is rare. Learning, which cannot weigh
-            rows, takes only these.
+        is_drawn: Marks a subsample, in which each row's chance follows its weight. Learning cannot
+            weigh rows, so it takes only these.
     """
 
     rows: Integers
     weights: Doubles
     own_weights: Doubles
     usual_weight: float
-    is_typical: Any
+    is_drawn: Any
 
 
 def _groups(values: Doubles) -> tuple[Integers, Integers]:
@@ -36,6 +37,15 @@ def _groups(values: Doubles) -> tuple[Integers, Integers]:
     return firsts, groups
 
 
+def _without_serial_numbers(table: Doubles) -> Doubles:
+    """Drop columns of whole numbers that never repeat, since a copy gets a new one of those."""
+    is_serial = [
+        (column == column.round()).all() and len(np.unique(column)) == len(column)
+        for column in table.T
+    ]
+    return table if all(is_serial) else table[:, np.logical_not(is_serial)]
+
+
 def _entered_again(table: Doubles, y: Doubles) -> Integers | None:
     """Return each row's group of copies, if those are the same measurement entered again.
 
@@ -43,12 +53,15 @@ def _entered_again(table: Doubles, y: Doubles) -> Integers | None:
     it look infallible. But copies are real if others differ in y, or if rows take so few values
     that new ones will be copies too.
     """
+    table = _without_serial_numbers(table)
     firsts_by_x, groups_by_x = _groups(table)
     if len(firsts_by_x) == len(table):
         return None
     firsts, groups = _groups(np.column_stack([groups_by_x, y]).astype(np.float64))
     n_repeated = np.count_nonzero(np.bincount(groups) > 1)
-    do_vary = len(firsts) - len(firsts_by_x) > _RARELY * n_repeated
+    _, groups_by_y = _groups(y.reshape(len(y), -1).astype(np.float64))
+    chance_to_differ = 1 - np.sum((np.bincount(groups_by_y) / len(y)) ** 2)
+    do_vary = len(firsts) - len(firsts_by_x) >= _RARELY * chance_to_differ * n_repeated
     most_values = max(len(np.unique(column)) for column in table[firsts].T)
     is_continuous = most_values > max(len(firsts) / 2, 1 / _RARELY)
     are_few = len(firsts) < _LEAST_DISTINCT_SHARE * len(table) and not is_continuous
@@ -79,7 +92,8 @@ def training_rows(
     rows = generator.permutation(rows)
     if has_classes:
         rows = with_classes_first(rows, y)
-    mean = float(weights[rows].mean())
-    own_weights = weights[rows] / mean
-    is_typical = generator.random(len(rows)) < own_weights
-    return TrainingRows(rows, totals[rows], own_weights, mean * copies, is_typical)
+    capped = np.minimum(weights[rows], _MOST_WEIGHT * np.quantile(weights[rows], 0.9))
+    mean = float(capped.mean())
+    own_weights = capped / mean
+    is_drawn = generator.random(len(rows)) < own_weights
+    return TrainingRows(rows, totals[rows], own_weights, mean * copies, is_drawn)

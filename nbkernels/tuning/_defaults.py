@@ -44,6 +44,8 @@ def _task_of(y: Any) -> str:
     values = np.asarray(y)
     if values.dtype.kind == "O" and all(isinstance(value, numbers.Number) for value in values.flat):
         values = values.astype(np.float64)  # Such as a database's `Decimal`s.
+    if values.dtype.kind in "mM":
+        raise InputError("y holds times. Convert them to numbers, in the unit that you mean.")
     if values.shape[1:] not in ((), (1,)):  # Several columns.
         return "regression"
     if values.dtype.kind not in "iuf":  # Text or booleans.

@@ -39,9 +39,7 @@ def as_polars(frame):
         as_polars,
         lambda frame: frame.astype({"tree": "category", "age": "Float64", "is_new": "boolean"}),
         lambda frame: frame.assign(when=frame.when.astype(str), income=frame.income.map(repr)),
-        lambda frame: frame.assign(
-            when=frame.when.dt.tz_localize("UTC").dt.tz_convert("Etc/GMT+5")
-        ),
+        lambda frame: frame.assign(when=frame.when.dt.tz_localize("UTC")),
         lambda frame: frame.to_numpy(),
         lambda frame: frame.to_numpy().tolist(),
     ],
@@ -158,3 +156,51 @@ def test_one_hot_columns_act_as_their_category(model, drop_first):
     assert sum(shares) == pytest.approx(model.relevance["tree"], abs=0.01)
     _, means = encoded.effect("tree_oak")
     assert means[1] == pytest.approx(model.effect("tree")[1][trees.index("oak")], abs=0.02)
+
+
+def test_a_level_means_the_same_in_any_batch_and_type():
+    y = np.tile([0.5, 5.5, 9.5], 20)
+    model = nbk.fit([[level] for level in [1, 2, "many"] * 20], y)
+    assert model.predict([[1], [2]]) == pytest.approx([0.5, 5.5], abs=0.05)
+    model = nbk.fit(pd.DataFrame({"code": ["01", "02", "07"] * 20}), y)
+    assert model.predict(pd.DataFrame({"code": [7, 1]})) == pytest.approx([9.5, 0.5], abs=0.05)
+
+
+def test_a_column_that_was_empty_may_hold_anything():
+    model = nbk.fit(FRAME.assign(note=np.nan), Y)
+    assert rmse(model, NEW.assign(note="hello"), NEW_TRUTH) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ([*map(str, range(30)), " ? "], [*range(30), np.nan]),
+        (["1970-01-02", "1970-01-01", ""], [86_400, 0, np.nan]),
+        ([f"{hour}:15" for hour in range(24)], 3600 * np.arange(24) + 900),
+    ],
+)
+def test_numbers_and_times_as_text_may_have_markers_for_gaps(texts, expected):
+    frame = pd.DataFrame({"text": texts})
+    np.testing.assert_array_equal(read_table(describe_columns(frame), frame)[:, 0], expected)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [f"$1,{k:03}.00" for k in range(30)],
+        [f"03/{k:02}/2020" for k in range(1, 31)],
+        [*map(str, range(30)), "<5"],
+    ],
+)
+def test_ambiguous_text_is_refused_by_name(texts):
+    with pytest.raises(ValueError, match="column 'odd' seems to hold"):
+        describe_columns(pd.DataFrame({"odd": texts}))
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas])
+def test_times_count_on_the_clocks_of_their_zone(convert):
+    naive = pd.Series(pd.to_datetime(["2020-01-01 09:00", "2020-07-01 09:00"]))
+    local = naive.dt.tz_localize("America/New_York")
+    columns = describe_columns(convert(local.to_frame("when")))
+    for times in naive, local, local.dt.tz_convert("Asia/Tokyo"):
+        assert (read_table(columns, convert(times.to_frame("when"))) % 86_400 == 9 * 3600).all()

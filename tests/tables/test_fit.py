@@ -154,7 +154,7 @@ def test_it_says_what_it_learned(model):
     assert model.relevance["noise"] < 0.005
     assert model.relevance["id"] == 0
     text = str(model)
-    for part in "Regression, on 400 rows of 8 columns", "RMSE 0.2", "income", "identifiers: id":
+    for part in "Regression, on 400 rows of 8 columns", "RMSE 0.2", "income", "empty: id":
         assert part in text
     levels, means = model.effect("tree")
     assert list(levels) == ["ash", "elm", "oak"]
@@ -246,3 +246,31 @@ def test_a_stopped_fit_warns_and_is_still_useful(stage):
     assert model.report.reason == "callback"
     assert not model.exact
     assert rmse(model, NEW, NEW_TRUTH) < 0.3
+
+
+def test_random_labels_of_a_wide_table_do_not_look_predictable(rng):
+    X = rng.standard_normal((600, 150))
+    labels = rng.random(600) < 0.5
+    model = nbk.fit(X[:100], labels[:100])
+    assert model.accuracy < 0.65
+    assert log_loss(labels[100:], model.predict_proba(X[100:])) < 0.8
+    y = rng.standard_normal(600)
+    low, high = nbk.fit(X[:100], y[:100]).predict_interval(X[100:])
+    assert np.mean((low < y[100:]) & (y[100:] < high)) > 0.9
+
+
+def test_a_new_serial_number_does_not_hide_a_copy(model):
+    twice = FRAME.iloc[np.tile(np.arange(400), 2)].assign(serial=np.arange(800))
+    assert nbk.fit(twice, np.tile(Y, 2)).error == pytest.approx(model.error, rel=0.1)
+
+
+def test_one_heavy_row_does_not_silence_the_others(model):
+    heavy = nbk.fit(FRAME, Y, sample_weight=np.r_[1e6, np.ones(399)])
+    assert rmse(heavy, NEW, NEW_TRUTH) < 1.5 * rmse(model, NEW, NEW_TRUTH)
+
+
+def test_a_new_gap_widens_the_error_bars(model):
+    gappy = NEW.assign(income=np.nan, tree="unseen")
+    low, high = model.predict_interval(gappy)
+    y = noisy(NEW_TRUTH)
+    assert np.mean((low < y) & (y < high)) > 0.9
