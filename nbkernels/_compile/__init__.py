@@ -77,6 +77,7 @@ if TYPE_CHECKING:
         field_of,
         is_a,
         is_ours,
+        numba_type,
     )
     from nbkernels._compile.simd.finite import all_finite
     from nbkernels._compile.static import Static, addresses, itemsize_of, request
@@ -91,6 +92,7 @@ if TYPE_CHECKING:
         run_in_slices,
         run_tasks,
         slices,
+        thread_count,
         worker,
     )
 else:

@@ -137,6 +137,11 @@ class Record:
 _record_type = functools.cache(RecordType)
 
 
+def numba_type(record: Record) -> Any:
+    """Return the type that compiled code sees."""
+    return numba.typeof(record)
+
+
 def is_a(value: Any, cls: type) -> bool:
     """`isinstance`, for a record or for its Numba type."""
     if isinstance(value, RecordType):

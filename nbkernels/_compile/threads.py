@@ -51,6 +51,11 @@ def pool_size() -> int:
 overload(pool_size)(lambda: lambda: _read_pool_size())
 
 
+def thread_count(parallel: bool) -> int:
+    """How many threads Python code should start: as many as the user lets Numba have, or one."""
+    return int(numba.get_num_threads()) if parallel else 1
+
+
 def running_layer() -> str | None:
     """The name of Numba's threading layer, or None if its pool has not started."""
     try:

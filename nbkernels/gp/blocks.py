@@ -20,10 +20,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 
-from nbkernels._compile import blas_threads, lapack
+from nbkernels._compile import blas_threads, lapack, thread_count
 from nbkernels._inputs import Doubles, Integers
 from nbkernels._iteration import RUNNING
 from nbkernels.gp.data import Data
@@ -103,7 +102,7 @@ def summed_score(
     covariance = family.at(theta)
     with (
         blas_threads(False),
-        ThreadPoolExecutor(numba.get_num_threads() if parallel else 1) as pool,
+        ThreadPoolExecutor(thread_count(parallel)) as pool,
     ):
         scores = list(pool.map(lambda part: part(covariance), parts))
     found = [score for score in scores if score is not None]

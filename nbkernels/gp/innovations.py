@@ -16,10 +16,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from nbkernels._compile import REORDER_SUMS, njit
+from nbkernels._compile import REORDER_SUMS, njit, thread_count
 from nbkernels._inputs import Doubles
 from nbkernels.gp.data import Data
 from nbkernels.gp.family import Build
@@ -136,7 +135,7 @@ class InnovationsLikelihood:
         self.build = build
         self.errors = errors
         self.data = data
-        self.n_threads = numba.get_num_threads() if parallel else 1
+        self.n_threads = thread_count(parallel)
         self.steps: Any = _FIRST_STEP
 
     def __call__(self, theta: Doubles) -> Score:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numba
 import numpy as np
 
-from nbkernels._compile import is_ours
+from nbkernels._compile import is_ours, numba_type
 from nbkernels._compile.formula.parameters import is_unknown
 from nbkernels._compile.formula.rebinding import python_function
 from nbkernels._compile.formula.symbols import Symbol
@@ -233,10 +232,10 @@ def _per_column(kernel: Any) -> Kernel:
 
 def typed_as(kernel: Kernel, kind: Any) -> Kernel:
     """Return the kernel with this Numba type, in which one length scale may count as a vector."""
-    if numba.typeof(kernel) == kind:
+    if numba_type(kernel) == kind:
         return kernel
     as_vectors = _per_column(kernel)
-    if numba.typeof(as_vectors) != kind:
+    if numba_type(as_vectors) != kind:
         raise TypeError(
             "the learned kernel's formula is not the one that compiled code expects: "
             "pass a kernel that was built in Python"

@@ -138,7 +138,8 @@ def fit(
         control = new_control(seed=seed, budget=budget, parallel=parallel, monitor=monitor)
         with monitor.for_share(_LEARNING_SHARE):
             prepared = prepare(columns, table, problem, control)
-        if option is None and (loss is None or type(chosen) is Squared):
+        is_trivial = problem.classes is not None and problem.present().sum() == 1
+        if option is None and (loss is None or type(chosen) is Squared) and not is_trivial:
             return fit_prepared(prepared, problem, lam, exact, control)
         if time_limit is not None:
             shared["time_limit"] = max(monitor.seconds_left(), (1 - _LEARNING_SHARE) * time_limit)

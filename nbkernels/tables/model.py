@@ -200,10 +200,9 @@ class TableRegressor(_OfTable, PlannedRegressor):
         """Return the deviation that gaps add, in the columns where training saw next to none."""
         is_new = np.isnan(numbers) & ~np.isnan(self.sample).any(axis=0)
         doubts = np.zeros((self._predictor.outputs, len(numbers)))
-        for column in np.flatnonzero(is_new.any(axis=0)):
-            doubts = np.hypot(
-                doubts, np.outer(explaining.cost_of_gap(self, column), is_new[:, column])
-            )
+        for column in np.flatnonzero(is_new.any(axis=0)).tolist():
+            costs = explaining.cost_of_gap(self, column)
+            doubts = np.hypot(doubts, costs[:, np.newaxis] * is_new[:, column])
         return doubts
 
     def predict_std(self, X: Any, noise: bool = True, *, parallel: bool = True) -> Floats:

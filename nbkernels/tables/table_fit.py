@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import CALLER_WARNS, InputError, warn
+from nbkernels._compile import CALLER_WARNS, warn
 from nbkernels._inputs import Doubles, require_memory
 from nbkernels._iteration import RUNNING, Control, Report, new_report
 from nbkernels._iteration.report import ConvergenceWarning
-from nbkernels.solvers._task import Task
+from nbkernels.solvers._task import NEVER_PREDICTED, Task
 from nbkernels.tables.calibration import fit_link, linked, log_probabilities
 from nbkernels.tables.columns import Column
 from nbkernels.tables.encoding import Encoding, encode_rows, fit_encoding
@@ -180,6 +180,8 @@ def _classifier(
     labels = prepared.y[-honest.shape[1] :]
     weights = prepared.taken.own_weights[-len(labels) :]
     link = fit_link(honest, labels, weights, may_be_overfitted=is_cross_fitted)
+    if len(classes) > 2:
+        link.offsets[np.bincount(prepared.y, minlength=len(classes)) == 0] = NEVER_PREDICTED
     logs = log_probabilities(linked(link, honest))
     log_loss = -np.average(logs[labels, np.arange(len(labels))], weights=weights)
     if not is_cross_fitted:  # Akaike's correction, since the kernel was learned on these rows too.
@@ -240,8 +242,6 @@ def fit_prepared(
     """Solve with the default loss, and calibrate. `lam` is the user's, if one was named."""
     learned = prepared.learned
     problem = _problem_of(prepared, task, lam)
-    if problem.is_logistic and np.ptp(prepared.y) == 0:
-        raise InputError("y has only one class among the rows that have a weight")
     if not exact:
         control = control.within(min(control.budget, _SOLVER_BYTES))
     planned, size = _planned_size(problem, exact, control)
