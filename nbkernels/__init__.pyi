@@ -92,6 +92,19 @@ from nbkernels.linalg.woodbury import low_rank_preconditioner as low_rank_precon
 from nbkernels.losses.base import Loss as Loss
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive as EpsilonInsensitive
 from nbkernels.losses.hinge import Hinge as Hinge
+from nbkernels.losses.huber import Huber as Huber
+from nbkernels.losses.poisson import Poisson as Poisson
+from nbkernels.losses.quantile import Quantile as Quantile
+from nbkernels.losses.squared_epsilon_insensitive import (
+    SquaredEpsilonInsensitive as SquaredEpsilonInsensitive,
+)
+from nbkernels.solvers.nu_svm import (
+    fit_nu_svc as fit_nu_svc,
+    fit_nu_svr as fit_nu_svr,
+    fit_one_class_svm as fit_one_class_svm,
+)
+from nbkernels.neighbors.density import Density as Density, fit_density as fit_density
+from nbkernels.tuning.compression import compress as compress
 from nbkernels.losses.logistic import Logistic as Logistic
 from nbkernels.losses.squared import Squared as Squared
 from nbkernels.losses.squared_hinge import SquaredHinge as SquaredHinge

@@ -40,6 +40,10 @@ def scores(model, data):
     return model.decision_function(data.queries)
 
 
+def log_densities(model, data):
+    return model.log_density(data.queries)
+
+
 def inner_products(model, data):
     """Of the queries' coordinates, which a change of sign or a rotation leaves alone."""
     Z = np.float64(model.transform(data.queries))
@@ -99,15 +103,18 @@ def _classification(fit, exempt=None, tolerance=1e-3, **options):
 _MADE = "features", "centers"
 _PULLS = {"far row": "every row pulls on a linear model, or on a mean"}
 _PULLS_INTERCEPT = {"far row": "the row pulls on the intercept"}
+_LEARNS = _PULLS_INTERCEPT | {"weight of 2": "a repeated row counts once in learning the kernel"}
+_FOLDED = {"permuted rows": "the folds that calibrate are drawn by the rows' numbers"}
 _NOT_STATIONARY = {"shifted X": "the kernel is not stationary"}
+_HAS_UNITS = {"shifted y": "the loss has a parameter, or a slope, in the units of y"}
 _SGD = {"lam": 3.0, "epochs": 100, "tolerance": 3e-2}
 _TIGHT = {"lam": 0.5, "tol": 1e-10}
 _SVR = nbk.EpsilonInsensitive(0.0)
 _CENTERS = {"centers": lambda data: data.queries}
 
 FITS = {
-    "fit": _regression(nbk.fit, _PULLS_INTERCEPT),
-    "fit/classes": _classification(nbk.fit, _PULLS_INTERCEPT, 2e-2, task="classification"),
+    "fit": _regression(nbk.fit, _LEARNS, 2e-3),
+    "fit/classes": _classification(nbk.fit, _LEARNS | _FOLDED, 6e-2, task="classification"),
     "fit_ridge": _regression(nbk.fit_ridge, kernel=RBF, lam=0.1),
     "fit_ridge/scaled": _regression(
         nbk.fit_ridge, kernel=nbk.LengthScaled(nbk.Matern(), [3, 1.7, 2.1, 0.9]), lam=0.1
@@ -129,6 +136,57 @@ FITS = {
         nbk.fit_sdca, _PULLS_INTERCEPT, kernel=RBF, loss="logistic", **_TIGHT
     ),
     "fit_sdca/svr": _regression(nbk.fit_sdca, kernel=RBF, loss=_SVR, lam=0.5, tol=1e-6),
+    "fit_sdca/huber": _regression(
+        nbk.fit_sdca, _HAS_UNITS, 1e-3, kernel=RBF, loss=nbk.Huber(0.2), **_TIGHT
+    ),
+    "fit_sdca/quantile": _regression(
+        nbk.fit_sdca, _HAS_UNITS, kernel=RBF, loss=nbk.Quantile(0.37), lam=0.1, tol=1e-7
+    ),
+    "fit_sdca/poisson": Fit(
+        lambda data: nbk.fit_sdca(
+            data.X, data.labels, RBF, loss="poisson", sample_weight=data.weights, **_TIGHT
+        ),
+        predictions,
+        _PULLS_INTERCEPT,
+        1e-3,
+        weighted=True,
+    ),
+    "fit_ridge/gradients": Fit(
+        lambda data: nbk.fit_ridge(
+            data.X,
+            data.y,
+            RBF,
+            lam=0.1,
+            gradients=np.eye(3, COLUMNS)[data.labels],
+            sample_weight=data.weights,
+        ),
+        predictions,
+        weighted=True,
+    ),
+    "fit_nu_svc": _classification(nbk.fit_nu_svc, _PULLS_INTERCEPT, kernel=RBF, nu=0.31, tol=1e-7),
+    "fit_nu_svr": _regression(
+        nbk.fit_nu_svr, _HAS_UNITS | _PULLS_INTERCEPT, kernel=RBF, nu=0.43, lam=0.1, tol=1e-7
+    ),
+    "fit_one_class_svm": Fit(
+        lambda data: nbk.fit_one_class_svm(
+            data.X, RBF, nu=0.31, sample_weight=data.weights, tol=1e-7
+        ),
+        scores,
+        _PULLS_INTERCEPT,
+        weighted=True,
+    ),
+    "fit_density": Fit(
+        lambda data: nbk.fit_density(data.X, bandwidth=0.5, sample_weight=data.weights),
+        log_densities,
+        {"far row": "it takes its share of the weight, as it would of an intercept"},
+        weighted=True,
+    ),
+    "fit_ridge/compressed": Fit(
+        lambda data: nbk.compress(nbk.fit_ridge(data.X, data.y, nbk.RBF(0.01), lam=0.1), 45),
+        predictions,
+        {"far row": "the row may be held out"},
+        regresses=True,
+    ),
     "fit_kernel_sgd": _regression(nbk.fit_kernel_sgd, kernel=RBF, loss="squared", **_SGD),
     "fit_linear_sdca": _regression(nbk.fit_linear_sdca, _PULLS, loss="squared", **_TIGHT),
     "fit_linear_sgd": _regression(nbk.fit_linear_sgd, _PULLS, loss="squared", **_SGD),

@@ -114,10 +114,17 @@ MAKERS = {
     "table_regressor": lambda: nbk.fit(TABLE, y),
     "table_classifier": lambda: nbk.fit(TABLE, LABELS),
     "table_experts": _experts,
+    "ridge_gradients": lambda: nbk.fit_ridge(X, y, RBF, lam=0.1, gradients=X),
+    "poisson": lambda: nbk.fit_sdca(X, np.arange(24) % 5, RBF, loss="poisson", lam=0.1),
+    "huber": lambda: nbk.fit_linear_sdca(X, y, loss=nbk.Huber(0.1), lam=0.1),
+    "quantile": lambda: nbk.fit_sdca(X, y, RBF, loss=nbk.Quantile(0.9), lam=0.1),
+    "squared_tube": lambda: nbk.fit_sag(X, y, loss=nbk.SquaredEpsilonInsensitive(), lam=0.1),
+    "density": lambda: nbk.fit_density(X, shape="exponential"),
     "ridge_named": lambda: nbk.fit_ridge(pd.DataFrame(X, columns=list("abcdef")), y, RBF, lam=0.1),
     "ridge_trends": lambda: nbk.fit_ridge(X, y, RBF + 1e12 * nbk.Linear(), lam=0.1),
 }
 READERS = {
+    "Density": lambda model: model.log_density(X[:5]),
     "NeighborIndex": lambda model: model.query(X[:5], 2).distances,
     "HashIndex": lambda model: model.query(X[:5], 2).indices,
     "KernelCCA": lambda model: model.x.transform(X[:5]) * model.y.transform(X[:5]),

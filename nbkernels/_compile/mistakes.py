@@ -132,7 +132,9 @@ def check_types(function: Any, given: dict[str, Any]) -> None:
         if isinstance(kind, types.Optional):
             kind = kind.type
         expectation = _expectation(parameters[name])
-        is_left_out = isinstance(kind, types.NoneType) and parameters[name].default is None
+        is_left_out = isinstance(kind, types.NoneType) and (
+            parameters[name].default is None or (name == "y" and "gradients" in given)
+        )
         if expectation is None or is_left_out or isinstance(kind, types.Omitted):
             continue
         suits, wanted = expectation

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         names_columns,
         unwrapped,
     )
+    from nbkernels.kernels.differentiated import ToObservation
     from nbkernels.kernels.distances import PlainDistance, distance_fields
     from nbkernels.kernels.indefinite import Indefinite
     from nbkernels.kernels.laplacian import Laplacian

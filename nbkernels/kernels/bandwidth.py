@@ -149,6 +149,8 @@ def scale_gamma(X: Any) -> float:
         sum_of_squares += (deviations**2).sum()
     n_implicit_zeros = n_entries - len(stored)
     sum_of_squares += n_implicit_zeros * mean**2
+    if not 0 < sum_of_squares < np.inf:
+        raise InputError("X is on so extreme a scale that its variance is out of range: rescale it")
     return float(n_entries / (n_columns * sum_of_squares))
 
 

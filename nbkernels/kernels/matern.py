@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels._compile.formula.symbols import with_slope
 from nbkernels._inputs import check_positive
 from nbkernels.kernels.isotropic import Radial
 from nbkernels.kernels.points import Point, squared_distance
@@ -43,13 +44,17 @@ class Matern(Radial):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu}; RBF is the limit")
 
     def value(self, x: Point, y: Point) -> Any:
-        r = math.sqrt(2 * self.nu) / self.length_scale * np.sqrt(squared_distance(x, y))
+        rate = math.sqrt(2 * self.nu) / self.length_scale
+        t = squared_distance(x, y)
+        r = rate * np.sqrt(t)
         if self.nu == 0.5:
             return np.exp(-r)
         r = np.minimum(r, _MAX_R)
+        decay = np.exp(-r)
         if self.nu == 1.5:
-            return (1 + r) * np.exp(-r)
-        return (1 + r * (1 + r / 3)) * np.exp(-r)
+            return with_slope((1 + r) * decay, t, lambda: -rate * rate / 2 * decay)
+        value = (1 + r * (1 + r / 3)) * decay
+        return with_slope(value, t, lambda: -rate * rate / 6 * ((1 + r) * decay))
 
     def _log_value(self, t: Any) -> Any:
         r = np.minimum(math.sqrt(2 * self.nu) / self.length_scale * np.sqrt(t), _MAX_R_IN_LOG)

@@ -46,11 +46,18 @@ class Wendland(Kernel):
         max_columns = 2 * (self.dimension // 2) + 1
         x = symbols.narrow(as_point(x), max_columns)
         y = symbols.narrow(as_point(y), max_columns)
-        r = np.minimum(np.sqrt(squared_distance(x, y)) / self.radius, 1.0)
+        t = squared_distance(x, y)
+        r = np.minimum(np.sqrt(t) / self.radius, 1.0)
         p = self.dimension // 2 + 2 * self.smoothness + 1
         if self.smoothness == 0:
             return (1 - r) ** p
         if self.smoothness == 1:
-            return (1 - r) ** p * (1 + p * r)
-        slope = p + (p * p - 1) / 3 * r
-        return (1 - r) ** p * (1 + slope * r)
+            value = (1 - r) ** p * (1 + p * r)
+        else:
+            value = (1 - r) ** p * (1 + (p + (p * p - 1) / 3 * r) * r)
+
+        def slope_in_t() -> Any:
+            rest = p if self.smoothness == 1 else (p + 2) / 3 * (1 + (p - 1) * r)
+            return -(p + 1) / (2 * self.radius * self.radius) * (1 - r) ** (p - 1) * rest
+
+        return symbols.with_slope(value, t, slope_in_t)

@@ -143,6 +143,10 @@ class GramOperator(Operator):
         """Return K[rows, rows] as an operator. Rows are distinct, and in order if they are all."""
         return Submatrix(len(rows), self, rows)
 
+    def n_with_intercept(self) -> int:
+        """How many equations, from the first on, an intercept enters. It enters no derivative."""
+        return self.size
+
     def cost(self) -> float:
         """What an entry costs in the fastest product, in float32 vector operations per lane."""
         return 1.0

@@ -2,14 +2,18 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
+from nbkernels import losses
 from nbkernels._compile import (
     ORIGIN,
     InputError,
     Origin,
     Record,
     Static,
+    by_type,
+    is_a,
     is_ours,
     jitable,
     njit,
@@ -136,10 +140,26 @@ def _first_not_a_sign(y: Doubles) -> int:
     return -1
 
 
+@by_type
+def takes_counts(loss: Any) -> Callable[..., bool]:
+    """Whether this is the Poisson loss."""
+    return (lambda loss: True) if is_a(loss, losses.Poisson) else lambda loss: False
+
+
+@njit(late_returns=None)
+def _refuse_negative(y: Doubles) -> None:
+    for row in range(len(y)):
+        if y[row] < 0:
+            template = "y must not be negative for this loss, and is {} in row {}"
+            raise InputError(template, y[row], row)
+
+
 @jitable
 def check_targets(loss: Loss, y: Doubles) -> None:
     """Refuse targets that the loss is not defined for."""
-    if not as_loss(loss).classifies:
+    if takes_counts(as_loss(loss)):
+        _refuse_negative(y)
+    if not loss.classifies:
         return
     row = _first_not_a_sign(y)
     if row >= 0:

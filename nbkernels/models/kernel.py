@@ -23,6 +23,7 @@ from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.losses.base import Loss
 from nbkernels.models.base import Classifier, Model, Regressor
 from nbkernels.prediction.expansion import expansion_predictor
+from nbkernels.prediction.link import with_link
 from nbkernels.prediction.predictor import Predictor
 from nbkernels.prediction.votes import Votes, votes
 
@@ -48,12 +49,15 @@ class _SupportVectorModel(Model):
         if isinstance(self.kernel, Precomputed):  # A new point has a value for every training row.
             coef = np.zeros((self.n_rows, *coef.shape[1:]))
             coef[self.support] = self.coef
-        return expansion_predictor(self.kernel, self.centers, coef, self.intercept)
+        scores = expansion_predictor(self.kernel, self.centers, coef, self.intercept)
+        return with_link(self.loss, scores)
 
 
 @dataclass(frozen=True, eq=False)
 class KernelRegressor(_SupportVectorModel, Regressor):
     """A regression model that predicts sum_j coef[j] k(x, centers[j]) + intercept.
+
+    With the Poisson loss, it predicts the exponential of that.
 
     Attributes:
         kernel: A copy of the fit's kernel, or `Precomputed()`.

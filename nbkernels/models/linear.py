@@ -13,6 +13,7 @@ from nbkernels.losses.base import Loss
 from nbkernels.losses.logistic import Logistic
 from nbkernels.models.base import Classifier, Model, Regressor
 from nbkernels.prediction.linear_map import linear_map
+from nbkernels.prediction.link import with_link
 from nbkernels.prediction.predictor import Predictor
 
 
@@ -33,15 +34,17 @@ class _LinearModel(Model):
     def _predictor(self) -> Predictor:
         linear = linear_map(self.coef, self.intercept)
         if self.features is None:
-            return linear
+            return with_link(self.loss, linear)
         if linear.width != self.features.n_features:
             raise InputError("coef needs a row for each feature")
-        return self.features._linear_predictor(linear)
+        return with_link(self.loss, self.features._linear_predictor(linear))
 
 
 @dataclass(frozen=True, eq=False)
 class LinearRegressor(_LinearModel, Regressor):
     """A regression model that predicts `Z @ coef + intercept`, where Z is X or its features.
+
+    With the Poisson loss, it predicts the exponential of that.
 
     Attributes:
         loss: The loss of the fit.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels import kernels, prediction
 from nbkernels._compile import (
     PYTHON_ONLY,
     InputError,
@@ -146,6 +147,8 @@ class RidgeModel(Regressor):
         trends: Usually empty. Where a term of the kernel, such as `Linear`, is too large to be
             summed over the centres without cancelling, this holds that term's share of the
             prediction as a linear model.
+        gradient_coef: None, unless gradients were fitted. It then has a row u for each centre z,
+            which adds u . grad_z k(x, z) to the prediction.
         column_names: The column names of the fit's X if that was a frame, and otherwise None. The
             columns of a new frame are matched to them by name.
         float32_targets: Whether y was float32. Only then does float32 X give float32 predictions.
@@ -159,9 +162,14 @@ class RidgeModel(Regressor):
     report: Report
     variance: Variance | None = None
     trends: tuple[LinearRegressor, ...] = field(default=(), metadata=PYTHON_ONLY, repr=False)
+    gradient_coef: Doubles | None = field(default=None, metadata=PYTHON_ONLY, repr=False)
 
     @cached_property
     def _predictor(self) -> Any:
+        if self.gradient_coef is not None:
+            kernel = kernels.ToObservation(as_kernel(self.kernel, "kernel"), self.centers.shape[1])
+            centres = np.column_stack([self.centers, self.coef, self.gradient_coef])
+            return prediction.observations_predictor(kernel, centres, self.intercept)
         if not self.trends:
             return expansion_predictor(self.kernel, self.centers, self.coef, self.intercept)
         other_terms = terms_without_features(
@@ -181,6 +189,7 @@ class RidgeModel(Regressor):
         if (
             rows.count <= FEWEST_PAIRS_PER_POINT
             or self.trends
+            or self.gradient_coef is not None
             or not isinstance(self.kernel, Kernel)
         ):
             return None

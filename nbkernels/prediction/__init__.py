@@ -6,5 +6,6 @@ from nbkernels._compile.linking import lazy_exports
 
 if TYPE_CHECKING:
     from nbkernels.prediction.expansion import kernel_expansion
+    from nbkernels.prediction.observations import observations_predictor
 else:
     __getattr__ = lazy_exports(__name__)

@@ -79,7 +79,7 @@ def gradient_at(predictor: Predictor, routine: int, x: Floats, out: Floats) -> f
 
 @worker
 def _gradient_tasks(
-    queue: Queue, shared_predictor: Predictor, routine: int, X: Rows, out: Floats
+    queue: Queue, shared_predictor: Predictor, routine: int, X: Rows, out: Floats, values: Doubles
 ) -> int:
     """Write the gradients at each task's rows. Return a fault together with its row, or 0."""
     predictor = borrowed(shared_predictor)
@@ -92,6 +92,7 @@ def _gradient_tasks(
             rows.load(i, work)
             fault = _write_point_gradients(predictor, routine, work, out[i])
             rows.unload(i, work)
+            values[i] = work[rows.width]
             if fault:
                 return i * FAULT_KINDS + fault
     return 0
@@ -100,10 +101,15 @@ def _gradient_tasks(
 @jitable(cache=True)
 def write_gradients(
     predictor: Predictor, routine: int, X: Rows, out: Floats, parallel: bool
-) -> None:
-    """Write the gradients of all the scores at each row of X, end to end, to that row of `out`."""
+) -> Doubles:
+    """Write the gradients of all the scores at each row of X, end to end, to that row of `out`.
+
+    Returns the first score at each row.
+    """
+    values = np.empty(X.count)
     n_tasks = (X.count + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK
-    job = predictor, routine, X, out
+    job = predictor, routine, X, out, values
     fault = run_in_slices(_gradient_tasks, n_tasks, _FIRST_SLICE_TASKS, job, parallel)
     if fault:
         raise KernelInputError("X", fault, True)
+    return values

@@ -8,6 +8,7 @@ import numpy as np
 from nbkernels._compile import InputError, add_in_any_order
 from nbkernels._inputs import Doubles, Floats, Integers, Rows, on_all_columns, stacked
 from nbkernels.linalg.products import row_products
+from nbkernels.prediction.link import with_link, without_link
 from nbkernels.prediction.predictor import Predictor, add_intercepts
 
 
@@ -69,10 +70,12 @@ def on_true_columns(compact: Any, used: Integers, width: int, **fields: Any) -> 
     packing it from those fields would read and write every column. The model remembers `used`.
     """
     model = replace(compact, **fields)
+    linear = without_link(compact._predictor)
     if "coef" in fields and model.coef.ndim == 1:  # Each page that is written takes microseconds.
         coef = model.coef[np.newaxis]
     else:
-        coef = on_all_columns(compact._predictor.coef, used, width, axis=1)
-    vars(model)["_predictor"] = replace(compact._predictor, width=width, coef=coef)
+        coef = on_all_columns(linear.coef, used, width, axis=1)
+    spread = replace(linear, width=width, coef=coef)
+    vars(model)["_predictor"] = with_link(getattr(model, "loss", None), spread)
     vars(model)["_used_columns"] = used
     return model

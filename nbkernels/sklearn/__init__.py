@@ -11,9 +11,12 @@ if find_spec("sklearn") is None:
         'nbkernels.sklearn needs scikit-learn: pip install "nbkernels[sklearn]"', name="sklearn"
     )
 
+from nbkernels.sklearn._density import KernelDensity
 from nbkernels.sklearn._gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from nbkernels.sklearn._kernel_pca import KernelPCA
+from nbkernels.sklearn._linear_svm import LinearSVC, LinearSVR
 from nbkernels.sklearn._logistic import KernelLogisticRegression
+from nbkernels.sklearn._nu_svm import NuSVC, NuSVR, OneClassSVM
 from nbkernels.sklearn._nystroem import Nystroem
 from nbkernels.sklearn._nystrom_ridge import NystromRidge
 from nbkernels.sklearn._projections import GaussianRandomProjection, SparseRandomProjection
@@ -28,11 +31,17 @@ __all__ = [
     "GaussianProcessClassifier",
     "GaussianProcessRegressor",
     "GaussianRandomProjection",
+    "KernelDensity",
     "KernelLogisticRegression",
     "KernelPCA",
     "KernelRidge",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
     "Nystroem",
     "NystromRidge",
+    "OneClassSVM",
     "RBFSampler",
     "SparseRandomProjection",
     "TableClassifier",

@@ -34,10 +34,11 @@ from nbkernels.kernels.base import Precomputed
 
 FLOATS = [np.float64, np.float32]  # scikit-learn keeps these, and converts others to the first.
 NO_Y = "no_validation"  # What `validate_data` takes as y when there is none.
+_FEW_ENTRIES = 1 << 15
 _SEED_LIMIT = 2**31 - 1  # A seed that is drawn at random lies below this, to fit any C long.
 _ADVICE = {
     "iteration limit": "Raise any penalty or max_iter, or scale the columns of X.",
-    "stalled": "Rounding allows no more: raise any penalty or tol, or scale the columns of X.",
+    "stalled": "It can get no further: raise any penalty, nu or tol, or scale the columns of X.",
 }
 
 
@@ -181,6 +182,11 @@ def encode_classes(
 def as_dense(matrix: Any) -> Any:
     """Return a sparse matrix as an array, and anything else as it is."""
     return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def is_small(X: Any) -> bool:
+    """Whether a sparse X should be made dense, so that both forms give the very same model."""
+    return bool(X.shape[0] * X.shape[1] <= _FEW_ENTRIES)
 
 
 def as_csr(contents: Any, shape: Any = None) -> Any:

@@ -31,6 +31,8 @@ from nbkernels.kernels.base import Constant
 from nbkernels.sklearn._gp_kernels import converted, family_of
 
 _TOLERANCE = 1e-5  # In the log likelihood. L-BFGS stops at about this.
+_FEW_ROWS = 100  # A step then takes so little time that
+_FINE_TOLERANCE = 1e-11  # the climb may as well go to the very top.
 _LEAST_WARNED = 0.05  # A smaller shortfall in the log likelihood changes no prediction.
 _MOST_STEPS = 300
 _CLASSIFIER_TOLERANCE = 1e-4  # Its last steps gain less, and cost more.
@@ -74,6 +76,9 @@ class _Learner:
     def _is_numeric(self) -> bool:
         """A user's kernel may take strings or graphs, which are left to scikit-learn."""
         return bool(self.kernel_.requires_vector_input)
+
+    def _tolerance(self, usual: float) -> float:
+        return _FINE_TOLERANCE if len(self.X_train_) <= _FEW_ROWS else usual
 
     def _rows(self) -> Doubles:
         return np.ascontiguousarray(self.X_train_, np.float64)
@@ -133,7 +138,7 @@ class GaussianProcessRegressor(_Learner, theirs.GaussianProcessRegressor):
         return partial(blocks_score, family, [self._data()], True)
 
     def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
-        control = new_control(tol=_TOLERANCE, max_iter=_MOST_STEPS)
+        control = new_control(tol=self._tolerance(_TOLERANCE), max_iter=_MOST_STEPS)
         return climb(family, self._data(), starts, prior, EXACT, control)
 
     @property
@@ -169,7 +174,7 @@ class _BinaryClassifier(_Learner, _BinaryGaussianProcessClassifierLaplace):
         pilot = self._likelihood(family, rows)
         values = np.array([maximise(pilot, theta, prior, rough).value for theta in starts])
         theta = starts[np.argmax(values >= values.max() - _CLEAR_LEAD)]
-        closely = rough.until(_CLASSIFIER_TOLERANCE, _MOST_STEPS)
+        closely = rough.until(self._tolerance(_CLASSIFIER_TOLERANCE), _MOST_STEPS)
         return maximise(self._likelihood(family), theta, prior, closely)
 
 
@@ -190,12 +195,12 @@ class GaussianProcessClassifier(theirs.GaussianProcessClassifier):
         Returns:
             This estimator.
         """
-        if self.kernel is not None and not self.kernel.requires_vector_input:
-            super().fit(X, y)
-            return self
         self._validate_params()
         if isinstance(self.kernel, theirs.kernels.CompoundKernel):
             raise ValueError("kernel cannot be a CompoundKernel")
+        if self.kernel is not None and not self.kernel.requires_vector_input:
+            super().fit(X, y)
+            return self
         X, y = validate_data(self, X, y, dtype="numeric")
         check_classification_targets(y)
         self.classes_ = np.unique(y)

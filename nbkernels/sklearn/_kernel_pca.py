@@ -142,9 +142,10 @@ class KernelPCA(KernelEstimator, Transformer):
             seed=seed,
             parallel=parallel,
         )
-        if self.remove_zero_eig or self.n_components is None:
-            return _without_zero_components(model)
-        return model
+        return _without_zero_components(model) if self._drops_zeros() else model
+
+    def _drops_zeros(self) -> bool:
+        return bool(self.remove_zero_eig or self.n_components is None)
 
     def _fit_inverse(self, embedding: Floats, X: Any, kernel: Kernel | Precomputed) -> KernelRidge:
         """Regress the rows on their components, with the same kernel."""
@@ -172,11 +173,14 @@ class KernelPCA(KernelEstimator, Transformer):
         self.X_fit_ = X.copy() if self.copy_X and not self._is_precomputed() else X
         kernel_gamma = getattr(kernel, "gamma", None)
         self.gamma_ = gamma_for(self.gamma, X) if kernel_gamma in (None, 0) else kernel_gamma
-        self.eigenvalues_ = model.eigenvalues.astype(X.dtype)
+        # A model always has a component, even where none is wanted because all are zero.
+        is_empty = self._drops_zeros() and not model.eigenvalues.any()
+        kept = slice(0 if is_empty else None)
+        self.eigenvalues_ = model.eigenvalues[kept].astype(X.dtype)
         # The embedding is the eigenvectors times these. A zero eigenvalue gets a zero vector.
         roots = np.sqrt(np.where(model.eigenvalues > 0, model.eigenvalues, np.inf))
-        self.eigenvectors_ = (model.embedding / roots).astype(X.dtype)
-        self._n_features_out = len(model.eigenvalues)
+        self.eigenvectors_ = (model.embedding / roots)[:, kept].astype(X.dtype)
+        self._n_features_out = len(self.eigenvalues_)
         self._inverse: KernelRidge | None = None
         if self.fit_inverse_transform:
             self._inverse = self._fit_inverse(model.embedding, X, kernel)
@@ -195,7 +199,7 @@ class KernelPCA(KernelEstimator, Transformer):
         Returns:
             An array with a row for each row of X, and a column for each component.
         """
-        return self.fit(X).model_.embedding.copy()
+        return self.fit(X).model_.embedding[:, : self._n_features_out].copy()
 
     def transform(self, X: Any) -> Floats:
         """Project rows on the principal components.
@@ -207,7 +211,8 @@ class KernelPCA(KernelEstimator, Transformer):
             An array with a row for each row of X, and a column for each component.
         """
         data = self._model_input(X)
-        return self.model_.transform(data, parallel=uses_threads(self.n_jobs))
+        components = self.model_.transform(data, parallel=uses_threads(self.n_jobs))
+        return components[:, : self._n_features_out]
 
     def inverse_transform(self, X: Any) -> Floats:
         """Estimate rows from their components. It needs `fit_inverse_transform=True`.

@@ -30,7 +30,7 @@ from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.rbf import RBF
 from nbkernels.linalg.matrix import matrix_operator
 from nbkernels.pairwise.gram import gram
-from nbkernels.sklearn._common import FLOATS, NO_Y, Estimator, as_dense, is_word, validate
+from nbkernels.sklearn._common import FLOATS, NO_Y, Estimator, as_dense, is_small, is_word, validate
 
 _SHAPE_PARAMETERS = "gamma", "degree", "coef0"
 # Each name that `pairwise_kernels` knows, and which of those parameters it takes.
@@ -99,7 +99,7 @@ def gamma_for(gamma: Any, X: Any, weights: Doubles | None = None) -> float:
     if gamma != "scale":
         raise InputError(f'gamma must be a number, "scale" or "auto", not {gamma!r}')
     if weights is None or np.ptp(weights) == 0:
-        return scale_gamma(X)
+        return scale_gamma(as_dense(X) if is_small(X) else X)
     return _weighted_scale_gamma(X, weights)
 
 
@@ -216,7 +216,8 @@ class KernelEstimator(Estimator):
             gamma = _DEFAULT_CHI2_GAMMA
         degree = check_nonnegative(_DEFAULT_DEGREE if degree is None else degree, "degree")
         coef0 = check_real(_DEFAULT_COEF0 if coef0 is None else coef0, "coef0")
-        return _named_kernel(name, gamma_for(gamma, X, weights), degree, coef0)
+        self._gamma = gamma_for(gamma, X, weights)  # People read it here, as in scikit-learn.
+        return _named_kernel(name, self._gamma, degree, coef0)
 
     def _changed_shape_parameters(self) -> list[str]:
         """Those of gamma, degree and coef0 that do not have their default values."""

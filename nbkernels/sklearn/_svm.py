@@ -1,7 +1,9 @@
 """`SVC` and `SVR`: scikit-learn's estimators on `fit_sdca`, with LIBSVM's fitted attributes."""
 
+import dataclasses
 import itertools
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +27,7 @@ from nbkernels.sklearn._common import (
     encode_classes,
     fit_and_warn,
     generator_of,
+    is_small,
     iteration_limit,
     shows_progress,
     weights_of,
@@ -36,14 +39,14 @@ _HARD_MARGIN = 1e12  # Stands for an infinite C, since the solver needs a lam ab
 _MEBIBYTE = 2**20  # The unit of `cache_size`.
 
 
-def _fit_any_kernel(X: Rows, y: Any, kernel: Any, **options: Any) -> Any:
-    """Call `fit_sdca`. Like LIBSVM, take an indefinite kernel to a KKT point, and do not raise."""
+def _fit_any_kernel(solver: Any, X: Rows, y: Any, kernel: Any, **options: Any) -> Any:
+    """Call the solver. Like LIBSVM, take an indefinite kernel to a KKT point, and do not raise."""
     if isinstance(kernel, Precomputed):
         kernel = AnyMatrix()
     try:
-        return fit_sdca(X, y, kernel, **options)
+        return solver(X, y, kernel, **options)
     except IndefiniteError:
-        return fit_sdca(X, y, AnyKernel(kernel), **options)
+        return solver(X, y, AnyKernel(kernel), **options)
 
 
 def _pair_scores(model: Any, data: Any) -> Doubles:
@@ -56,7 +59,7 @@ def _pair_scores(model: Any, data: Any) -> Doubles:
 
 
 class _SupportVectorMachine(KernelEstimator):
-    """What `SVC` and `SVR` share."""
+    """What all the kernel SVMs share."""
 
     _callable_takes_matrices = True
     C: float
@@ -66,19 +69,23 @@ class _SupportVectorMachine(KernelEstimator):
     verbose: Any
     max_iter: int
 
-    def _fit_model(
-        self, X: Rows, y: Any, kernel: Kernel | Precomputed, weights: Doubles, loss: Any
-    ) -> Any:
+    def _solver(self) -> Any:
+        """Return the function that fits X, y and a kernel, with this problem's own parameters."""
+        raise NotImplementedError
+
+    def _lam(self) -> float:
+        return 1 / (_HARD_MARGIN if math.inf == self.C else check_positive(self.C, "C"))
+
+    def _fit_model(self, X: Rows, y: Any, kernel: Kernel | Precomputed, weights: Doubles) -> Any:
         """Run the solver with this estimator's parameters, and return its model."""
-        C = _HARD_MARGIN if math.inf == self.C else check_positive(self.C, "C")
         cache_bytes = _MEBIBYTE * check_positive(self.cache_size, "cache_size")
-        return fit_and_warn(
+        is_densified = is_sparse(X.matrix()) and is_small(X.matrix())
+        model = fit_and_warn(
             _fit_any_kernel,
-            X,
+            self._solver(),
+            X.matrix().toarray() if is_densified else X,
             y,
             kernel,
-            loss=loss,
-            lam=1 / C,
             sample_weight=weights,
             tol=self.tol,
             max_iter=iteration_limit(self.max_iter),
@@ -86,6 +93,9 @@ class _SupportVectorMachine(KernelEstimator):
             memory_budget=budget_for_cache(X, cache_bytes),
             progress=shows_progress(self.verbose),
         )
+        if is_densified and model.centers is not None:
+            return dataclasses.replace(model, centers=X.matrix()[model.support])
+        return model
 
     def _set_attributes(self, X: Any, model: Any, order: Integers, sign: int) -> None:
         """Set `model_` and LIBSVM's attributes.
@@ -102,6 +112,12 @@ class _SupportVectorMachine(KernelEstimator):
         if is_sparse(model.centers):
             self.support_vectors_ = as_csr(self.support_vectors_)
             self.dual_coef_ = as_csr(self.dual_coef_)
+
+    def _set_one_problem(self, X: Any, model: Any) -> None:
+        """Set the attributes of an estimator that has no classes."""
+        self._set_attributes(X, model, order=np.arange(len(model.support)), sign=1)
+        self.n_support_ = np.array([len(model.support)], np.int32)
+        self.n_iter_ = model.report.iterations
 
     def _coef_by_problem(self, dual_coef: Doubles) -> Doubles:
         """Unpack `dual_coef_` to a row over all the support vectors for each SVM in the model."""
@@ -123,7 +139,43 @@ class _SupportVectorMachine(KernelEstimator):
         return coef
 
 
-class SVR(RegressorMixin, _SupportVectorMachine):
+class _Regressor(RegressorMixin, _SupportVectorMachine):
+    """What `SVR` and `NuSVR` share."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the regression.
+
+        Args:
+            X: The rows, dense or sparse. With a precomputed kernel, their Gram matrix.
+            y: A target for each row.
+            sample_weight: A weight, not negative, for each row; or one number for all.
+
+        Returns:
+            The estimator itself.
+        """
+        X, y = self._check_input(X, y, y_numeric=True)
+        check_consistent_length(X, y)
+        y = column_or_1d(y, warn=True)
+        weights = weights_of(sample_weight, row_count(X))
+        kernel = self._make_kernel(X)
+        rows = as_rows(self._solver_input(X), "X")
+        self._set_one_problem(X, self._fit_model(rows, y, kernel, weights))
+        return self
+
+    def predict(self, X: Any) -> Doubles:
+        """Predict the target.
+
+        Args:
+            X: New rows. With a precomputed kernel, their kernel values against the training rows.
+
+        Returns:
+            A float64 prediction for each row.
+        """
+        data = self._model_input(X)
+        return self.model_.predict(data).astype(np.float64, copy=False)
+
+
+class SVR(_Regressor):
     """Support vector regression, as in scikit-learn, by `fit_sdca`.
 
     Unlike in scikit-learn, an iteration solves a whole working set of rows and not one pair,
@@ -187,133 +239,25 @@ class SVR(RegressorMixin, _SupportVectorMachine):
         self.verbose = verbose
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the regression.
-
-        Args:
-            X: The rows, dense or sparse. With a precomputed kernel, their Gram matrix.
-            y: A target for each row.
-            sample_weight: A weight, not negative, for each row; or one number for all.
-
-        Returns:
-            The estimator itself.
-        """
-        X, y = self._check_input(X, y, y_numeric=True)
-        check_consistent_length(X, y)
-        y = column_or_1d(y, warn=True)
-        weights = weights_of(sample_weight, row_count(X))
-        loss = EpsilonInsensitive(self.epsilon)
-        kernel = self._make_kernel(X)
-        rows = as_rows(self._solver_input(X), "X")
-        model = self._fit_model(rows, y, kernel, weights, loss)
-
-        self._set_attributes(X, model, order=np.arange(len(model.support)), sign=1)
-        self.n_support_ = np.array([len(model.support)], np.int32)
-        self.n_iter_ = model.report.iterations
-        return self
-
-    def predict(self, X: Any) -> Doubles:
-        """Predict the target.
-
-        Args:
-            X: New rows. With a precomputed kernel, their kernel values against the training rows.
-
-        Returns:
-            A float64 prediction for each row.
-        """
-        data = self._model_input(X)
-        return self.model_.predict(data).astype(np.float64, copy=False)
+    def _solver(self) -> Any:
+        return partial(fit_sdca, loss=EpsilonInsensitive(self.epsilon), lam=self._lam())
 
 
-def _has_probabilities(estimator: "SVC") -> bool:
+def _has_probabilities(estimator: "_Classifier") -> bool:
     # "deprecated" is the default in those versions of scikit-learn that deprecate the parameter.
     if estimator.probability in (False, "deprecated"):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
 
-class SVC(ClassifierMixin, _SupportVectorMachine):
-    """The support vector classifier, as in scikit-learn, by `fit_sdca`.
+class _Classifier(ClassifierMixin, _SupportVectorMachine):
+    """What `SVC` and `NuSVC` share."""
 
-    It fits an SVM for each pair of classes. Unlike in scikit-learn, an iteration solves a whole
-    working set of rows and not one pair, float32 rows stay float32, and a negative weight is an
-    error. A class whose weights are all 0 keeps its scores, and is never predicted. Probabilities
-    come from stratified folds, and so differ a little.
-
-    Args:
-        C: The weight of the loss against the penalty, which is 1 / lam.
-        kernel: A name that `pairwise_kernels` knows, "precomputed", a callable of two matrices, or
-            a `Kernel`, whose fields become parameters such as `kernel__gamma`.
-        degree: The power of the "poly" kernel.
-        gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
-            "auto" for 1 / columns.
-        coef0: The constant in the "poly" and "sigmoid" kernels.
-        shrinking: Whether to set aside rows that are far from violating them, until the last check.
-        probability: Whether to prepare `predict_proba`, which takes five more fits.
-        tol: The largest violation of the optimality conditions to allow.
-        cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
-            faster.
-        class_weight: A mapping from labels to weights, or "balanced".
-        verbose: Whether to draw a progress bar.
-        max_iter: The most working sets for one problem. -1 stands for 10,000 + 2 n.
-        decision_function_shape: "ovr" for a score for each class, or "ovo" for one for each pair.
-        break_ties: Whether a tie in the number of wins goes to the class with the higher score.
-            Otherwise it goes to the first.
-        random_state: For the folds of `probability`.
-
-    Attributes:
-        classes_: The sorted labels.
-        class_weight_: The weight of each class.
-        support_: The indices in X of the support vectors, grouped by class.
-        support_vectors_: Those rows. It is empty for a callable or precomputed kernel.
-        n_support_: Their number in each class.
-        dual_coef_: Their coefficients, as columns: one against each class but their own, in order.
-        intercept_: The constant for each pair of classes.
-        coef_: With the linear kernel, the weights of the columns, with a row for each pair.
-        probA_: With `probability`, the slope of Platt's sigmoid for each pair. Otherwise empty.
-        probB_: Likewise, the offset of that sigmoid.
-        n_iter_: For each pair, the number of working sets that the slowest pair took.
-        fit_status_: 0 if the solver converged, and otherwise 1.
-        shape_fit_: The shape of X.
-        model_: The fitted `KernelClassifier`, for compiled code and `save`. It always breaks ties.
-        n_features_in_: The number of columns of X.
-        feature_names_in_: Their names, if X was a frame with text as its names.
-    """
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: Any = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: Any = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: Any = None,
-        verbose: Any = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
+    probability: Any
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit an SVM for each pair of classes; with `probability`, five more for each.
@@ -338,7 +282,7 @@ class SVC(ClassifierMixin, _SupportVectorMachine):
         weights = weights_of(sample_weight, len(indices)) * class_weights[indices]
         kernel = self._make_kernel(X)
         rows = as_rows(self._solver_input(X), "X")
-        model = self._fit_model(rows, classes[indices], kernel, weights, "hinge")
+        model = self._fit_model(rows, classes[indices], kernel, weights)
 
         self.classes_ = classes
         self.class_weight_ = class_weights
@@ -366,7 +310,7 @@ class SVC(ClassifierMixin, _SupportVectorMachine):
         scores = np.empty((X.count, len(self.intercept_)))
         for held_out, kept in _platt.stratified_folds(labels, weights, generator):
             # A weight of 0 holds a row out, and leaves a precomputed matrix its columns.
-            model = self._fit_model(X, labels, kernel, np.where(kept, weights, 0.0), "hinge")
+            model = self._fit_model(X, labels, kernel, np.where(kept, weights, 0.0))
             scores[held_out] = _pair_scores(model, X.matrix()[held_out])
         weighted = weights > 0
         return _platt.fit_sigmoids(scores[weighted], labels[weighted], len(self.classes_))
@@ -456,3 +400,90 @@ class SVC(ClassifierMixin, _SupportVectorMachine):
             An array with a column for each of `classes_`.
         """
         return np.log(self.predict_proba(X))
+
+
+class SVC(_Classifier):
+    """The support vector classifier, as in scikit-learn, by `fit_sdca`.
+
+    It fits an SVM for each pair of classes. Unlike in scikit-learn, an iteration solves a whole
+    working set of rows and not one pair, float32 rows stay float32, and a negative weight is an
+    error. A class whose weights are all 0 keeps its scores, and is never predicted. Probabilities
+    come from stratified folds, and so differ a little.
+
+    Args:
+        C: The weight of the loss against the penalty, which is 1 / lam.
+        kernel: A name that `pairwise_kernels` knows, "precomputed", a callable of two matrices, or
+            a `Kernel`, whose fields become parameters such as `kernel__gamma`.
+        degree: The power of the "poly" kernel.
+        gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
+            "auto" for 1 / columns.
+        coef0: The constant in the "poly" and "sigmoid" kernels.
+        shrinking: Whether to set aside rows that are far from violating them, until the last check.
+        probability: Whether to prepare `predict_proba`, which takes five more fits.
+        tol: The largest violation of the optimality conditions to allow.
+        cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
+            faster.
+        class_weight: A mapping from labels to weights, or "balanced".
+        verbose: Whether to draw a progress bar.
+        max_iter: The most working sets for one problem. -1 stands for 10,000 + 2 n.
+        decision_function_shape: "ovr" for a score for each class, or "ovo" for one for each pair.
+        break_ties: Whether a tie in the number of wins goes to the class with the higher score.
+            Otherwise it goes to the first.
+        random_state: For the folds of `probability`.
+
+    Attributes:
+        classes_: The sorted labels.
+        class_weight_: The weight of each class.
+        support_: The indices in X of the support vectors, grouped by class.
+        support_vectors_: Those rows. It is empty for a callable or precomputed kernel.
+        n_support_: Their number in each class.
+        dual_coef_: Their coefficients, as columns: one against each class but their own, in order.
+        intercept_: The constant for each pair of classes.
+        coef_: With the linear kernel, the weights of the columns, with a row for each pair.
+        probA_: With `probability`, the slope of Platt's sigmoid for each pair. Otherwise empty.
+        probB_: Likewise, the offset of that sigmoid.
+        n_iter_: For each pair, the number of working sets that the slowest pair took.
+        fit_status_: 0 if the solver converged, and otherwise 1.
+        shape_fit_: The shape of X.
+        model_: The fitted `KernelClassifier`, for compiled code and `save`. It always breaks ties.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a frame with text as its names.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: Any = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: Any = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+
+    def _solver(self) -> Any:
+        return partial(fit_sdca, loss="hinge", lam=self._lam())

@@ -194,8 +194,8 @@ def check_smooth(
 
 
 @jitable
-def require_smooth(loss: Loss, solver: str) -> None:
+def require_smooth(curvature: float, solver: str) -> None:
     """Refuse a loss with a kink, at which the named solver could stop for good."""
-    if not loss.smoothness < math.inf:
+    if not curvature < math.inf:
         template = "loss must have a finite smoothness for {}. Linear SDCA and SGD take any loss."
         raise InputError(template, solver)

@@ -22,7 +22,7 @@ from nbkernels._compile import (
     jitable,
     njit,
 )
-from nbkernels._inputs import Doubles, Floats, Rows, check_positive
+from nbkernels._inputs import Doubles, Floats, Rows, check_integer, check_positive
 from nbkernels.solvers.duality import INSIDE, fenchel_young, relative
 
 if TYPE_CHECKING:
@@ -30,10 +30,14 @@ if TYPE_CHECKING:
     from nbkernels.linalg.operator import GramOperator
     from nbkernels.losses.base import Loss
     from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
+    from nbkernels.losses.huber import Huber
+    from nbkernels.losses.quantile import Quantile
 
 SMALL_ROWS = 999  # With more rows, an SVM gains from float32 blocks and from threads.
 KKT_TOLERANCE = 1e-3  # The default for a violation of the KKT conditions. It is LIBSVM's.
 _GAP_TOLERANCE = 1e-5  # The default for a relative gap, which goes as the square of the error in f.
+_LEAST_GAP_TOLERANCE = 1e-14
+_OUTLIER_SPREADS = 10.0  # A gross outlier is this many times further from the median than most are.
 _FLOAT32_COST = 2e6  # A product that costs less takes microseconds, in float64 too.
 _ROUNDING = 1e-12  # A relative difference below this, from a bound or a zero sum, is rounding.
 _STIFF_CURVATURE = 1e3  # With it, a dual step moves little further than to the nearest bound.
@@ -47,21 +51,27 @@ _PENALTY_CAP = 10.0  # Its loss term is at most this many times the curvature al
 
 
 class Box(NamedTuple):
-    """A piecewise linear loss's dual: maximise y'c - epsilon |c|_1 - c'Kc / 2 within bounds."""
+    """A piecewise linear loss's dual: maximise y'c - epsilon |c|_1 - c'Kc / 2 within bounds.
+
+    If it `keeps_norm`, |c|_1 and sum(c) must stay as they are. Epsilon is then the multiplier of
+    the first, which `epsilon_of` finds.
+    """
 
     y: Doubles
     low: Doubles
     high: Doubles
     epsilon: float
+    keeps_norm: bool
 
 
 def is_piecewise_linear(loss: Any) -> bool:
-    """Whether this loss, or its Numba type, is the hinge or the epsilon-insensitive loss.
+    """Whether this loss, or its Numba type, is the hinge, epsilon-insensitive or quantile loss.
 
-    A user's subclass of either does not count, since it may define any loss.
+    A user's subclass of one does not count, since it may define any loss.
     """
     is_built_in = isinstance(loss, RecordType) or is_ours(type(loss))
-    return is_built_in and (is_a(loss, losses.Hinge) or is_a(loss, losses.EpsilonInsensitive))
+    kinds = losses.Hinge, losses.EpsilonInsensitive, losses.Quantile
+    return is_built_in and any(is_a(loss, kind) for kind in kinds)
 
 
 def _yes(loss: Loss) -> bool:
@@ -79,15 +89,20 @@ def has_box(loss: Any) -> Callable[..., bool]:
 
 
 def _hinge_box(loss: Loss, y: Doubles, C: Doubles) -> Box:
-    return Box(y, low=C * np.minimum(y, 0.0), high=C * np.maximum(y, 0.0), epsilon=0.0)
+    return Box(y, C * np.minimum(y, 0.0), C * np.maximum(y, 0.0), epsilon=0.0, keeps_norm=False)
 
 
 def _tube_box(loss: EpsilonInsensitive, y: Doubles, C: Doubles) -> Box:
-    return Box(y, low=-C, high=C, epsilon=loss.epsilon)
+    return Box(y, -C, C, epsilon=loss.epsilon, keeps_norm=False)
+
+
+def _quantile_box(loss: Quantile, y: Doubles, C: Doubles) -> Box:
+    return Box(y, (loss.quantile - 1.0) * C, loss.quantile * C, epsilon=0.0, keeps_norm=False)
 
 
 def _no_box(loss: Loss, y: Doubles, C: Doubles) -> Box:
-    return Box(y, low=np.full(len(y), -math.inf), high=np.full(len(y), math.inf), epsilon=math.nan)
+    unbounded = np.full(len(y), math.inf)
+    return Box(y, -unbounded, unbounded, epsilon=math.nan, keeps_norm=False)
 
 
 @by_type
@@ -95,6 +110,8 @@ def box_of(loss: Any, y: Doubles, C: Doubles) -> Callable[..., Box]:
     """Make the loss's box. If it is not piecewise linear, bounds are infinite and epsilon NaN."""
     if not is_piecewise_linear(loss):
         return _no_box
+    if is_a(loss, losses.Quantile):
+        return _quantile_box
     return _hinge_box if is_a(loss, losses.Hinge) else _tube_box
 
 
@@ -111,15 +128,46 @@ def slope_offsets(c: float, low: float, high: float, epsilon: float) -> tuple[fl
     return up, down
 
 
+@jitable(inline=True)
+def _midpoint(most_rise: float, most_fall: float) -> float:
+    """The multiplier of a fixed sum: between the two extreme slopes, of which one may be absent."""
+    top = most_rise if math.isfinite(most_rise) else -most_fall
+    bottom = -most_fall if math.isfinite(most_fall) else top
+    return (top + bottom) / 2
+
+
+@njit(late_returns=0.0)
+def _norm_multiplier(box: Box, c: Doubles, f: Doubles) -> float:
+    """The positive and the negative c each keep their sum. This is half their multipliers' gap."""
+    rise_above = fall_above = rise_below = fall_below = -math.inf
+    for i in range(len(c)):
+        slope = box.y[i] - f[i]
+        rise = slope if c[i] < box.high[i] else -math.inf
+        fall = -slope if c[i] > box.low[i] else -math.inf
+        rise_above = max(rise_above, rise if c[i] >= 0 else -math.inf)
+        fall_above = max(fall_above, fall if c[i] > 0 else -math.inf)
+        rise_below = max(rise_below, rise if c[i] < 0 else -math.inf)
+        fall_below = max(fall_below, fall if c[i] <= 0 else -math.inf)
+    epsilon = (_midpoint(rise_above, fall_above) - _midpoint(rise_below, fall_below)) / 2
+    return epsilon if math.isfinite(epsilon) else 0.0
+
+
+@jitable(inline=True)
+def epsilon_of(box: Box, c: Doubles, f: Doubles) -> float:
+    """Return the box's epsilon; or if it keeps |c|_1, the one with which c is nearest optimal."""
+    return _norm_multiplier(box, c, f) if box.keeps_norm else box.epsilon
+
+
 @njit(fastmath=REORDER_MAXIMA)
 def dual_slopes(
     box: Box, c: Doubles, f: Doubles, rise: Doubles, fall: Doubles
 ) -> tuple[float, float]:
     """Write the dual's slope as each c_i rises, and as it falls. Returns the largest of each."""
+    epsilon = epsilon_of(box, c, f)
     most_rise = -math.inf
     most_fall = -math.inf
     for i in range(len(c)):
-        up, down = slope_offsets(c[i], box.low[i], box.high[i], box.epsilon)
+        up, down = slope_offsets(c[i], box.low[i], box.high[i], epsilon)
         rise[i] = up + box.y[i] - f[i]
         fall[i] = down - box.y[i] + f[i]
         most_rise = max(most_rise, rise[i])
@@ -130,7 +178,8 @@ def dual_slopes(
 @njit(hot=False)
 def kkt_violation(box: Box, c: Doubles, f: Doubles, fit_intercept: bool) -> tuple[float, float]:
     """Return the largest violation of the KKT conditions, as in LIBSVM, and the intercept."""
-    y, low, high, epsilon = box
+    y, low, high, _, _ = box
+    epsilon = epsilon_of(box, c, f)
     most_rise = -math.inf
     most_fall = -math.inf
     for i in range(len(c)):
@@ -141,13 +190,30 @@ def kkt_violation(box: Box, c: Doubles, f: Doubles, fit_intercept: bool) -> tupl
         most_fall = max(most_fall, down - y[i] + f[i])
     if not fit_intercept:
         return max(most_rise, most_fall, 0.0), 0.0
-    # The intercept lies between the two extreme slopes. One is infinite if all c are at one bound.
-    top = most_rise if math.isfinite(most_rise) else -most_fall
-    bottom = -most_fall if math.isfinite(most_fall) else top
-    return max(most_rise + most_fall, 0.0), (top + bottom) / 2
+    return max(most_rise + most_fall, 0.0), _midpoint(most_rise, most_fall)
 
 
 # When to stop
+
+
+@jitable
+def iteration_limit(max_iter: int | None, n: int) -> int:
+    """The user's limit; or one so generous that only a problem that makes no progress meets it."""
+    return 10_000 + 2 * n if max_iter is None else check_integer(max_iter, "max_iter", 0)
+
+
+def _among_outliers(loss: Huber, y: Floats) -> float:
+    """Gross outliers add a constant to the objective, beside which any gap would look small."""
+    errors = np.abs(y - np.median(y))
+    reach = max(_OUTLIER_SPREADS * np.median(errors), loss.delta)
+    constant = loss.delta * np.maximum(errors - reach, 0.0).sum()
+    ordinary = y.size * loss.delta * loss.delta
+    return float(max(_GAP_TOLERANCE * ordinary / (ordinary + constant), _LEAST_GAP_TOLERANCE))
+
+
+@by_type
+def _gap_tolerance(loss: Any, y: Floats) -> Callable[..., float]:
+    return _among_outliers if is_a(loss, losses.Huber) else lambda loss, y: _GAP_TOLERANCE
 
 
 @jitable
@@ -156,7 +222,7 @@ def tolerance(tol: float | None, loss: Loss, y: Floats) -> float:
     if tol is not None:
         return check_positive(tol, "tol")
     if not has_box(loss):
-        return _GAP_TOLERANCE
+        return _gap_tolerance(loss, y)
     spread = float(y.max() - y.min())  # A KKT violation is in y's units, which may be small.
     return KKT_TOLERANCE * spread if 0 < spread < 1 else KKT_TOLERANCE
 

@@ -22,7 +22,7 @@ from nbkernels.solvers._convergence import (
     new_convergence_state,
     running_targets,
 )
-from nbkernels.solvers._problem import Problem
+from nbkernels.solvers._problem import Problem, greatest_curvature
 
 if TYPE_CHECKING:
     from nbkernels.losses.base import Loss
@@ -68,12 +68,13 @@ def factoring_passes(X: CenteredRows, share: float) -> float:
 
 
 @jitable
-def epochs_before_newton(X: CenteredRows, loss: Loss, C: Doubles, reluctance: float) -> float:
+def epochs_before_newton(X: CenteredRows, loss: Loss, problem: Problem, reluctance: float) -> float:
     """Return after how many epochs to hand over. It may be 0, or infinite.
 
     Newton's method must be forecast to be `reluctance` times faster, for it to start at once.
     """
-    is_smooth = loss.smoothness < math.inf
+    curvature = greatest_curvature(loss, problem.y)
+    is_smooth = curvature < math.inf
     forecast = _SMOOTH if is_smooth else _KINKED
     solve_passes = factoring_passes(X, forecast.curved_share)
     if solve_passes > MOST_FACTORING_PASSES:
@@ -86,7 +87,7 @@ def epochs_before_newton(X: CenteredRows, loss: Loss, C: Doubles, reluctance: fl
     newton_epochs = forecast.steps * step_passes / (_ROW_PASSES + _EPOCH_ROW_ENTRIES / length)
     if X.rows.count * length < _LEAST_WORK:
         return max(newton_epochs, _SMALL_PATIENCE)
-    stiffness = (loss.smoothness if is_smooth else 1.0) * float((C * X.norms).mean())
+    stiffness = (curvature if is_smooth else 1.0) * float((problem.C * X.norms).mean())
     epochs = _LEAST_EPOCHS + forecast.epochs_per_stiffness * stiffness
     return 0.0 if epochs > reluctance * newton_epochs else 2 * reluctance * newton_epochs
 

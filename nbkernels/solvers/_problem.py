@@ -7,12 +7,13 @@ several targets as the rows of an array.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels import models, solvers
-from nbkernels._compile import InputError, jitable, njit
+from nbkernels import losses, models, solvers
+from nbkernels._compile import InputError, by_type, is_a, jitable, njit
 from nbkernels._inputs import (
     Doubles,
     Floats,
@@ -27,7 +28,7 @@ from nbkernels._inputs import (
 )
 from nbkernels._iteration import Report, Result, failed_report, new_report
 from nbkernels.linalg.vectors import gathered
-from nbkernels.losses.base import Loss, check_targets
+from nbkernels.losses.base import Loss, check_targets, takes_counts
 
 # The range of the largest C. Solvers square it, which must neither underflow nor overflow.
 LEAST_COST = 1e-150
@@ -55,15 +56,12 @@ class Problem(NamedTuple):
 
 
 @njit
-def _has_one_class(y: Doubles, C: Doubles) -> bool:
-    """Whether the rows that have a weight lack either a positive y or a negative one."""
-    has_positive = False
-    has_negative = False
+def _has_sign(y: Doubles, C: Doubles, sign: float) -> bool:
+    """Whether y has this sign in some row that has a weight."""
+    is_found = False
     for i in range(len(y)):
-        if C[i] > 0:
-            has_positive |= y[i] > 0
-            has_negative |= y[i] < 0
-    return not (has_positive and has_negative)
+        is_found |= C[i] > 0 and sign * y[i] > 0
+    return is_found
 
 
 @jitable
@@ -94,8 +92,12 @@ def checked_problem(
     """`batch_problem`, which also refuses one class alone: its intercept could be infinite."""
     problem = batch_problem(targets, loss, lam, fit_intercept, sample_weight)
     for row in problem.y:
-        if loss.classifies and fit_intercept and _has_one_class(row, problem.C):
+        has_positive = _has_sign(row, problem.C, 1.0)
+        has_both = has_positive and _has_sign(row, problem.C, -1.0)
+        if loss.classifies and fit_intercept and not has_both:
             raise InputError("y has only one class among the rows with a weight")
+        if takes_counts(loss) and fit_intercept and not has_positive:
+            raise InputError("y has no count above 0 among the rows with a weight")
     return problem
 
 
@@ -172,6 +174,17 @@ def best_constants(loss: Loss, problem: Problem) -> Doubles:
     return b
 
 
+@by_type
+def greatest_curvature(loss: Any, y: Doubles) -> Callable[..., float]:
+    """Return the loss's largest second derivative near a fit to y. It is infinite at a kink.
+
+    The Poisson loss's is the expected count, which has no bound, but seldom exceeds every y.
+    """
+    if is_a(loss, losses.Poisson):
+        return lambda loss, y: max(float(y.max()), 1.0)
+    return lambda loss, y: loss.smoothness
+
+
 @njit(hot=False)
 def typical_curvature(loss: Loss, y: Doubles, C: Doubles, b: Doubles) -> float:
     """A curvature of the loss from which to choose a step size. For a smooth loss, its largest.
@@ -179,8 +192,9 @@ def typical_curvature(loss: Loss, y: Doubles, C: Doubles, b: Doubles) -> float:
     A loss with a kink has none, so this is its mean slope at the constants b over their mean
     distance from y. For a loss that classifies, both are taken to be 1.
     """
-    if loss.smoothness < math.inf:
-        return loss.smoothness
+    curvature = greatest_curvature(loss, y)
+    if curvature < math.inf:
+        return curvature
     if loss.classifies:
         return 1.0
     slopes = 0.0

@@ -113,6 +113,9 @@ def _losses_by_name() -> dict[str, Loss]:
         MULTINOMIAL: losses.Logistic(),  # For two classes, the two are the same.
         "squared": losses.Squared(),
         "epsilon_insensitive": losses.EpsilonInsensitive(),
+        "huber": losses.Huber(),
+        "quantile": losses.Quantile(),
+        "poisson": losses.Poisson(),
     }
 
 
@@ -198,7 +201,7 @@ def warm_start(model: Any, task: Task, by_pairs: bool, lam: float) -> Doubles | 
 
 def kernel_model(
     X: Rows, kernel: Kernel | Precomputed, task: Task, lam: float, fit: Fit, *, by_pairs: bool
-) -> KernelClassifier | KernelRegressor:
+) -> Any:
     """Make the model of a kernel solver's fit. It keeps only the rows that have a coefficient.
 
     `by_pairs` says that the classes were fitted one against one.

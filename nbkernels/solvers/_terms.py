@@ -16,6 +16,7 @@ from nbkernels._inputs import Doubles, Integers
 from nbkernels.linalg.vectors import combine, dots, gathered
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._dual import balance, box_of
+from nbkernels.solvers._problem import greatest_curvature
 from nbkernels.solvers.duality import INSIDE
 
 # A curvature is a difference of slopes, over a step that changes the slope by at most this share,
@@ -188,7 +189,7 @@ class RowTerms(Terms):
     softness: float
 
     def smoothness(self) -> float:
-        return 1 / self.softness if self.softness > 0 else self.loss.smoothness
+        return 1 / self.softness if self.softness > 0 else greatest_curvature(self.loss, self.y)
 
     def scaled(self, factor: float) -> "RowTerms":
         return RowTerms(self.y, factor * self.C, self.loss, self.anchors, self.softness)

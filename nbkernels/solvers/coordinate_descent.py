@@ -86,6 +86,7 @@ from nbkernels.solvers._problem import (
     checked_problem,
     failed_linear_fit,
     failed_linear_model,
+    greatest_curvature,
     loss_slopes,
 )
 from nbkernels.solvers.duality import fenchel_young
@@ -298,14 +299,14 @@ def coordinate_descent(
 
     `start` has such rows to start from, or none.
     """
-    require_smooth(loss, "coordinate descent")
+    require_smooth(greatest_curvature(loss, problem.y), "coordinate descent")
     y = problem.y
     C = problem.C
     n_targets = len(y)
     parallel = control.parallel
     # The checks read the rows, and the steps read the columns.
     X = centred(rows, C, problem.fit_intercept, parallel)
-    patience = epochs_before_newton(X, loss, C, reluctance=RELUCTANCE)
+    patience = epochs_before_newton(X, loss, problem, reluctance=RELUCTANCE)
     if patience == 0:
         return by_newton_alone(X, loss, problem, control, start)
     require_memory(8.0 * rows.values.size, "The columns of X", "Linear SDCA and SAG copy nothing.")
@@ -317,7 +318,7 @@ def coordinate_descent(
     for t in range(len(start)):  # It has no rows, unless this is a warm start.
         put(w[t], np.arange(rows.width), start[t])
         put(f[t], np.arange(rows.count), _predict(columns, w[t]))
-    ceiling = _ceilings(columns, C, loss.smoothness)
+    ceiling = _ceilings(columns, C, greatest_curvature(loss, problem.y))
     curvature = np.ones((n_targets, 1)) * ceiling  # Every target starts with the safest steps.
     state = _State(w, b, f, slopes=np.empty(y.shape), curvature=curvature, ceiling=ceiling)
     history = np.zeros((n_targets, _HISTORY, rows.width))

@@ -532,7 +532,8 @@ def fit_kernel_sgd(
         X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared", "epsilon_insensitive",
+            "huber", "quantile" or "poisson".
         lam: The penalty. LIBSVM's C is 1 / lam.
         epochs: Passes over the rows.
         seed: For the order of the rows, and for the preconditioner.

@@ -287,7 +287,7 @@ def newton_for_loss(
         b = best_intercept(loss, y[0], C, f[0], x[0, -1]) if fit_intercept else 0.0
         if terms.value(f + b) + inner(w, w) / 2 < terms.value(np.full(y.shape, x[0, -1])):
             x = np.concatenate((w, np.full((1, 1), b)), axis=1)
-    if loss.smoothness < math.inf:
+    if terms.smoothness() < math.inf:
         return linear_newton(X, terms, x, fit_intercept, control)
     return augmented_lagrangian(X, loss, y, C, x, fit_intercept, control)
 

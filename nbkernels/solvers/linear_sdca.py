@@ -330,7 +330,7 @@ def linear_sdca(
     n_targets = len(problem.y)
     parallel = control.parallel
     X = centred(rows, C, problem.fit_intercept, parallel)
-    patience = epochs_before_newton(X, loss, C, reluctance=1.0)
+    patience = epochs_before_newton(X, loss, problem, reluctance=1.0)
     if patience == 0:
         return by_newton_alone(X, loss, problem, control, start)
     intercept_penalty = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
@@ -414,7 +414,7 @@ def solve_linear_sdca(
         lam: The penalty. LIBLINEAR's C is 1 / lam.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
-        tol: For the hinge and epsilon-insensitive losses, the largest violation of the optimality
+        tol: For a piecewise linear loss, such as the hinge, the largest violation of the optimality
             conditions, by default 1e-3. Otherwise the relative duality gap, by default 1e-5.
         max_iter: The most epochs. A pass over only some of the rows counts as part of one.
         seed: For the order of the rows.
@@ -463,14 +463,14 @@ def fit_linear_sdca(
     Args:
         X: The rows: dense, sparse or a frame.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared" or
-            "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared",
+            "epsilon_insensitive", "huber", "quantile" or "poisson".
         lam: The penalty. LIBLINEAR's C is 1 / lam.
         features: A fitted feature map. The model is then linear in its features of X.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
         class_weight: A mapping from labels to weights, or "balanced".
-        tol: For the hinge and epsilon-insensitive losses, the largest violation of the optimality
+        tol: For a piecewise linear loss, such as the hinge, the largest violation of the optimality
             conditions, by default 1e-3. Otherwise the relative duality gap, by default 1e-5.
         max_iter: The most epochs. A pass over only some of the rows counts as part of one.
         seed: For the order of the rows.

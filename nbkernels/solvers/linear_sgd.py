@@ -570,7 +570,8 @@ def fit_linear_sgd(
     Args:
         X: The rows: dense, sparse or a frame.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared", "epsilon_insensitive",
+            "huber", "quantile" or "poisson".
         lam: The penalty. LIBLINEAR's C is 1 / lam.
         features: A fitted feature map. The model is then linear in its features of X. With `start`,
             it is that model's map.

@@ -11,7 +11,7 @@ Larger pairs, and any small one that is left unsolved, take turns in the two-cla
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,10 @@ _SMALL_PAIR = 2048  # The most rows. Each thread holds the square of this in ent
 _SLAB_ENTRIES = 1 << 22  # Enough to give every thread some pairs, in a modest amount of memory.
 _MOST_ROUNDS = 20  # Of greedy steps on a small pair. One that needs more is left to `smo`.
 _HINGE = Hinge()
+
+# Solves a pair, given its K, y and C, with a lam of its own choice by which it divides C. Returns
+# the result, f = K c, and that lam.
+PairSolver = Callable[[GramOperator, Doubles, Doubles, Control], tuple[Result, Doubles, float]]
 
 
 class _Pairs(NamedTuple):
@@ -286,6 +290,7 @@ def _solve_pair(
     b: int,
     shrinking: bool,
     control: Control,
+    solver: PairSolver | None,
 ) -> int:
     """Run `smo` on one pair, from where it was left. Returns the code of how that ended."""
     rows, y, C, c = _problem_of(pairs, a, b)
@@ -295,16 +300,23 @@ def _solve_pair(
         y = y[as_in_K]
         C = C[as_in_K]
         c = c[as_in_K]
-    box = box_of(_HINGE, y, C)
-    make_feasible(_HINGE, box, C, c, pairs.fit_intercept)
 
     # After an interruption a pair takes no steps, but it still needs its intercept and its gap.
     interruption = _show_progress(pairs, _count_solved(pairs.violation, control), control)
     max_iter = control.max_iter - int(pairs.iterations[a, b]) if interruption == RUNNING else 0
     limited = control.until(control.tol, max_iter)
-    result, f = smo(K.restricted(order[rows]), box, c, pairs.fit_intercept, shrinking, limited)
+    part = K.restricted(order[rows])
+    if solver is None:
+        box = box_of(_HINGE, y, C)
+        make_feasible(_HINGE, box, C, c, pairs.fit_intercept)
+        result, f = smo(part, box, c, pairs.fit_intercept, shrinking, limited)
+    else:
+        result, f, lam = solver(part, y, C, limited)
+        box = box_of(_HINGE, y, C / lam)
 
-    _record(pairs, _HINGE, a, b, rows, box, c, f)
+    _record(pairs, _HINGE, a, b, rows, box, result.x[0], f)
+    pairs.intercept[a, b] = result.intercept[0]
+    pairs.violation[a, b] = result.residual
     pairs.iterations[a, b] += result.iterations
     if result.stop != CONVERGED and interruption != RUNNING:
         return interruption
@@ -319,11 +331,13 @@ def smo_each_pair(
     fit_intercept: bool,
     shrinking: bool,
     control: Control,
+    solver: PairSolver | None = None,
 ) -> Result:
     """Solve every pair from the (k - 1) x n coefficients `start`, which do not change.
 
     `labels` numbers the class of each row. The result has an intercept for each pair, the sum of
-    their gaps, and the most iterations and the largest violation of any.
+    their gaps, and the most iterations and the largest violation of any. A `solver` takes the
+    place of the ordinary SVM's, and of `start`.
     """
     k = len(start) + 1
     order = np.argsort(labels, kind="stable")
@@ -338,10 +352,11 @@ def smo_each_pair(
         iterations=np.zeros((k, k), np.int64),
     )
     _settle_uncontested(pairs)
-    _solve_small_pairs(K, order, pairs, control)
+    if solver is None:
+        _solve_small_pairs(K, order, pairs, control)
     stop = CONVERGED
     for a, b in _pairs_where(pairs.violation > control.tol):
-        pair_stop = _solve_pair(K, order, pairs, a, b, shrinking, control)
+        pair_stop = _solve_pair(K, order, pairs, a, b, shrinking, control, solver)
         if pair_stop != CONVERGED:
             stop = pair_stop
 

@@ -32,6 +32,8 @@ Otherwise `fit_ridge` first looks for two special cases.
   error would hide the other terms. It is kept out of K, and its weights are found by block
   elimination (`_ridge_trends`).
 
+With *gradients*, each derivative is one more equation. K is then a `GradientGram`.
+
 Vectors are the rows of an array, one for each target. `combine(a, u, b, v)` sets u = a u + b v.
 """
 
@@ -61,6 +63,7 @@ from nbkernels._inputs import (
     Doubles,
     Floats,
     Rows,
+    as_dense_doubles,
     as_rows,
     as_start,
     as_targets,
@@ -123,6 +126,8 @@ _INDEFINITE = (
     1e-4  # Curvature below minus this share of the largest diagonal entry is not rounding.
 )
 _DIGITS = 6.0  # A preconditioner is sized for the default tolerance.
+_GRADIENT_BYTES = 5e8  # With gradients, products are so cheap that a larger factor would not pay.
+_FACTORING_ITERATIONS = 3e-6  # Times its entries: the iterations that factoring K would take.
 _LEAST_SPARSE_ROWS = 2000  # With fewer, a low-rank factor is cheap at any rank.
 
 
@@ -188,10 +193,16 @@ class _System(NamedTuple):
 
 
 @jitable
-def _right_hand_side(y: Doubles, scales: Doubles, fit_intercept: bool) -> tuple[Doubles, Doubles]:
-    """Return P S y, and the unit vector that P projects out, or zeros. Overwrites y with S y."""
-    as_row = scales.reshape(1, len(scales))
-    direction = scales * (1 / math.sqrt(dots(as_row, as_row)[0]) if fit_intercept else 0.0)
+def _right_hand_side(y: Doubles, scales: Doubles, n_with_intercept: int) -> tuple[Doubles, Doubles]:
+    """Return P S y, and the unit vector that P projects out, or zeros. Overwrites y with S y.
+
+    The intercept enters the first `n_with_intercept` equations.
+    """
+    direction = scales.copy()
+    for i in range(n_with_intercept, len(direction)):
+        direction[i] = 0.0
+    as_row = direction.reshape(1, len(direction))
+    direction = direction * (1 / math.sqrt(dots(as_row, as_row)[0]) if n_with_intercept else 0.0)
     scale_columns(y, scales)
     b = y.copy()
     project_out(b, direction)
@@ -349,7 +360,7 @@ def _system(K: GramOperator, y: Doubles, problem: RidgeProblem) -> _System:
     """Set up the system for the rows of y. Overwrites y with S y."""
     n = K.size
     scales = np.sqrt(problem.weights)
-    b, direction = _right_hand_side(y, scales, problem.fit_intercept)
+    b, direction = _right_hand_side(y, scales, K.n_with_intercept() if problem.fit_intercept else 0)
     image = np.full((1, n), math.nan if problem.fit_intercept else 0.0)
     return _System(
         SKS=WeightedGram(n, K, scales),
@@ -445,7 +456,7 @@ def _solve_structured(
     control: Control,
 ) -> tuple[Doubles, Doubles, Report]:
     """As `_general_ridge`, by the matrix's own solver in place of CG."""
-    b, direction = _right_hand_side(y, scales, fit_intercept)
+    b, direction = _right_hand_side(y, scales, K.size if fit_intercept else 0)
     u = _first_guess(start, scales, direction, len(y))
     result = refine(K, scales, direction, lam, b, u, control)
     unit = direction.reshape(1, K.size)
@@ -632,6 +643,8 @@ def _padded(model: Any, count: int) -> Doubles | None:
         return None
     if not isinstance(model, models.RidgeModel):
         raise TypeError(f"start must be a model from fit_ridge, not {type(model).__name__}")
+    if model.gradient_coef is not None:
+        raise InputError("start must not be a model of gradients")
     if len(model.coef) > count:
         raise InputError(f"start was fitted on {len(model.coef)} rows, and X has only {count}")
     coef = np.zeros((count, *model.coef.shape[1:]))
@@ -651,7 +664,52 @@ def _likeliest_scale(problem: RidgeProblem, fit: RidgeFit) -> Any:
     return scale if y.ndim > 1 else float(scale)
 
 
-def _failed_model(reason: str, X: Any, y: Floats, kernel: Any, variance: bool | int) -> RidgeModel:
+def _solve_gradients(K: Any, problem: RidgeProblem, method: int, control: Control) -> RidgeFit:
+    """By default, iterate in linear memory; but only for as long as factoring K would take."""
+    matrix = kernels.Precomputed()
+    if method != _AUTO or K.size <= cholesky.FAST_UP_TO:
+        return ridge(K, matrix, None, problem, method, None, control)
+    can_factor = 8.0 * K.size**2 <= control.budget
+    trial = control.within(min(control.budget, _GRADIENT_BYTES))
+    if can_factor:
+        patience = min(int(_FACTORING_ITERATIONS * K.size**2), control.max_iter)
+        trial = trial.until(control.tol, patience).within(min(trial.budget, K.size**2))
+    fit = ridge(K, matrix, None, problem, _CG, None, trial)
+    if can_factor and fit.report.reason in ("iteration limit", "stalled"):
+        return ridge(K, matrix, None, problem, _CHOLESKY, None, control)
+    return fit
+
+
+def _fit_gradients(
+    X: Any,
+    G: Any,
+    kernel: Any,
+    has_values: bool,
+    problem: RidgeProblem,
+    method: str,
+    control: Control,
+) -> RidgeModel:
+    """Fit the gradients G, and the problem's targets too if it `has_values`."""
+    if problem.targets.ndim > 1:
+        raise InputError("with gradients, y must be a vector")
+    points = as_dense_doubles(X).values.copy()
+    K = solvers.observations_gram(kernel, points, has_values, control.parallel)
+    of_values = slice(K.n_values)
+    whole = problem._replace(
+        targets=np.concatenate([problem.targets[of_values], G.ravel()]),
+        weights=np.concatenate([problem.weights[of_values], problem.weights.repeat(G.shape[1])]),
+        fit_intercept=problem.fit_intercept and has_values,
+    )
+    longer = control.until(control.tol, control.max_iter * (G.shape[1] + 1))
+    fit = _solve_gradients(K, whole, _method_code(method), longer)
+    coef, gradient_coef = K.split(fit.coef)
+    return ridge_model(
+        kernel, points, problem.lam, fit._replace(coef=coef), None, (), gradient_coef
+    )
+
+
+def _failed_model(reason: str, X: Any, y: Any, kernel: Any, variance: bool | int) -> RidgeModel:
+    y = np.empty(0) if y is None else y
     return models.failed_ridge_model(reason, X, y, kernel, has_variance=bool(variance))
 
 
@@ -665,6 +723,7 @@ def fit_ridge(
     lam: float,
     fit_intercept: bool = True,
     sample_weight: Any = None,
+    gradients: Any = None,
     variance: bool | int = False,
     tol: float = 1e-6,
     max_iter: int = 1000,
@@ -683,15 +742,17 @@ def fit_ridge(
     Args:
         X: The rows: dense, sparse, a frame or Dask's. With `Precomputed()`, their Gram matrix or an
             operator.
-        y: A target for each row, or several as columns.
+        y: A target for each row, or several as columns. With `gradients`, it may be None.
         kernel: Any kernel, or `Precomputed()`.
         lam: The penalty, as in `(K + lam I) coef = y`. It is scikit-learn's `alpha`.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
+        gradients: The function's gradient at each row, in the shape of X, to be fitted too. Each
+            derivative counts as one more target. The kernel must be twice differentiable.
         variance: Whether to prepare for error bars. They are exact if that fits the budget, and
             otherwise upper bounds. A number asks for bounds of that rank.
         tol: The relative residual to reach.
-        max_iter: The most iterations of conjugate gradients.
+        max_iter: The most iterations of conjugate gradients; with `gradients`, d + 1 times this.
         method: "cholesky", "cg", a structure as in `structured_operator`, or "auto" to choose by
             structure, size, lam and memory.
         start: A model for conjugate gradients to start from, fitted on the same rows or on the
@@ -712,6 +773,23 @@ def fit_ridge(
     backend = backend_for(X, device=device)
     is_named_structure = not (isinstance(method, str) and method in _GENERAL_METHODS)
     backend.check_options(store=store, structure=is_named_structure, variance=variance)
+    has_values = y is not None
+    if gradients is None and not has_values:
+        raise InputError("y is None, which it may be only beside gradients")
+    if gradients is not None:
+        unsupported = {
+            "Precomputed()": isinstance(kernel, kernels.Precomputed),
+            "variance": bool(variance),
+            "start": start is not None,
+            "store": bool(store),
+            f"method={method!r}": is_named_structure,
+            "a GPU or Dask": backend is not backend_for(None),
+        }
+        if any(unsupported.values()):
+            given = max(unsupported, key=unsupported.__getitem__)
+            raise InputError(f"gradients cannot be combined with {given}")
+        gradients = solvers.checked_gradients(gradients, X)
+        y = y if has_values else np.zeros(len(gradients))
     X, y, sample_weight = backend.training_data(X, y, sample_weight)
     X, count = _rows_or_operator(X)
     problem = _checked_problem(count, y, sample_weight, lam, fit_intercept, _padded(start, count))
@@ -730,6 +808,10 @@ def fit_ridge(
             parallel=parallel,
             monitor=monitor,
         )
+        if gradients is not None:
+            model = _fit_gradients(X, gradients, kernel, has_values, problem, method, control)
+            warn_unless_converged(model.report, tol)
+            return model
         method = backend.resolve_method(method)
         if store is None and method in ("auto", "toeplitz"):
             X = solvers.snapped_to_grid(kernel, X, method)

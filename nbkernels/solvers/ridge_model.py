@@ -59,6 +59,7 @@ def ridge_model(
     fit: RidgeFit,
     variance: Variance | None = None,
     trends: tuple[LinearRegressor, ...] = (),
+    gradient_coef: Doubles | None = None,
 ) -> RidgeModel:
     """Make the model of a fit."""
     model = models.RidgeModel(
@@ -70,5 +71,6 @@ def ridge_model(
         report=fit.report,
         variance=variance,
         trends=trends,
+        gradient_coef=gradient_coef,
     )
     return models.pack_unless_large(model)

@@ -71,6 +71,7 @@ from nbkernels.solvers._problem import (
     checked_problem,
     failed_linear_fit,
     failed_linear_model,
+    greatest_curvature,
 )
 
 if TYPE_CHECKING:
@@ -217,18 +218,18 @@ def sag(
 
     `start` has such rows to start from, or none.
     """
-    require_smooth(loss, "SAG")
+    require_smooth(greatest_curvature(loss, problem.y), "SAG")
     C = problem.C
     n_targets = len(problem.y)
     parallel = control.parallel
     X = centred(rows, C, problem.fit_intercept, parallel)
-    patience = epochs_before_newton(X, loss, C, reluctance=RELUCTANCE)
+    patience = epochs_before_newton(X, loss, problem, reluctance=RELUCTANCE)
     if patience == 0:
         return by_newton_alone(X, loss, problem, control, start)
 
     # The intercept moves as the weight of a constant column would, whose entries have this square.
     intercept_scale = choose_intercept_penalty(X.norms, C) if problem.fit_intercept else 0.0
-    curvatures = loss.smoothness * C * (X.norms + intercept_scale)
+    curvatures = greatest_curvature(loss, problem.y) * C * (X.norms + intercept_scale)
     pool, step = _pool_and_step(curvatures, C)
     b = best_constants(loss, problem)
     if len(start):  # A warm start: remember every row's slope there.

@@ -17,9 +17,9 @@ Stop: when the duality gap, on a freshly computed f, is at most tol times the pr
 That is `sdca`, and `uniform=True` runs it. By default one of three faster relatives runs instead,
 on the same problem:
 
-- `smo.py`, for the hinge and epsilon-insensitive losses, which leave most of c at a bound. It picks
-  the rows that most violate optimality, and stops as LIBSVM does. With several classes,
-  `one_vs_one.py` runs it on each pair.
+- `smo.py`, for the hinge, epsilon-insensitive and quantile losses, which leave most of c at a
+  bound. It picks the rows that most violate optimality, and stops as LIBSVM does. With several
+  classes, `one_vs_one.py` runs it on each pair.
   Below a thousand rows, `small_svm.py` takes its steps on the whole matrix, with no set-up.
 - `accelerated_sdca.py`, for any other loss. It takes its steps on a low-rank model of K.
 - `newton.py`, for a smooth loss at a lam so small that coordinate steps would crawl, and for the
@@ -76,6 +76,7 @@ from nbkernels.solvers._dual import (
     choose_intercept_penalty,
     dual_gram,
     is_piecewise_linear,
+    iteration_limit,
     make_feasible,
     tolerance,
     worst_gap,
@@ -89,6 +90,7 @@ from nbkernels.solvers._problem import (
     costs,
     failed_kernel_fit,
     failed_kernel_model,
+    greatest_curvature,
     weighted_rows,
 )
 from nbkernels.solvers._task import Task, as_task, kernel_model, warm_start
@@ -208,7 +210,7 @@ def _by_smo(
 def _by_acceleration_or_newton(
     K: GramOperator, loss: Loss, problem: Problem, c: Doubles, shrinking: bool, control: Control
 ) -> tuple[Result, str]:
-    stiffness = loss.smoothness * (problem.C * K.diagonal()).mean()
+    stiffness = greatest_curvature(loss, problem.y) * (problem.C * K.diagonal()).mean()
     if _NEWTON_STIFFNESS * math.sqrt(len(c)) < stiffness < math.inf:
         return solvers.newton_each_target(K, loss, problem, c, control), "newton"
     return solvers.accelerated_ascent(K, loss, problem, c, control), "sdca"
@@ -246,12 +248,6 @@ def _fit_targets(
     return as_fit(coef, result, targets, problem.lam, method)
 
 
-@jitable
-def _iteration_limit(max_iter: int | None, n: int) -> int:
-    """The user's limit; or one so generous that only a problem that makes no progress meets it."""
-    return 10_000 + 2 * n if max_iter is None else check_integer(max_iter, "max_iter", 0)
-
-
 @entry_point(failed_kernel_fit, small_svm.core, is_compilable=True)
 def solve_sdca(
     X: Any,
@@ -281,7 +277,7 @@ def solve_sdca(
         lam: The penalty. LIBSVM's C is 1 / lam.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
-        tol: For the hinge and epsilon-insensitive losses, the largest violation of the optimality
+        tol: For a piecewise linear loss, such as the hinge, the largest violation of the optimality
             conditions: by default 1e-3, times the range of y if that is below 1. Otherwise the
             relative duality gap, by default 1e-5.
         max_iter: The most iterations, each of which is a batch of steps. By default 10,000 + 2 n.
@@ -301,7 +297,7 @@ def solve_sdca(
     problem = checked_problem(targets, loss, lam, fit_intercept, sample_weight)
     control = new_control(
         tol=tolerance(tol, loss, targets),
-        max_iter=_iteration_limit(max_iter, rows.count),
+        max_iter=iteration_limit(max_iter, rows.count),
         seed=check_integer(seed, "seed", 0),
         budget=budget_bytes(memory_budget),
         parallel=parallel,
@@ -377,13 +373,13 @@ def fit_sdca(
         X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared" or
-            "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared",
+            "epsilon_insensitive", "huber", "quantile" or "poisson".
         lam: The penalty. LIBSVM's C is 1 / lam.
         fit_intercept: Whether to fit an unpenalised constant.
         sample_weight: A weight, not negative, for each row.
         class_weight: A mapping from labels to weights, or "balanced".
-        tol: For the hinge and epsilon-insensitive losses, the largest violation of the optimality
+        tol: For a piecewise linear loss, such as the hinge, the largest violation of the optimality
             conditions: by default 1e-3, times the range of y if that is below 1. Otherwise the
             relative duality gap, by default 1e-5.
         max_iter: The most iterations for one problem, each of which is a batch of steps. By default
@@ -421,7 +417,7 @@ def fit_sdca(
     with Monitor(progress, callback, time_limit) as monitor:
         control = new_control(
             tol=tolerance(tol, task.loss, task.y),
-            max_iter=_iteration_limit(max_iter, rows.count),
+            max_iter=iteration_limit(max_iter, rows.count),
             seed=check_integer(seed, "seed", 0),
             budget=budget_bytes(memory_budget),
             parallel=parallel,

@@ -1,6 +1,6 @@
 """An SVM on a few hundred rows: the shortcut of `fit_sdca` and `solve_sdca`.
 
-The problem and the steps are those of `smo.py`, for the hinge or the epsilon-insensitive loss. Here
+The problem and the steps are those of `smo.py`, for a piecewise linear loss. Here
 all the rows are one working set, and the whole Gram matrix is its block, in float64. So there is no
 cache, no shrinking, no thread, and nothing to plan.
 
@@ -133,7 +133,8 @@ def _solve(
     high = work[1]
     f = work[2]
     c_before = work[3]
-    box = Box(y, low, high, _epsilon(loss))
+    epsilon, below, above = _shape_of(loss)
+    box = Box(y, low, high, epsilon, False)
     classifies = loss.classifies
     largest = 0.0
     n_positive = 0
@@ -141,8 +142,8 @@ def _solve(
         C[i] /= lam
         if not LEAST_COST < C[i] < MOST_COST or (classifies and abs(y[i]) != 1):
             return None
-        low[i] = 0.0 if classifies and y[i] > 0 else -C[i]
-        high[i] = 0.0 if classifies and y[i] < 0 else C[i]
+        low[i] = 0.0 if classifies and y[i] > 0 else below * C[i]
+        high[i] = 0.0 if classifies and y[i] < 0 else above * C[i]
         largest = max(largest, K[i, i])
         n_positive += y[i] > 0
     if classifies and fit_intercept and (n_positive == 0 or n_positive == n):
@@ -177,8 +178,13 @@ def _solve(
 
 
 @by_type
-def _epsilon(loss: Any) -> Callable[..., float]:
-    return (lambda loss: 0.0) if is_a(loss, losses.Hinge) else lambda loss: loss.epsilon
+def _shape_of(loss: Any) -> Callable[..., tuple[float, float, float]]:
+    """Return the box's epsilon, and the widest bounds on a dual variable."""
+    if is_a(loss, losses.Quantile):
+        return lambda loss: (0.0, loss.quantile - 1.0, loss.quantile)
+    if is_a(loss, losses.Hinge):
+        return lambda loss: (0.0, -1.0, 1.0)
+    return lambda loss: (loss.epsilon, -1.0, 1.0)
 
 
 @by_type

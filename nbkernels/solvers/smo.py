@@ -10,7 +10,8 @@ infinity where a bound forbids the move. The *violation* of the KKT conditions i
 max(rise) + max(fall) with an intercept, and otherwise the larger of the two.
 
 Step: raise the c_i with the steepest slope, and lower by as much the c_j with which that gains most
-(Fan, Chen and Lin, 2005). Without an intercept, move c_i alone, in either direction.
+(Fan, Chen and Lin, 2005). Without an intercept, move c_i alone, in either direction. If the box
+keeps |c|_1, as in `nu_svm.py`, the pair must lie on one *side* of zero, and the sides take turns.
 
 Iteration: choose a *working set* of the worst violators (Joachims, 1999), compute its block of K,
 and take many steps within that. On a block so badly conditioned that they crawl, Newton steps on
@@ -62,6 +63,7 @@ from nbkernels.solvers._dual import (
     Box,
     box_of,
     dual_slopes,
+    epsilon_of,
     gap_and_primal,
     kkt_violation,
     product_error,
@@ -142,6 +144,27 @@ def _curvature_floor(block: Floats) -> float:
     return _LEAST_CURVATURE * max(smallest, largest / _WIDEST_DIAGONAL)
 
 
+@jitable(inline=True)
+def _set_offsets(
+    offsets: Floats,
+    k: int,
+    c: float,
+    low: float,
+    high: float,
+    epsilon: float,
+    scale: float,
+    has_sides: bool,
+) -> None:
+    """Write variable k's `slope_offsets`. With sides, a move below zero belongs to the second."""
+    up, down = slope_offsets(c, low, high, epsilon)
+    rises_below = has_sides and c < 0
+    falls_below = has_sides and c <= 0
+    offsets[0, k] = -math.inf if rises_below else up * scale
+    offsets[1, k] = -math.inf if falls_below else down * scale
+    offsets[2, k] = up * scale if rises_below else -math.inf
+    offsets[3, k] = down * scale if falls_below else -math.inf
+
+
 @njit
 def greedy_steps(
     box: Box, block: Floats, c: Doubles, f: Doubles, fit_intercept: bool, gain: float, tol: float
@@ -156,6 +179,8 @@ def greedy_steps(
         return False
     low = box.low
     high = box.high
+    epsilon = epsilon_of(box, c, f)
+    n_sides = 2 if box.keeps_norm else 1
     per_unit = 1 / unit
     goal = max(gain, tol / unit)
     least_curvature = _curvature_floor(block)
@@ -165,23 +190,20 @@ def greedy_steps(
     # however far the solver has come.
     size = len(c)
     padded = (size + PADDING - 1) // PADDING * PADDING
-    work = np.empty((5, padded), block.dtype)
+    work = np.empty((7, padded), block.dtype)
     errors = work[0]
-    up = work[1]
-    down = work[2]
-    diagonal = work[3]
-    scalars = work[4]  # The arguments and results of the scans, which take only addresses.
+    diagonal = work[1]
+    scalars = work[2]  # The arguments and results of the scans, which take only addresses.
+    offsets = work[3:]  # `up` and `down` for the first side, and then for the second.
     for k in range(padded):
         errors[k] = 0.0
-        up[k] = -math.inf  # So that the padding is never chosen.
-        down[k] = -math.inf
+        for row in range(4):
+            offsets[row, k] = -math.inf  # So that the padding is never chosen.
         diagonal[k] = 0.0
         scalars[k] = 0.0
     for k in range(size):
-        up_offset, down_offset = slope_offsets(c[k], low[k], high[k], box.epsilon)
         errors[k] = (box.y[k] - f[k] - intercept) / unit
-        up[k] = up_offset * per_unit
-        down[k] = down_offset * per_unit
+        _set_offsets(offsets, k, c[k], low[k], high[k], epsilon, per_unit, box.keeps_norm)
         diagonal[k] = block[k, k]
 
     update_pair, update_one, find_partner = scans(block.dtype)
@@ -189,13 +211,18 @@ def greedy_steps(
     row_bytes = size * block.itemsize
     i = 0
     j = 0
+    side = 0
+    n_settled = 0  # Of the sides, in a row.
     crawled = False
     for _ in range(max(_STEPS_PER_VARIABLE * size, _LEAST_STEPS)):
+        side = n_sides - 1 - side
+        up = address(offsets) + 2 * side * padded * work.itemsize
+        down = up + padded * work.itemsize
         # One scan subtracts the last step from the errors, and finds the steepest variable.
         row_i = address(block) + i * row_bytes
         row_j = address(block) + j * row_bytes
         i = call(update, (size, errors, up, down, row_i, row_j, scalars))
-        rise = up[i] + errors[i]
+        rise = offsets[2 * side, i] + errors[i]
         curvature = np.float64(diagonal[i])
         if fit_intercept:
             scalars[0] = rise
@@ -204,16 +231,22 @@ def greedy_steps(
             row_i = address(block) + i * row_bytes
             j = call(find_partner, (size, errors, down, diagonal, row_i, scalars))
             violation = scalars[0]
-            slope = rise + down[j] - errors[j]
+            slope = rise + offsets[2 * side + 1, j] - errors[j]
             curvature += diagonal[j] - 2.0 * block[i, j]
         else:
             j = i
-            fall = down[i] - errors[i]
+            fall = offsets[1, i] - errors[i]
             violation = max(rise, fall)
             slope = rise if rise > fall else -fall
         if not violation > goal or (fit_intercept and not slope > 0):
-            crawled = False
-            break
+            n_settled += 1
+            if n_settled == n_sides:
+                crawled = False
+                break
+            scalars[0] = 0.0
+            scalars[1] = 0.0
+            continue
+        n_settled = 0
         crawled = violation > _CRAWL
 
         # Go to the top of the parabola, or to a limit. That is assigned, so as to meet it exactly.
@@ -229,12 +262,10 @@ def greedy_steps(
         c[i] = limit_i if step == limit_i - c[i] else c[i] + step
 
         for k in (i, j):
-            up_offset, down_offset = slope_offsets(c[k], low[k], high[k], box.epsilon)
-            up[k] = up_offset * per_unit
-            down[k] = down_offset * per_unit
+            _set_offsets(offsets, k, c[k], low[k], high[k], epsilon, per_unit, box.keeps_norm)
         scalars[0] = step * per_unit
         scalars[1] = -step * per_unit
-    keep_alive(block)
+    keep_alive((block, work))
     return crawled
 
 
@@ -245,38 +276,59 @@ def _is_free(box: Box, i: int, c: float) -> bool:
 
 
 @jitable
+def _anchors(box: Box, block: Doubles, c: Doubles, free: Integers) -> Integers:
+    """For each free variable, the place in `free` of the one that makes up for its change.
+
+    That enters the whole Hessian, so it is the one on its side with the smallest diagonal.
+    """
+    anchors = np.empty(len(free), np.int64)
+    for a, i in enumerate(free):
+        anchors[a] = -1
+        for b, j in enumerate(free):
+            if box.keeps_norm and (c[i] > 0) != (c[j] > 0):
+                continue
+            if anchors[a] < 0 or block[j, j] < block[free[anchors[a]], free[anchors[a]]]:
+                anchors[a] = b
+    return anchors
+
+
+@jitable
 def _newton_direction(
     box: Box, block: Doubles, c: Doubles, f: Doubles, free: Integers, fit_intercept: bool
 ) -> Doubles:
     """The change of the free variables that zeroes their slopes; zeros if rounding prevents it.
 
-    With an intercept, the last of them makes up for the sum of the others. Along a direction with
-    no curvature the change is huge, so that a bound is met.
+    With an intercept, each moves against its *anchor*, whose own row of the system is empty.
+    Along a direction with no curvature the change is huge, so that a bound is met.
     """
-    count = len(free) - 1 if fit_intercept else len(free)
-    last = free[-1]
+    count = len(free)
+    anchors = _anchors(box, block, c, free)
     hessian = np.empty((count, count))
-    change = np.zeros(len(free))  # It holds the gradient until the solve.
-    for a in range(count):
-        i = free[a]
+    change = np.zeros(count)  # It holds the gradient until the solve.
+    for a, i in enumerate(free):
+        p = free[anchors[a]]
         change[a] = box.y[i] - f[i] - math.copysign(box.epsilon, c[i])
         scale = block[i, i]
         if fit_intercept:
-            change[a] -= box.y[last] - f[last] - math.copysign(box.epsilon, c[last])
-            scale += block[last, last]
+            change[a] -= box.y[p] - f[p] - math.copysign(box.epsilon, c[p])
+            scale += block[p, p]
         for b in range(a + 1):
             j = free[b]
+            q = free[anchors[b]]
             hessian[a, b] = block[i, j]
             if fit_intercept:
-                hessian[a, b] += block[last, last] - block[i, last] - block[last, j]
+                hessian[a, b] = (block[i, j] - block[p, j]) - (block[i, q] - block[p, q])
+                hessian[a, b] *= j != q
         hessian[a, a] += _RELATIVE_JITTER * scale + _LEAST_JITTER
     if not lapack.factor_block(hessian):
-        return np.zeros(len(free))
-    row = change[:count].reshape(1, count)
+        return np.zeros(count)
+    row = change.reshape(1, count)
     lapack.solve_from_right(row, hessian, True)
     lapack.solve_from_right(row, hessian, False)
     if fit_intercept:
-        change[-1] = -change.sum()
+        for a in range(count):
+            if anchors[a] != a:
+                change[anchors[a]] -= change[a]
     return change
 
 
@@ -289,7 +341,6 @@ def newton_steps(
     `f_before` holds the predictions at the coefficients `c_before`. A step that meets a limit stops
     there, and so leaves the next with one free variable fewer.
     """
-    fewest_free = 2 if fit_intercept else 1
     free = np.empty(len(c), np.int64)
     f = f_before.copy()
     previous = c_before.copy()
@@ -303,14 +354,8 @@ def newton_steps(
                 previous[i] = c[i]
             if _is_free(box, i, c[i]):
                 free[count] = i
-                if count > 0:
-                    # The last enters the whole Hessian, so it should have the smallest diagonal.
-                    last = free[count - 1]
-                    if block[i, i] > block[last, last]:
-                        free[count - 1] = i
-                        free[count] = last
                 count += 1
-        if not fewest_free <= count <= _MOST_FREE:
+        if not 0 < count <= _MOST_FREE:
             return
 
         change = _newton_direction(box, block, c, f, free[:count], fit_intercept)
@@ -463,7 +508,7 @@ class _Active(NamedTuple):
 
 @jitable
 def _part_of(box: Box, rows: Integers) -> Box:
-    return Box(box.y[rows], box.low[rows], box.high[rows], box.epsilon)
+    return Box(box.y[rows], box.low[rows], box.high[rows], box.epsilon, box.keeps_norm)
 
 
 @jitable

@@ -16,6 +16,7 @@ from nbkernels.cluster.kernel_kmeans import KernelKMeans
 from nbkernels.cluster.spectral import SpectralClusters
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg.lanczos import Eigenpairs
+from nbkernels.neighbors.density import SHAPES, Density
 from nbkernels.neighbors.index import NeighborIndex
 from nbkernels.neighbors.knn import NeighborClassifier, NeighborRegressor
 from nbkernels.neighbors.nadaraya_watson import Smoother
@@ -180,6 +181,13 @@ RESULTS: dict[type, Fields] = {
         **FITTED,
     },
     OutlierRatio: {**_NEIGHBOR_SEARCH, "ratios": array("m"), "spacings": finite("m"), **FITTED},
+    Density: {
+        "points": lambda value, sizes: finite("m d")(value, sizes) and value.size > 0,
+        "weights": lambda value, sizes: finite("m")(value, sizes) and value.min() > 0,
+        "bandwidth": lambda value, sizes: type(value) is float and 0 < value < np.inf,
+        "shape": lambda value, sizes: STRING(value, sizes) and value in SHAPES,
+        **FITTED,
+    },
     Smoother: {
         "kernel": instance_of(Kernel),
         "points": centers,

@@ -44,8 +44,12 @@ from nbkernels.kernels.wendland import Wendland
 from nbkernels.losses.base import Loss
 from nbkernels.losses.epsilon_insensitive import EpsilonInsensitive
 from nbkernels.losses.hinge import Hinge
+from nbkernels.losses.huber import Huber
 from nbkernels.losses.logistic import Logistic
+from nbkernels.losses.poisson import Poisson
+from nbkernels.losses.quantile import Quantile
 from nbkernels.losses.squared import Squared
+from nbkernels.losses.squared_epsilon_insensitive import SquaredEpsilonInsensitive
 from nbkernels.losses.squared_hinge import SquaredHinge
 from nbkernels.models.kernel import KernelClassifier, KernelRegressor, PairwiseClassifier
 from nbkernels.models.linear import LinearClassifier, LinearRegressor
@@ -179,6 +183,14 @@ def _trends(value: Any, sizes: Sizes) -> bool:
     return isinstance(value, tuple) and all(_is_trend(trend, sizes) for trend in value)
 
 
+def _gradient_coef(value: Any, sizes: Sizes) -> bool:
+    """Accept None, or a finite row for each centre of a model with one target and a formula."""
+    if value is None:
+        return True
+    is_plain = sizes["target_shape"] == () and not sizes["precomputed"]
+    return is_plain and _all_finite("m d")(value, sizes)
+
+
 def _process_targets(value: Any, sizes: Sizes) -> bool:
     """Accept a finite y for each of the m centres, of which there must be one or more."""
     return _coef(value, sizes) and sizes["m"] > 0
@@ -253,6 +265,7 @@ _FIELDS: dict[type, Fields] = {
         **_FIT,
         "variance": _variance,
         "trends": _trends,
+        "gradient_coef": _gradient_coef,
         **FITTED_TO_TARGETS,
     },
     GaussianProcess: {
@@ -416,7 +429,11 @@ _SELF_CHECKING: tuple[type, ...] = (
     # Losses.
     EpsilonInsensitive,
     Hinge,
+    Huber,
     Logistic,
+    Poisson,
+    Quantile,
+    SquaredEpsilonInsensitive,
     Squared,
     SquaredHinge,
 )
@@ -424,12 +441,13 @@ _SELF_CHECKING: tuple[type, ...] = (
 # Every class of the format, by the name under which it is saved.
 CLASSES = {cls.__name__: cls for cls in (*_FIELDS, *_SELF_CHECKING)}
 
-# A model from version 1 takes its columns by position, predicts in float64, has no trends, and
-# fits each class against the rest.
+# A model from version 1 takes its columns by position, predicts in float64, has no trends or
+# gradients, and fits each class against the rest.
 _ADDED_IN_VERSION_2 = {
     "column_names": None,
     "float32_targets": False,
     "trends": (),
+    "gradient_coef": None,
     "is_multinomial": False,
 }
 

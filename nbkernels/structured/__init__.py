@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nbkernels.structured._rbf_tiles import tile_rbf_columns
     from nbkernels.structured.banded import Banded
     from nbkernels.structured.diagonal import Diagonal
-    from nbkernels.structured.gauss import GaussOperator, gauss_plan
+    from nbkernels.structured.gauss import GaussOperator, gauss_plan, gauss_transform
     from nbkernels.structured.indexed import in_cells, unsorted
     from nbkernels.structured.kronecker import Kronecker
     from nbkernels.structured.low_rank import PlusLowRank

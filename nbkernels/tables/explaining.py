@@ -122,6 +122,9 @@ def summary(model: Any) -> str:
     is_classifier = hasattr(model, "classes")
     task = f"Classification into {len(model.classes)} classes" if is_classifier else "Regression"
     way = "fitted exactly" if model.exact else f"approximated by {model.plan.choice.way}"
+    if model.report.method == "compression":
+        change = f"which changes its scores by {model.report.residual:.2g}"
+        way = f"compressed to {_counted(len(model.coef), 'centre')}, {change}"
     lines = [
         f"{task}, on {_counted(model.n_rows, 'row')} of {_counted(len(model.columns), 'column')}",
         f"  method: learned kernel, {way} ({model.report.reason})",

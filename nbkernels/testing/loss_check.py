@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from nbkernels._compile import jitable, njit
 from nbkernels._inputs import Doubles, check_integer
-from nbkernels.losses.base import Loss, as_loss
+from nbkernels.losses.base import Loss, as_loss, takes_counts
 
 _TOLERANCE = 1e-8  # Relative. It leaves room for a dual step that is solved by iteration.
 _CURVATURES = (1e-3, 1.0, 1e3)  # Values of q, for long, middling and short dual steps.
@@ -162,6 +162,8 @@ def check_loss(loss: Loss, *, seed: int = 0) -> LossCheck:
     name = type(as_loss(loss)).__name__
     rng = np.random.default_rng(check_integer(seed, "seed", least=0))
     targets = [-1.0, 1.0] if loss.classifies else (2 * rng.standard_normal(3)).tolist()
+    if takes_counts(loss):
+        targets = [0.0, *map(abs, targets)]
     scales = np.tile(_PREDICTION_SCALES, _PREDICTIONS_PER_SCALE)
     random_predictions = rng.standard_normal(len(scales)) * scales
     predictions = [0.0, 1.0, -1.0, *random_predictions.tolist()]  # Kinks tend to lie at these.

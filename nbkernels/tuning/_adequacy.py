@@ -18,6 +18,7 @@ from nbkernels.neighbors.search import searchable
 from nbkernels.pairwise.distance import kernel_distances
 from nbkernels.pairwise.gram import gram, gram_diagonal
 from nbkernels.pairwise.metric import distinct_rows, ranking_metric, to_distances
+from nbkernels.prediction.link import without_link
 from nbkernels.solvers._task import Task
 
 _PROBES = 128  # Enough to tell most rows from few. Each costs a search of all the rows.
@@ -143,7 +144,7 @@ def loses_too_much(model: Any, kernel: Kernel, X: Rows, task: Task, parallel: bo
     points = X.take(groups.ravel()).matrix().astype(np.float64)
 
     y = task.targets(every_class=True).reshape(X.count, -1)
-    scores = model._predictor.evaluate(as_rows(points, "X"), parallel).T
+    scores = without_link(model._predictor).evaluate(as_rows(points, "X"), parallel).T
     if task.classes is not None:
         scores = np.clip(scores, -1.0, 1.0)  # A margin beyond 1 is no error.
     residuals = (y[groups.ravel()] - scores).reshape(n_groups, group_size, -1)

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile import CALLER_WARNS, setting
-from nbkernels._inputs import Doubles, Integers, Rows
+from nbkernels._inputs import Doubles, Integers, Rows, as_rows
 from nbkernels.kernels.base import Kernel, Precomputed
+from nbkernels.losses.base import takes_counts
 from nbkernels.losses.logistic import Logistic
 from nbkernels.losses.squared import Squared
 from nbkernels.pairwise.gram import gram
+from nbkernels.prediction.link import without_link
 from nbkernels.solvers._task import MULTINOMIAL, Task
 from nbkernels.tuning._adequacy import nearest_rows, random_rows
 from nbkernels.tuning.leave_one_out import leave_one_out
@@ -50,7 +52,8 @@ def _variance_between_rows(K: Doubles) -> float:
 def _losses(model: Any, K: Doubles, y: Any, task: Task) -> Doubles:
     """Return the loss of each row, whose kernel values against the fitted rows are in K."""
     if task.classes is None:
-        values = np.vectorize(task.loss.value)(y, model.predict(K))
+        scores = without_link(model._predictor).evaluate(as_rows(K, "K"), False)
+        values = np.vectorize(task.loss.value)(y, scores.T.reshape(y.shape))
         return np.asarray(values.reshape(len(y), -1).sum(axis=1))
     if type(task.loss) is Logistic:
         return -np.log((model.predict_proba(K) * (y[:, None] == model.classes)).sum(axis=1) + 1e-9)
@@ -81,7 +84,9 @@ def chosen_lam(kernel: Kernel, X: Rows, task: Task, parallel: bool) -> float:
     weights = task.weights[rows]
     is_ridge = type(task.loss) is Squared
     scale = _variance_between_rows(K) * weights.mean()
-    if task.classes is None and math.isinf(task.loss.smoothness):
+    if takes_counts(task.loss):
+        scale *= np.mean(y) or 1.0  # That is the loss's typical curvature.
+    elif task.classes is None and math.isinf(task.loss.smoothness):
         scale /= np.std(y) or 1.0  # Such a loss grows as |y|, and the penalty as y squared.
     if len(rows) < _FEWEST_ROWS:
         return scale * (0.1 if is_ridge else 1.0)

@@ -4,9 +4,10 @@ An approximate fit is checked afterwards (`_adequacy`). If it lost too much, the
 exactly. The model records what was chosen.
 """
 
+import dataclasses
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from nbkernels._compile import PYTHON_ONLY, InputError
 from nbkernels._inputs import (
@@ -54,6 +55,11 @@ class _Planned(Model):
     @cached_property
     def _predictor(self) -> Any:
         return self.model._predictor
+
+    def _with_model(self, model: Any) -> Self:
+        """Return a copy, whose solver's model is replaced by a compressed one."""
+        changes = {"model": model, "coef": model.coef, "report": model.report, "exact": False}
+        return dataclasses.replace(self, **changes)
 
 
 @dataclass(frozen=True, eq=False)

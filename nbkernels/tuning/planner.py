@@ -169,7 +169,8 @@ def plan(
         n: The number of rows.
         d: The number of columns.
         kernel: Any kernel.
-        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared" or "epsilon_insensitive".
+        loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "squared", "epsilon_insensitive",
+            "huber", "quantile" or "poisson".
         exact: Whether to choose only among the exact options.
         n_centers: The size of the approximate map, which is offered if n is larger.
         memory_budget: Bytes for the solver's matrices. By default, half of the memory.

@@ -19,7 +19,10 @@ from tests.reference import blobs, rbf
 
 # LIBSVM fails these too: gamma="scale" does not count the weights, and tol is loose.
 WEIGHTS = {f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")}
-FAILED_BY_SCIKIT_LEARN = {"SVC": WEIGHTS, "SVR": WEIGHTS}
+FAILED_BY_SCIKIT_LEARN = {
+    **dict.fromkeys(["SVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"], WEIGHTS),
+    "NuSVC": WEIGHTS | {"check_class_weight_classifiers"},  # Its weights make nu infeasible.
+}
 
 
 @pytest.mark.filterwarnings("ignore")

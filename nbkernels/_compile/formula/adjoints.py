@@ -19,7 +19,7 @@ from nbkernels._compile.formula.nodes import Node, X, literal
 _ZERO = literal(0)
 _ONE = literal(1)
 _FOREIGN = frozenset({"call", "map", "pair_call"})
-_PIECEWISE_CONSTANT = frozenset({"less", "less_equal", "equal", "not_equal", "member", "lookup"})
+PIECEWISE_CONSTANT = frozenset({"less", "less_equal", "equal", "not_equal", "member", "lookup"})
 _UNBOUNDED_SLOPE = frozenset({"div", "log", "log1p", "asin", "acos", "tan"})
 
 
@@ -81,20 +81,15 @@ def is_differentiable(root: Node) -> bool:
     return not any(node.op in _FOREIGN for node in root.walk())
 
 
-def _chain_rule(node: Node, adjoint: Node, has_branches: bool) -> list[tuple[Node, Node]]:
+def chain_rule(node: Node, adjoint: Node, is_guarded: bool) -> list[tuple[Node, Node]]:
     """Return each argument of a node, with what the node adds to that argument's adjoint.
 
-    `has_branches` says whether a `where` or a `log` anywhere in the formula may leave a value that
-    is not finite, in a part that does not count.
+    If it `is_guarded`, an adjoint of 0 gives 0, even where the slope is not finite.
     """
 
     def scaled(slope: Node) -> Node:
         product = _times(adjoint, slope)
-        # An adjoint of 0 must give 0, even if the slope is infinite, or is a NaN in a branch that
-        # was not taken.
-        if has_branches or node.op in _UNBOUNDED_SLOPE:
-            return _unless(Node("equal", adjoint, _ZERO), product)
-        return product
+        return _unless(Node("equal", adjoint, _ZERO), product) if is_guarded else product
 
     a = node.args[0]
     b = node.args[-1]
@@ -141,10 +136,12 @@ def _backwards(seeds: dict[Node, Node], matters: Callable[[Node], bool]) -> dict
     has_branches = any(node.op in ("where", "log") for node in order)  # log(0) makes 0 ** p.
     totals = dict(seeds)
     for node in reversed(order):  # A node comes after all that use it, so its adjoint is complete.
-        is_flat = node.op in _PIECEWISE_CONSTANT or not any(map(matters, node.args))
+        is_flat = node.op in PIECEWISE_CONSTANT or not any(map(matters, node.args))
         if node not in totals or is_flat:
             continue
-        for argument, share in _chain_rule(node, totals[node], has_branches):
+        # A slope may be infinite, or a NaN in a branch that was not taken.
+        is_guarded = has_branches or node.op in _UNBOUNDED_SLOPE
+        for argument, share in chain_rule(node, totals[node], is_guarded):
             if not matters(argument):
                 continue
             if share.is_vector and not argument.is_vector:  # A number that was broadcast.

@@ -41,12 +41,14 @@ class Tape:
         arrays: Each constant vector, under the first of its two slots. Those hold its offset, which
             stays 0 until the tape is packed, and its length.
         owners: Objects that must outlive the addresses in the slots.
+        known_slopes: What `with_slope` has noted, for each node.
     """
 
     def __init__(self) -> None:
         self.numbers: list[Any] = []
         self.arrays: dict[int, Any] = {}
         self.owners: list[object] = []
+        self.known_slopes: dict[Node, tuple[Symbol, Callable[[], Symbol]]] = {}
         self._shared_slots: dict[object, int] = {}
 
     def _append(self, *values: Any) -> int:
@@ -383,6 +385,17 @@ def symbolic_function(name: str) -> Callable[..., Symbol]:
     if name not in _UFUNCS:
         raise UntraceableError(f"the function {name}")
     return _UFUNCS[name]
+
+
+def with_slope(value: Any, argument: Any, slope: Callable[[], Any]) -> Any:
+    """Return the value, and note its derivative in an argument, which `slope` computes if needed.
+
+    A kernel that is smooth in the squared distance, but is written with its root, needs this for
+    `tangents`. The chain rule through that root would divide 0 by 0 where two points meet.
+    """
+    if isinstance(value, Symbol):
+        value._tape.known_slopes[value._node] = argument, slope
+    return value
 
 
 # The checks that built-in kernels make of their points. Each raises at once for a real point. For a

@@ -35,6 +35,7 @@ from nbkernels.models.base import Classifier, Model, write_probabilities
 from nbkernels.models.kernel import PairwiseClassifier
 from nbkernels.prediction.expansion import Expansion
 from nbkernels.prediction.linear_map import LinearMap
+from nbkernels.prediction.link import without_link
 from nbkernels.prediction.predictor import refuse_nan_scores
 from nbkernels.prediction.votes import combine_groups
 from nbkernels.reduction.base import Embedding
@@ -201,7 +202,12 @@ def _scores(model: Any, X: Any) -> Array:
         return _votes(model, X)
     if isinstance(model, Experts):
         raise InputError("a model of local experts is for the CPU only: fit it with exact=True")
-    predictor = model._predictor
+    predictor = without_link(model._predictor)
+    scores = _fitted_scores(model, predictor, X)
+    return scores if predictor is model._predictor else cupy.exp(scores)
+
+
+def _fitted_scores(model: Any, predictor: Any, X: Any) -> Array:
     features = getattr(model, "features", None)
     if isinstance(predictor, Expansion):  # A kernel model, or a linear one on Nystrom features.
         owner = model if features is None else features
