@@ -89,6 +89,14 @@ def smooth_targets(n, seed=0):
     return X[:n], X[n:], y[:n], y[n:]
 
 
+def surface(n, d, seed=0):
+    """Points, and a smooth function's values and gradients there."""
+    X = np.random.default_rng(seed).standard_normal((n, d))
+    neighbours = np.roll(X, 1, axis=1)
+    gradients = np.cos(X) * neighbours + np.roll(np.sin(X), -1, axis=1)
+    return X, (np.sin(X) * neighbours).sum(axis=1), gradients
+
+
 def rough_map(n):
     """As `flights`: noisy heights at uniform points of the unit square, with 5,000 test points."""
     rng = np.random.default_rng(0)

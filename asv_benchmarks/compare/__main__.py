@@ -33,6 +33,7 @@ def main():
         structure,
         svm,
         timing,
+        toolbox,
         unsupervised,
     )
 
@@ -60,6 +61,10 @@ def main():
         "sinks": features.kitchen_sinks,
         "projections": features.projections,
         "estimators": lambda _: daily.estimators(),
+        "nu": toolbox.nu_svms,
+        "density": lambda _: toolbox.densities(),
+        "gradients": lambda _: toolbox.gradients(),
+        "compress": toolbox.compression,
         "tuning": lambda _: daily.tuning(),
         "toeplitz": lambda _: structure.toeplitz(),
         "gauss": lambda _: structure.gauss(),
