@@ -77,7 +77,7 @@ def densities():
 
 
 def _gradient_fit(kernel, n, d):
-    from nbkernels.solvers.gradient_gram import observations_gram
+    from nbkernels.solvers.gradient_ridge import observations_gram
 
     X, y, G = surface(n, d)
     X_test, y_test, _ = surface(1000, d, seed=1)

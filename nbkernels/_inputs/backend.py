@@ -36,6 +36,7 @@ class Backend(abc.ABC):
         store_features: bool | None = None,
         structure: bool = False,
         variance: bool | int = False,
+        gradients: bool = False,
     ) -> None:
         """Refuse any of a fit's options that is set, and that cannot be honoured here.
 
@@ -44,6 +45,7 @@ class Backend(abc.ABC):
             store_features: The user's wish to keep the features of every row in memory.
             structure: Whether the user has named a structured method.
             variance: Whether the user has asked for error bars.
+            gradients: Whether the user has given gradients to fit.
         """
         return
 

@@ -108,6 +108,8 @@ class KernelDensity(Estimator):
 
     def _other_metric(self) -> Any:
         """Return scikit-learn's object for the metric, or None if it is Euclidean."""
+        if not isinstance(self.metric_params, dict | None):
+            raise InputError(f"metric_params must be a dict or None, not {self.metric_params!r}")
         metric = DistanceMetric.get_metric(self.metric, **self.metric_params or {})
         return None if type(metric) is type(DistanceMetric.get_metric("euclidean")) else metric
 

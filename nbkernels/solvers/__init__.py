@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from nbkernels.solvers._task import NEVER_PREDICTED, as_task, named_loss
     from nbkernels.solvers._wide_batches import compact_batch, widened_sgd_model
     from nbkernels.solvers.accelerated_sdca import accelerated_ascent
-    from nbkernels.solvers.gradient_gram import checked_gradients, observations_gram
+    from nbkernels.solvers.gradient_ridge import (
+        checked_gradients,
+        fit_gradients,
+        refuse_beside_gradients,
+    )
     from nbkernels.solvers.linear_newton import fit_multinomial, newton_for_loss
     from nbkernels.solvers.newton import multinomial_newton, newton_each_target
     from nbkernels.solvers.one_vs_one import smo_each_pair

@@ -32,7 +32,7 @@ Otherwise `fit_ridge` first looks for two special cases.
   error would hide the other terms. It is kept out of K, and its weights are found by block
   elimination (`_ridge_trends`).
 
-With *gradients*, each derivative is one more equation. K is then a `GradientGram`.
+With *gradients*, each derivative is one more equation. See `gradient_ridge.py`.
 
 Vectors are the rows of an array, one for each target. `combine(a, u, b, v)` sets u = a u + b v.
 """
@@ -63,7 +63,6 @@ from nbkernels._inputs import (
     Doubles,
     Floats,
     Rows,
-    as_dense_doubles,
     as_rows,
     as_start,
     as_targets,
@@ -126,8 +125,6 @@ _INDEFINITE = (
     1e-4  # Curvature below minus this share of the largest diagonal entry is not rounding.
 )
 _DIGITS = 6.0  # A preconditioner is sized for the default tolerance.
-_GRADIENT_BYTES = 5e8  # With gradients, products are so cheap that a larger factor would not pay.
-_FACTORING_ITERATIONS = 3e-6  # Times its entries: the iterations that factoring K would take.
 _LEAST_SPARSE_ROWS = 2000  # With fewer, a low-rank factor is cheap at any rank.
 
 
@@ -495,7 +492,7 @@ def ridge(K: Any, *_: Any) -> Callable[..., RidgeFit]:
 
 
 @jitable(cache=True)
-def _method_code(method: str) -> int:
+def method_code(method: str) -> int:
     if method == "auto":
         return _AUTO
     if method == "cholesky":
@@ -581,7 +578,7 @@ def solve_ridge(
         budget=budget_bytes(memory_budget),
         parallel=parallel,
     )
-    code = _method_code(method)
+    code = method_code(method)
     K = pairwise.as_gram(kernel, rows, control.parallel)
     return ridge(K, kernel, rows, problem, code, store, control)
 
@@ -613,7 +610,7 @@ def fit_without_trends(
     K, budget = backend.gram_operator(
         kernel, X, control.budget, parallel=control.parallel, whole=True, store=store
     )
-    code = _method_code(method) if method in _GENERAL_METHODS else _AUTO
+    code = method_code(method) if method in _GENERAL_METHODS else _AUTO
     fits.append(ridge(K, kernel, X, problem, code, store, control.within(budget)))
     return min(fits, key=lambda fit: fit.report.residual)
 
@@ -662,50 +659,6 @@ def _likeliest_scale(problem: RidgeProblem, fit: RidgeFit) -> Any:
     freedom = np.count_nonzero(problem.weights) - (1 if problem.fit_intercept else 0)
     scale = np.maximum(energy, 0) / freedom if freedom else np.full_like(energy, np.inf)
     return scale if y.ndim > 1 else float(scale)
-
-
-def _solve_gradients(K: Any, problem: RidgeProblem, method: int, control: Control) -> RidgeFit:
-    """By default, iterate in linear memory; but only for as long as factoring K would take."""
-    matrix = kernels.Precomputed()
-    if method != _AUTO or K.size <= cholesky.FAST_UP_TO:
-        return ridge(K, matrix, None, problem, method, None, control)
-    can_factor = 8.0 * K.size**2 <= control.budget
-    trial = control.within(min(control.budget, _GRADIENT_BYTES))
-    if can_factor:
-        patience = min(int(_FACTORING_ITERATIONS * K.size**2), control.max_iter)
-        trial = trial.until(control.tol, patience).within(min(trial.budget, K.size**2))
-    fit = ridge(K, matrix, None, problem, _CG, None, trial)
-    if can_factor and fit.report.reason in ("iteration limit", "stalled"):
-        return ridge(K, matrix, None, problem, _CHOLESKY, None, control)
-    return fit
-
-
-def _fit_gradients(
-    X: Any,
-    G: Any,
-    kernel: Any,
-    has_values: bool,
-    problem: RidgeProblem,
-    method: str,
-    control: Control,
-) -> RidgeModel:
-    """Fit the gradients G, and the problem's targets too if it `has_values`."""
-    if problem.targets.ndim > 1:
-        raise InputError("with gradients, y must be a vector")
-    points = as_dense_doubles(X).values.copy()
-    K = solvers.observations_gram(kernel, points, has_values, control.parallel)
-    of_values = slice(K.n_values)
-    whole = problem._replace(
-        targets=np.concatenate([problem.targets[of_values], G.ravel()]),
-        weights=np.concatenate([problem.weights[of_values], problem.weights.repeat(G.shape[1])]),
-        fit_intercept=problem.fit_intercept and has_values,
-    )
-    longer = control.until(control.tol, control.max_iter * (G.shape[1] + 1))
-    fit = _solve_gradients(K, whole, _method_code(method), longer)
-    coef, gradient_coef = K.split(fit.coef)
-    return ridge_model(
-        kernel, points, problem.lam, fit._replace(coef=coef), None, (), gradient_coef
-    )
 
 
 def _failed_model(reason: str, X: Any, y: Any, kernel: Any, variance: bool | int) -> RidgeModel:
@@ -772,24 +725,19 @@ def fit_ridge(
     """
     backend = backend_for(X, device=device)
     is_named_structure = not (isinstance(method, str) and method in _GENERAL_METHODS)
-    backend.check_options(store=store, structure=is_named_structure, variance=variance)
+    backend.check_options(
+        store=store,
+        structure=is_named_structure,
+        variance=variance,
+        gradients=gradients is not None,
+    )
     has_values = y is not None
-    if gradients is None and not has_values:
-        raise InputError("y is None, which it may be only beside gradients")
     if gradients is not None:
-        unsupported = {
-            "Precomputed()": isinstance(kernel, kernels.Precomputed),
-            "variance": bool(variance),
-            "start": start is not None,
-            "store": bool(store),
-            f"method={method!r}": is_named_structure,
-            "a GPU or Dask": backend is not backend_for(None),
-        }
-        if any(unsupported.values()):
-            given = max(unsupported, key=unsupported.__getitem__)
-            raise InputError(f"gradients cannot be combined with {given}")
+        solvers.refuse_beside_gradients(kernel, variance, start, store)
         gradients = solvers.checked_gradients(gradients, X)
         y = y if has_values else np.zeros(len(gradients))
+    elif not has_values:
+        raise InputError("y is None, which it may be only beside gradients")
     X, y, sample_weight = backend.training_data(X, y, sample_weight)
     X, count = _rows_or_operator(X)
     problem = _checked_problem(count, y, sample_weight, lam, fit_intercept, _padded(start, count))
@@ -809,7 +757,9 @@ def fit_ridge(
             monitor=monitor,
         )
         if gradients is not None:
-            model = _fit_gradients(X, gradients, kernel, has_values, problem, method, control)
+            model = solvers.fit_gradients(
+                X, gradients, kernel, has_values, problem, method, control
+            )
             warn_unless_converged(model.report, tol)
             return model
         method = backend.resolve_method(method)

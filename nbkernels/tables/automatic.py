@@ -22,13 +22,12 @@ from nbkernels._inputs import (
     is_sparse,
 )
 from nbkernels._iteration import Monitor, Progress, new_control
-from nbkernels.gp.data import dense_rows
 from nbkernels.kernels.base import Kernel, as_kernel
 from nbkernels.losses.base import Loss
 from nbkernels.losses.squared import Squared
 from nbkernels.solvers._task import MULTINOMIAL, as_task
 from nbkernels.tables.columns import describe_columns, read_table
-from nbkernels.tables.table_fit import fit_prepared, prepare, with_encoding
+from nbkernels.tables.table_fit import fit_prepared, on_features, prepare, with_encoding
 from nbkernels.tuning._adequacy import refuse_useless_scale
 from nbkernels.tuning._defaults import chosen_loss, default_kernel
 from nbkernels.tuning._penalty import chosen_lam
@@ -144,11 +143,10 @@ def fit(
         if time_limit is not None:
             shared["time_limit"] = max(monitor.seconds_left(), (1 - _LEARNING_SHARE) * time_limit)
 
-    rows = dense_rows(prepared.features)
-    problem = problem._replace(y=prepared.y, weights=prepared.taken.weights)
+    rows, problem = on_features(prepared, problem)
     y = problem.y if problem.classes is None else problem.classes[problem.y]
     shared["sample_weight"] = problem.weights
     kernel = prepared.learned.kernel
     if lam is None:
-        lam = chosen_lam(kernel, rows, problem, parallel)
+        lam = 1.0 if is_trivial else chosen_lam(kernel, rows, problem, parallel)
     return with_encoding(prepared, fit_planned(rows, y, problem, kernel, lam, *choices, shared))

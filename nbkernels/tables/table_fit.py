@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile import CALLER_WARNS, warn
-from nbkernels._inputs import Doubles, require_memory
+from nbkernels._inputs import Doubles, Rows, require_memory
 from nbkernels._iteration import RUNNING, Control, Report, new_report
 from nbkernels._iteration.report import ConvergenceWarning
+from nbkernels.gp.data import dense_rows
 from nbkernels.solvers._task import NEVER_PREDICTED, Task
 from nbkernels.tables.calibration import fit_link, linked, log_probabilities
 from nbkernels.tables.columns import Column
@@ -263,6 +264,16 @@ def fit_prepared(
     if task.classes is None:
         return _regressor(prepared, honest, cross_fitted is not None, fields)
     return _classifier(prepared, honest, cross_fitted is not None, task.classes, fields)
+
+
+def on_features(prepared: Prepared, task: Task) -> tuple[Rows, Task]:
+    """Return the planner's problem. An absent class gets a row of no weight, to stay known."""
+    known = np.arange(0 if task.classes is None else len(task.classes))
+    absent = np.setdiff1d(known, prepared.y)
+    rows = np.append(np.arange(len(prepared.y)), np.zeros_like(absent))
+    y = prepared.y if task.classes is None else np.append(prepared.y, absent)
+    weights = np.append(prepared.taken.weights, np.zeros(len(absent)))
+    return dense_rows(prepared.features[rows]), task._replace(y=y, weights=weights)
 
 
 def with_encoding(prepared: Prepared, planned: Any) -> TableRegressor | TableClassifier:

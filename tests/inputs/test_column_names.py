@@ -68,7 +68,7 @@ def test_every_method_matches_by_name_and_names_what_is_missing(fit):
         lambda A, B: nbk.fit_kernel_pca(A, RBF, n_components=2, centers=B).transform(X),
         lambda A, B: nbk.fit_neighbors(A).within(X=B, radius=1.0).distances,
         lambda A, B: nbk.fit_knn_regressor(A, y).index.query(B).indices,
-        lambda A, B: nbk.fit(A, y).model.predict(B),
+        lambda A, B: nbk.fit(A, y, RBF).model.predict(B),
         lambda A, B: nbk.sdca_path(A, LABELS, RBF, [1, 2])[1].decision_function(B),
         lambda A, B: nbk.fit_kernel_cca(X, A, RBF, n_components=1, lam=1).y.transform(B),
         lambda A, B: pickle.loads(pickle.dumps(nbk.fit_pca(A, n_components=2))).transform(B),
@@ -134,6 +134,6 @@ DAYS = [datetime.datetime(2020, 1, day) for day in (1, 2, 3)]
 )
 def test_an_error_names_the_column_and_the_cause(library, column, message):
     table = library.DataFrame({"fine": [0.5, 1.5, 2.5], "odd": column})
-    for fit in nbk.fit, KernelRidge().fit, lambda X, y: nbk.gram(RBF, X):
+    for fit in lambda X, y: nbk.fit(X, y, RBF), KernelRidge().fit, lambda X, y: nbk.gram(RBF, X):
         with pytest.raises(ValueError, match=message):
             fit(table, y[:3])

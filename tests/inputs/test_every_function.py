@@ -28,11 +28,12 @@ BESIDES = {
     "fit_nystrom_ridge": {"n_centers": 5},
     "fit_recommender": {"k": 2},
     "gauss_transform": {"eps": 1e-6},
+    "gp_likelihood": {"noise": 0.1},
     "hsic_test": {"permutations": 5},
     "mmd_test": {"permutations": 5},
     "fit": {"lam": 0.5},
 }
-ELSEWHERE = "sparse_rows", "structured_operator", "objectives", "plan"
+ELSEWHERE = "sparse_rows", "structured_operator", "objectives", "plan", "compress"
 pytestmark = pytest.mark.filterwarnings("ignore:The least error is at the bound")
 
 
@@ -60,9 +61,11 @@ def call(name, rows, count=None, **changes):
 
 def numbers(result):
     """What a result says, as one vector."""
+    if isinstance(result, dict):
+        return numbers(list(result.values()))
     if isinstance(result, list | tuple):
         return np.concatenate([numbers(part) for part in result])
-    for method in "decision_function", "predict", "transform", "query", "recommend":
+    for method in "decision_function", "predict", "log_density", "transform", "query", "recommend":
         if hasattr(result, method):
             return numbers(getattr(result, method)(X))
     if isinstance(result, nbk.Operator):
@@ -85,9 +88,10 @@ def test_every_layout_gives_the_clean_result_and_is_left_alone(name, tmp_path):
 def test_a_nan_is_located(name):
     spoiled = X.copy()
     spoiled[3, 1] = np.nan
+    takes_gaps = name == "fit"  # Unless it is given a kernel.
     for form in np.array, scipy.sparse.coo_array:
         with pytest.raises(ValueError, match=r"(X|ratings) has a NaN or an infinity in row 3"):
-            call(name, form(spoiled))
+            call(name, form(spoiled), **{"kernel": RBF} if takes_gaps else {})
     for key in {"y", "v", "sample_weight", "Y"} & set(parameters(name)):
         with pytest.raises(ValueError, match=f"{key} has a NaN or an infinity in row 3"):
             call(name, X, **{key: spoiled if key == "Y" else spoiled[:, 1]})

@@ -63,7 +63,14 @@ def test_files_of_every_format_version_open(path):
 
 def test_every_public_class_of_model_or_kernel_has_a_place_in_the_format():
     classes = [thing for _, thing in inspect.getmembers(nbk, dataclasses.is_dataclass)]
-    not_models = {"BandwidthSearch", "FeatureMap", "LowRank", "Progress", "Solution"}
+    not_models = {
+        "BandwidthSearch",
+        "FeatureMap",
+        "LowRank",
+        "Progress",
+        "SampleFunctions",
+        "Solution",
+    }
     assert {cls.__name__ for cls in classes if not issubclass(cls, nbk.Operator)} - set(
         CLASSES
     ) == not_models

@@ -105,7 +105,7 @@ def test_ridge_and_the_planner_find_it_and_say_so(name, kernel, make, rng):
     assert model.report.method == name
     np.testing.assert_allclose(y[:50] - model.predict(X[:50]), 0.1 * model.coef[:50], atol=1e-4)
     if name not in ("low rank", "cg"):
-        planned = nbk.fit(X, y, kernel, exact=True)
+        planned = nbk.fit(X, y, kernel, lam=0.1, exact=True)
         assert planned.choice.startswith(name)
         assert np.array_equal(planned.coef, model.coef)
 

@@ -29,9 +29,12 @@ class CudaBackend(Backend):
         store_features: bool | None = None,
         structure: bool = False,
         variance: bool | int = False,
+        gradients: bool = False,
     ) -> None:
         if store or store_features:
             raise InputError("store=True is for the CPU only")
+        if gradients:
+            raise InputError("gradients are for the CPU only")
         if structure or variance:
             raise InputError("variance and the structured methods are for the CPU only")
 

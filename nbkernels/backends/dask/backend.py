@@ -31,12 +31,15 @@ class DaskBackend(CpuBackend):
         store_features: bool | None = None,
         structure: bool = False,
         variance: bool | int = False,
+        gradients: bool = False,
     ) -> None:
         # `store` is refused by `gram_operator`, since a solver that stays here can honour it.
         if store_features:
             raise InputError(
                 "store=True is not for Dask collections, whose features are always recomputed"
             )
+        if gradients:
+            raise InputError("gradients are not for Dask: compute X first")
         if structure:
             raise InputError("the structured methods are not for Dask: compute X first")
 
