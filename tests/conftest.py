@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from fnmatch import fnmatch
 from pathlib import Path
 
 import hypothesis
@@ -80,8 +81,33 @@ def programs(tmp_path):
     return Programs(tmp_path)
 
 
+# Long cases of tests whose other cases are quick, or whose code those quick ones cover too.
+SLOW = [
+    "*test_properties.py::*[[]fit_kernel_sgd*",
+    "*test_properties.py::*[[]fit/classes*",
+    "*test_conformance.py::*checks_pass[[]Table*",
+    "*test_conformance.py::*checks_pass[[]Gaussian*Process*",
+    "*test_conformance.py::*checks_pass[[]KernelLogistic*",
+    "*tables/test_fit.py::*load_digits*",
+    "*tables/test_fit.py::test_random_labels*",
+    "*tables/test_fit.py::test_local_experts*",
+    "*test_posterior.py::test_approximate_variances*",
+    "*test_newton.py::test_sparse_columns_of_very*",
+    "*test_newton.py::test_the_multinomial_gap*",
+    "*test_newton.py::*1e-08*",
+    "*test_pools.py::test_stopping_short*",
+    "*test_fit_choices.py::test_scaling_does_not*",
+    "*test_gradient_ridge.py::*differences[[]kernel[2-5]*",
+    "*test_robust_losses.py::test_sgd_and*",
+    "*test_robust_losses.py::*fit_sag*",
+    "*test_robust_losses.py::*fit_coordinate_descent*",
+    "*test_compression.py::*is_saved*",
+    "*::test_compiled_code_fits*",
+]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "programs" in item.fixturenames:
+        if "programs" in item.fixturenames or any(fnmatch(item.nodeid, slow) for slow in SLOW):
             item.add_marker(pytest.mark.cold)

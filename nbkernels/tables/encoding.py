@@ -134,7 +134,9 @@ def encode_rows(counted: Encoding, table: Floats) -> Doubles:
 def _deviation(offsets: Doubles) -> float:
     """Return the root mean square of offsets from a median, without sentinels such as -999."""
     sizes = np.abs(offsets)
-    usual = np.quantile(sizes[sizes > 0], 0.7)
+    # However many rows have a sentinel, it is only one of the distinct values.
+    differing = sizes[sizes > 0]
+    usual = min(np.quantile(differing, 0.7), np.quantile(np.unique(differing), 0.7, method="lower"))
     kept = offsets[sizes <= _SENTINEL_SPREADS * usual] / usual
     # A column that mostly has one value is not blown up until its rare others outweigh everything.
     return float(usual * max(kept.std(), 0.5))
