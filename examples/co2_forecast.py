@@ -21,7 +21,8 @@ known = years[:, 0] < 1993
 trend = nbk.RBF()
 seasons = nbk.Periodic() * nbk.RBF()
 wobbles = nbk.RationalQuadratic()
-gp = nbk.fit_gp(years[known], ppm[known], trend + seasons + wobbles)
+weather = nbk.Matern(0.5)  # Noise that lasts a week or so. Without it, the wobbles would fit that.
+gp = nbk.fit_gp(years[known], ppm[known], trend + seasons + wobbles + weather)
 print(gp)
 
 forecast = gp.predict(years[~known])

@@ -234,20 +234,20 @@ def _near_schedule(
     columns = np.arange(tiles.n_columns)
     n_branches = (tiles.n_rows + _BRANCH_SIZE - 1) // _BRANCH_SIZE
     return _NearSchedule(
-        n_rows=tiles.n_rows,
-        n_columns=tiles.n_columns,
-        height=_BRANCH_SIZE,
-        width=_BRANCH_SIZE if symmetric else tiles.n_columns,
-        symmetric=symmetric,
-        wave_size=n_branches,
-        tasks=n_branches * (n_branches + 1) // 2 if symmetric else n_branches,
-        first_slice=_FIRST_SLICE_TASKS,
-        threaded=parallel,
-        test=test,
-        row_leaves=_boxes(layout, tiles.points, 1, rows, LEAF_SIZE),
-        row_branches=_boxes(layout, tiles.points, 1, rows, _BRANCH_SIZE),
-        column_leaves=_boxes(layout, tiles.panels, lanes, columns, LEAF_SIZE),
-        column_branches=_boxes(layout, tiles.panels, lanes, columns, _BRANCH_SIZE),
+        tiles.n_rows,
+        tiles.n_columns,
+        _BRANCH_SIZE,  # height
+        _BRANCH_SIZE if symmetric else tiles.n_columns,  # width
+        symmetric,
+        n_branches,  # wave_size
+        n_branches * (n_branches + 1) // 2 if symmetric else n_branches,  # tasks
+        _FIRST_SLICE_TASKS,
+        parallel,  # threaded
+        test,
+        _boxes(layout, tiles.points, 1, rows, LEAF_SIZE),  # row_leaves
+        _boxes(layout, tiles.points, 1, rows, _BRANCH_SIZE),  # row_branches
+        _boxes(layout, tiles.panels, lanes, columns, LEAF_SIZE),  # column_leaves
+        _boxes(layout, tiles.panels, lanes, columns, _BRANCH_SIZE),  # column_branches
     )
 
 
