@@ -28,7 +28,7 @@ WAITS = []
 CARD = SimpleNamespace(free=10**9, tensor_products=0)
 # CuPy passes a NumPy function on to its own of the same name, if it has one. It has these. Look
 # any other up in CuPy's manual before adding it.
-DISPATCHED = {np.diag, np.tril, np.triu, np.where, np.zeros_like}
+DISPATCHED = {np.concatenate, np.diag, np.tril, np.triu, np.where, np.zeros_like}
 
 
 def unwrap(value, strict=True):
