@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     )
     from nbkernels._inputs.outputs import checked_out, class_labels
     from nbkernels._inputs.parameters import (
+        check_choice,
         check_integer,
         check_nonnegative,
         check_positive,
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
         as_sparse_doubles,
         column_at,
         copied_floats,
+        dense_chunk,
         dense_values,
         empty_like_floats,
         float_type,

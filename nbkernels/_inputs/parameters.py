@@ -1,7 +1,8 @@
-"""Checks of single numbers. Each returns the number, or raises an error that calls it `name`."""
+"""Checks of single parameters. Each returns the value, or raises an error that calls it `name`."""
 
 import math
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -61,3 +62,10 @@ def check_integer(value: Any, name: str, least: int) -> int:
     if number != math.floor(number) or number < least:
         raise InputError("{} must be a whole number of at least {}, not {}", name, least, value)
     return int(value)
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """The value, if it is one of these words. Python only."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}; not {value!r}")
+    return value

@@ -333,14 +333,15 @@ def _dense_as_doubles(X: DenseRows) -> DenseRows:
 @jitable
 def _sparse_to_dense(X: SparseRows) -> DenseRows:
     require_memory(8.0 * X.count * X.width, "A dense copy of the sparse rows", "")
-    return DenseRows(_scatter_rows(X), X.count, X.width)
+    return DenseRows(dense_chunk(X, 0, X.count), X.count, X.width)
 
 
 @njit
-def _scatter_rows(X: SparseRows) -> Doubles:
-    values = np.zeros((X.count, X.width))
-    for i in range(X.count):
-        X.load(i, values[i])
+def dense_chunk(X: Rows, top: int, height: int) -> Doubles:
+    """Return up to `height` rows, from `top` on, as a new float64 matrix."""
+    values = np.zeros((min(height, X.count - top), X.width))
+    for i in range(len(values)):
+        X.load(top + i, values[i])
     return values
 
 

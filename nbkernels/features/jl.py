@@ -60,6 +60,7 @@ from nbkernels._inputs import (
     as_rows,
     backend_for,
     by_name,
+    check_choice,
     check_integer,
     check_positive,
     column_at,
@@ -348,8 +349,7 @@ def fit_jl(
     Returns:
         The projection. Its `transform` projects any rows.
     """
-    if kind not in KINDS:
-        raise InputError(f"kind must be one of {', '.join(KINDS)}; not {kind!r}")
+    check_choice(kind, "kind", KINDS)
     if (n_components is None) == (eps is None):
         raise InputError("give either n_components or eps")
     rows = backend_for(X).rows(X)

@@ -61,6 +61,7 @@ from nbkernels._inputs import (
     SparseRows,
     as_finite,
     backend_for,
+    check_choice,
     check_integer,
     fits_table,
     require_memory,
@@ -562,8 +563,7 @@ def fit_kitchen_sinks(
     Returns:
         The map. Its `transform` gives the features of any rows.
     """
-    if variant not in VARIANTS:
-        raise InputError(f"variant must be one of {', '.join(VARIANTS)}; not {variant!r}")
+    check_choice(variant, "variant", VARIANTS)
     rows = backend_for(X).rows(X)
     n_features = check_integer(n_features, "n_features", least=1)
     n_frequencies = (n_features + 1) // 2

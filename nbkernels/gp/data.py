@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import njit
-from nbkernels._inputs import DenseRows, Doubles, Rows
+from nbkernels._inputs import DenseRows, Doubles
 
 
 class Data(NamedTuple):
@@ -39,12 +38,3 @@ class Data(NamedTuple):
 def dense_rows(X: Doubles) -> DenseRows:
     """Wrap a float64 matrix that has been checked."""
     return DenseRows(np.ascontiguousarray(X), *X.shape)
-
-
-@njit(hot=False)
-def dense_chunk(X: Rows, top: int, height: int) -> Doubles:
-    """Return up to `height` rows, from `top` on, as a new float64 matrix."""
-    chunk = np.zeros((min(height, X.count - top), X.width))
-    for i in range(len(chunk)):
-        X.load(top + i, chunk[i])
-    return chunk

@@ -31,6 +31,7 @@ from nbkernels._inputs import (
     check_integer,
     check_nonnegative,
     check_positive,
+    dense_chunk,
     fits_table,
     is_float32,
     nan_coefficients,
@@ -55,7 +56,7 @@ from nbkernels._iteration import (
 )
 from nbkernels.gp import learning
 from nbkernels.gp.blocks import block_score
-from nbkernels.gp.data import Data, dense_chunk, dense_rows
+from nbkernels.gp.data import Data, dense_rows
 from nbkernels.gp.family import Coordinates, Family
 from nbkernels.gp.geometry import column_stretch
 from nbkernels.gp.innovations import Evidence

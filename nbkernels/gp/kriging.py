@@ -31,8 +31,17 @@ from nbkernels._compile import (
     run_in_slices,
     worker,
 )
-from nbkernels._inputs import Bytes, DenseRows, Doubles, Floats, Integers, Rows, check_point
-from nbkernels.gp.data import Data, dense_chunk, dense_rows
+from nbkernels._inputs import (
+    Bytes,
+    DenseRows,
+    Doubles,
+    Floats,
+    Integers,
+    Rows,
+    check_point,
+    dense_chunk,
+)
+from nbkernels.gp.data import Data, dense_rows
 from nbkernels.kernels.base import Kernel
 from nbkernels.linalg.small_cholesky import factor_small, padded_shape, substitute_backward
 from nbkernels.neighbors.nearest import nearest_to

@@ -26,6 +26,7 @@ from nbkernels._inputs import (
     as_rows,
     by_name,
     check_integer,
+    dense_chunk,
     float_type,
     nan_for_each_row,
     no_number,
@@ -34,7 +35,7 @@ from nbkernels._inputs import (
     unchecked_shape,
 )
 from nbkernels._iteration import Report
-from nbkernels.gp.data import Data, dense_chunk
+from nbkernels.gp.data import Data
 from nbkernels.gp.learning import NUGGET, STATE_SPACE
 from nbkernels.gp.posterior import Exact, Iterative, Local, Posterior, Series
 from nbkernels.gp.samples import posterior_functions

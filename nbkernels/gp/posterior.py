@@ -5,6 +5,7 @@ each point on its nearest rows. `Iterative` has the exact mean from conjugate gr
 variance of `Local`, lowered to match.
 """
 
+import abc
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -61,7 +62,7 @@ _MOST_TIGHTENING = 3.0
 _DETERMINANT_ROWS = 256  # Of each level, for the estimate of the log determinant.
 
 
-class Posterior:
+class Posterior(abc.ABC):
     """What the methods share.
 
     Args:
@@ -77,17 +78,17 @@ class Posterior:
         """Return whatever `mean` needs for these values at the rows: a row for each target."""
         return values
 
+    @abc.abstractmethod
     def mean(self, solved: Doubles, intercepts: Doubles) -> Predictor:
         """Return the predictor of the intercepts plus the posterior means of solved values."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def variance(self, intercept_variance: float) -> Predictor:
         """Return the predictor of the variance, without noise."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def covariance(self, points: Doubles, intercept_variance: float) -> Doubles:
         """Return the covariance between the points, without noise."""
-        raise NotImplementedError
 
     def _as_ridge(self) -> tuple[float, Doubles]:
         """Return a lam and weights for which the noise is lam / weights."""

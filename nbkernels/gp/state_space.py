@@ -29,8 +29,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile import InputError, Static, by_type, jitable, njit, stack_doubles
-from nbkernels._inputs import Doubles, Floats, Rows, require_memory
-from nbkernels.gp.data import Data, dense_chunk
+from nbkernels._inputs import Doubles, Floats, Rows, dense_chunk, require_memory
+from nbkernels.gp.data import Data
 from nbkernels.gp.innovations import Errors
 from nbkernels.kernels.base import Constant, Kernel, Power, Product, Sum
 from nbkernels.kernels.columns import Columns, unwrapped

@@ -46,6 +46,7 @@ from nbkernels._inputs import (
     as_rows,
     as_vector,
     by_name,
+    check_choice,
     check_integer,
     check_point,
     check_positive,
@@ -390,8 +391,7 @@ def fit_density(
     rows = as_dense_doubles(as_rows(fetch(X), "X"))
     if rows.count == 0:
         raise InputError("X has no rows")
-    if not isinstance(shape, str) or shape not in SHAPES:
-        raise InputError(f"shape must be one of {', '.join(SHAPES)}; not {shape!r}")
+    check_choice(shape, "shape", SHAPES)
     weights = sample_weights(fetch(sample_weight), rows.count)
     weights = weights / weights.max()
     points = rows.values[weights > 0]

@@ -9,7 +9,7 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from nbkernels._compile import InputError, njit
-from nbkernels._inputs import Doubles, check_integer, check_nonnegative
+from nbkernels._inputs import Doubles, check_choice, check_integer, check_nonnegative
 from nbkernels.neighbors.density import SHAPES, fit_density, log_shape
 from nbkernels.sklearn._common import Estimator, check_flag, is_word, seed_of, validate, weights_of
 
@@ -83,8 +83,7 @@ class KernelDensity(Estimator):
             raise InputError(
                 f"algorithm must be auto, kd_tree or ball_tree, not {self.algorithm!r}"
             )
-        if not isinstance(self.kernel, str) or self.kernel not in SHAPES:
-            raise InputError(f"kernel must be one of {', '.join(SHAPES)}; not {self.kernel!r}")
+        check_choice(self.kernel, "kernel", SHAPES)
         check_nonnegative(self.atol, "atol")
         check_nonnegative(self.rtol, "rtol")
         check_flag(self.breadth_first, "breadth_first")

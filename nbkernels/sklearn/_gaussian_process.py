@@ -4,6 +4,7 @@ They are scikit-learn's own classes, with our likelihood and our optimiser. Lear
 of their time, and everything else then behaves exactly as its users expect.
 """
 
+import abc
 import dataclasses
 import math
 import warnings
@@ -59,7 +60,7 @@ def _starts(kernel: Any, theta: Doubles, X: Doubles, variance: float) -> list[Do
     return [theta, np.array(guess)] if len(guess) == len(theta) else [theta]
 
 
-class _Learner:
+class _Learner(abc.ABC):
     """Replaces the likelihood and the default optimiser of a scikit-learn Gaussian process."""
 
     optimizer: Any
@@ -67,11 +68,13 @@ class _Learner:
     X_train_: Any
     y_train_: Any
 
+    @abc.abstractmethod
     def _likelihood(self, family: Any) -> Likelihood:
-        raise NotImplementedError
+        """Return the likelihood of the training data, for this family of kernels."""
 
+    @abc.abstractmethod
     def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
-        raise NotImplementedError
+        """Return the maximum of the likelihood that the starts lead to."""
 
     def _is_numeric(self) -> bool:
         """A user's kernel may take strings or graphs, which are left to scikit-learn."""

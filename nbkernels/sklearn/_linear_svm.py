@@ -16,6 +16,7 @@ from nbkernels._inputs import (
     Doubles,
     Integers,
     as_rows,
+    check_choice,
     check_integer,
     check_positive,
     is_sparse,
@@ -50,9 +51,7 @@ _LEAST_GAP = 1e-13  # Rounding error allows no smaller relative gap.
 
 
 def _one_of(value: Any, name: str, choices: dict[str, Any]) -> Any:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}; not {value!r}")
-    return choices[value]
+    return choices[check_choice(value, name, choices)]
 
 
 def _weights_and_report(result: Result, method: str) -> tuple[Doubles, Report]:

@@ -1,5 +1,6 @@
 """`SVC` and `SVR`: scikit-learn's estimators on `fit_sdca`, with LIBSVM's fitted attributes."""
 
+import abc
 import dataclasses
 import itertools
 import math
@@ -58,7 +59,7 @@ def _pair_scores(model: Any, data: Any) -> Doubles:
     return -scores.astype(np.float64)
 
 
-class _SupportVectorMachine(KernelEstimator):
+class _SupportVectorMachine(KernelEstimator, abc.ABC):
     """What all the kernel SVMs share."""
 
     _callable_takes_matrices = True
@@ -69,9 +70,9 @@ class _SupportVectorMachine(KernelEstimator):
     verbose: Any
     max_iter: int
 
+    @abc.abstractmethod
     def _solver(self) -> Any:
         """Return the function that fits X, y and a kernel, with this problem's own parameters."""
-        raise NotImplementedError
 
     def _lam(self) -> float:
         return 1 / (_HARD_MARGIN if math.inf == self.C else check_positive(self.C, "C"))

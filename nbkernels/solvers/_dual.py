@@ -26,6 +26,8 @@ from nbkernels._inputs import Doubles, Floats, Rows, check_integer, check_positi
 from nbkernels.solvers.duality import INSIDE, fenchel_young, relative
 
 if TYPE_CHECKING:
+    from nbkernels._inputs import Backend
+    from nbkernels._iteration import Control
     from nbkernels.kernels.base import Kernel, Precomputed
     from nbkernels.linalg.operator import GramOperator
     from nbkernels.losses.base import Loss
@@ -139,7 +141,10 @@ def _midpoint(most_rise: float, most_fall: float) -> float:
 @njit(late_returns=0.0)
 def _norm_multiplier(box: Box, c: Doubles, f: Doubles) -> float:
     """The positive and the negative c each keep their sum. This is half their multipliers' gap."""
-    rise_above = fall_above = rise_below = fall_below = -math.inf
+    rise_above = -math.inf
+    fall_above = -math.inf
+    rise_below = -math.inf
+    fall_below = -math.inf
     for i in range(len(c)):
         slope = box.y[i] - f[i]
         rise = slope if c[i] < box.high[i] else -math.inf
@@ -349,3 +354,13 @@ def dual_gram(K: GramOperator, kernel: Kernel | Precomputed, X: Rows, C: Doubles
     weighted = pairwise.with_float32(K, kernel, X, most_error).restricted(np.flatnonzero(C))
     pairwise.refuse_indefinite_kernel(kernel, weighted)
     return weighted
+
+
+def dual_gram_on(
+    backend: Backend, kernel: Kernel | Precomputed, X: Rows, C: Doubles, control: Control
+) -> tuple[GramOperator, Control]:
+    """Return `dual_gram` on a backend, and the control with the memory that this leaves."""
+    K, budget = backend.gram_operator(
+        kernel, X, control.budget, parallel=control.parallel, whole=False, store=None
+    )
+    return dual_gram(K, kernel, X, C), control.within(budget)

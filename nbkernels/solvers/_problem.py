@@ -91,12 +91,13 @@ def checked_problem(
 ) -> Problem:
     """`batch_problem`, which also refuses one class alone: its intercept could be infinite."""
     problem = batch_problem(targets, loss, lam, fit_intercept, sample_weight)
+    if not fit_intercept:
+        return problem
+    C = problem.C
     for row in problem.y:
-        has_positive = _has_sign(row, problem.C, 1.0)
-        has_both = has_positive and _has_sign(row, problem.C, -1.0)
-        if loss.classifies and fit_intercept and not has_both:
+        if loss.classifies and not (_has_sign(row, C, 1.0) and _has_sign(row, C, -1.0)):
             raise InputError("y has only one class among the rows with a weight")
-        if takes_counts(loss) and fit_intercept and not has_positive:
+        if takes_counts(loss) and not _has_sign(row, C, 1.0):
             raise InputError("y has no count above 0 among the rows with a weight")
     return problem
 

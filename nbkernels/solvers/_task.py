@@ -201,7 +201,7 @@ def warm_start(model: Any, task: Task, by_pairs: bool, lam: float) -> Doubles | 
 
 def kernel_model(
     X: Rows, kernel: Kernel | Precomputed, task: Task, lam: float, fit: Fit, *, by_pairs: bool
-) -> Any:
+) -> KernelClassifier | KernelRegressor:
     """Make the model of a kernel solver's fit. It keeps only the rows that have a coefficient.
 
     `by_pairs` says that the classes were fitted one against one.

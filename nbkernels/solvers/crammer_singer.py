@@ -28,6 +28,7 @@ from nbkernels._iteration import (
 )
 
 _PARTIAL_PASSES = 50  # The most passes over the violating rows, between two over all of them.
+_PARTIAL_GAIN = 10  # They end once the violation has fallen by this factor, or is well within tol.
 
 
 @njit
@@ -103,7 +104,8 @@ def crammer_singer(
         if stop != RUNNING:
             return new_result(w.T.copy(), stop, epochs, worst)
         order = order[violations > 0]
+        goal = max(worst / _PARTIAL_GAIN, control.tol / 2)
         for _ in range(_PARTIAL_PASSES):
             shuffle(stream, order)
-            if _sweep(X, labels, C, order, room, w).max() <= max(worst / 10, control.tol / 2):
+            if _sweep(X, labels, C, order, room, w).max() <= goal:
                 break

@@ -28,6 +28,7 @@ from nbkernels._inputs import (
     as_finite,
     as_rows,
     fetch,
+    is_frame,
     is_sparse,
     matched_to,
     require_memory,
@@ -178,7 +179,7 @@ def refuse_beside_gradients(kernel: Any, variance: Any, start: Any, store: Any) 
 
 def checked_gradients(gradients: Any, X: Any) -> Doubles:
     """Return the gradients as a matrix of X's shape. A frame with X's column names goes by name."""
-    if set(getattr(gradients, "columns", [None])) == set(getattr(X, "columns", [])):
+    if is_frame(gradients) and is_frame(X) and set(gradients.columns) == set(X.columns):
         gradients = matched_to(X, gradients)
     shape = as_rows(X, "X").matrix().shape
     G = as_finite(

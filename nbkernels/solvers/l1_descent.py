@@ -31,6 +31,7 @@ _ENOUGH = 0.01  # Of the gain that the step's linear model promises.
 _MOST_HALVINGS = 40
 _LEAST_CURVATURE = 1e-12
 _PARTIAL_PASSES = 50  # The most passes over the non-zero weights, between two over all of them.
+_PARTIAL_GAIN = 10  # They end once the violation has fallen by this factor, or is well within tol.
 
 
 @njit
@@ -46,8 +47,10 @@ def _step(columns: SparseRows, j: int, y: Doubles, C: Doubles, w: Doubles, slack
     violation = abs(slope + math.copysign(1.0, w[j])) if w[j] else max(abs(slope) - 1, 0.0)
     unpenalised = w[j] - slope / curvature
     change = math.copysign(max(abs(unpenalised) - 1 / curvature, 0.0), unpenalised) - w[j]
+    if change == 0:
+        return violation
 
-    for _ in range(_MOST_HALVINGS if change else 0):
+    for _ in range(_MOST_HALVINGS):
         penalty_rise = abs(w[j] + change) - abs(w[j])
         rise = penalty_rise
         for k, i in enumerate(rows):
@@ -89,11 +92,12 @@ def l1_descent(columns: SparseRows, y: Doubles, C: Doubles, control: Control) ->
         residual = _sweep(columns, order, y, C, w, slack) / first
         epochs += 1
         stop = CONVERGED if residual <= control.tol else control.after_iteration(epochs, residual)
+        if stop != RUNNING:
+            break
         active = np.flatnonzero(w)
-        for _ in range(_PARTIAL_PASSES if stop == RUNNING else 0):
+        goal = max(residual / _PARTIAL_GAIN, control.tol / 2)
+        for _ in range(_PARTIAL_PASSES):
             shuffle(stream, active)
-            if _sweep(columns, active, y, C, w, slack) / first <= max(
-                residual / 10, control.tol / 2
-            ):
+            if _sweep(columns, active, y, C, w, slack) / first <= goal:
                 break
     return new_result(w[np.newaxis], stop, epochs, residual)

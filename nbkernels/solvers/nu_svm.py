@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -54,7 +54,7 @@ from nbkernels.solvers._dual import (
     KKT_TOLERANCE,
     Box,
     box_of,
-    dual_gram,
+    dual_gram_on,
     epsilon_of,
     gap_and_primal,
     iteration_limit,
@@ -228,14 +228,14 @@ def _gram_and_control(
 ) -> tuple[GramOperator, Control]:
     """Return the Gram operator of the rows that have a weight, and the solver's limits."""
     kernels.check_linear_term(kernel, rows)
-    K, budget = backend_for(X, device=device).gram_operator(
-        kernel, rows, budget_bytes(memory_budget), parallel=parallel, whole=False, store=None
-    )
-    limit = iteration_limit(max_iter, rows.count)
     control = new_control(
-        tol=tol, max_iter=limit, budget=budget, parallel=parallel, monitor=monitor
+        tol=tol,
+        max_iter=iteration_limit(max_iter, rows.count),
+        budget=budget_bytes(memory_budget),
+        parallel=parallel,
+        monitor=monitor,
     )
-    return dual_gram(K, kernel, rows, C), control
+    return dual_gram_on(backend_for(X, device=device), kernel, rows, C, control)
 
 
 def _on_all_rows(result: Result, C: Doubles, lam: float) -> Fit:
@@ -308,7 +308,7 @@ def fit_one_class_svm(
         fit = _on_all_rows(one_class(K, w[w > 0], share, shrinking, control), w, 1.0)
     warn_unless_converged(fit.report, goal)
     task = Task(losses.Hinge(), np.ones(rows.count, np.int64), w, classes=np.array([-1, 1]))
-    return kernel_model(rows, kernel, task, 1.0, fit, by_pairs=False)
+    return cast("KernelClassifier", kernel_model(rows, kernel, task, 1.0, fit, by_pairs=False))
 
 
 @entry_point(_failed_classifier)
@@ -384,7 +384,7 @@ def fit_nu_svc(
         warn(_NO_MARGIN, ConvergenceWarning)
     else:
         warn_unless_converged(fit.report, goal, has_lam=False)
-    return kernel_model(rows, kernel, task, lam, fit, by_pairs=by_pairs)
+    return cast("KernelClassifier", kernel_model(rows, kernel, task, lam, fit, by_pairs=by_pairs))
 
 
 @entry_point(_failed_regressor)
@@ -445,4 +445,4 @@ def fit_nu_svr(
     fit = _on_all_rows(result, C, lam)
     warn_unless_converged(fit.report, goal)
     found = task._replace(loss=losses.EpsilonInsensitive(epsilon))
-    return kernel_model(rows, kernel, found, lam, fit, by_pairs=False)
+    return cast("KernelRegressor", kernel_model(rows, kernel, found, lam, fit, by_pairs=False))

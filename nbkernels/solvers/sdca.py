@@ -75,6 +75,7 @@ from nbkernels.solvers._dual import (
     box_of,
     choose_intercept_penalty,
     dual_gram,
+    dual_gram_on,
     is_piecewise_linear,
     iteration_limit,
     make_feasible,
@@ -423,11 +424,8 @@ def fit_sdca(
             parallel=parallel,
             monitor=monitor,
         )
-        K, budget = backend.gram_operator(
-            kernel, rows, control.budget, parallel=parallel, whole=False, store=None
-        )
-        K = dual_gram(K, kernel, rows, costs(task.weights, lam))
-        control = control.within(budget)
+        K: Any  # It is dropped below.
+        K, control = dual_gram_on(backend, kernel, rows, costs(task.weights, lam), control)
 
         def fit_targets() -> Fit:
             targets = task.targets()

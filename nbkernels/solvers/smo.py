@@ -318,7 +318,6 @@ def _newton_direction(
             hessian[a, b] = block[i, j]
             if fit_intercept:
                 hessian[a, b] = (block[i, j] - block[p, j]) - (block[i, q] - block[p, q])
-                hessian[a, b] *= j != q
         hessian[a, a] += _RELATIVE_JITTER * scale + _LEAST_JITTER
     if not lapack.factor_block(hessian):
         return np.zeros(count)

@@ -190,15 +190,12 @@ def _zone_of(time: Any) -> str:
     return str(zone) if hasattr(zone, "key") or hasattr(zone, "zone") else "UTC"
 
 
-def _failures(convert: Callable[[Any], float], values: list[Any]) -> list[Any]:
-    """Return the values that cannot be converted."""
-    failures = []
-    for value in values:
-        try:
-            convert(value)
-        except (ValueError, TypeError):
-            failures.append(value)
-    return failures
+def _can_convert(convert: Callable[[Any], float], value: Any) -> bool:
+    try:
+        convert(value)
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
 def _values_of(name: str, raw: Any) -> Any:
@@ -216,7 +213,7 @@ def _refuse_mistyped(name: str, distinct: list[Any]) -> None:
     texts = [str(value).strip() for value in distinct if not _is_marker(value)]
     readings = (TIME, _one_time, _LOCAL_DATE), (NUMBER, _one_number, _LOCAL_NUMBER)
     for kind, convert, local_form in readings:
-        failures = _failures(convert, texts)
+        failures = [text for text in texts if not _can_convert(convert, text)]
         are_few = len(failures) <= (1 - _MISTYPED_SHARE) * len(texts)
         if failures and (are_few or all(map(local_form.fullmatch, texts))):
             raise InputError(
@@ -246,10 +243,10 @@ def _described(name: str, raw: Any) -> Column:
         return Column(name, UNUSED)
     if not is_declared:
         are_many = len(distinct) >= _LEAST_PARSED_LEVELS
-        if not _failures(_one_number, distinct):
+        if all(_can_convert(_one_number, value) for value in distinct):
             if are_many or not any(isinstance(value, str) for value in distinct):
                 return Column(name, NUMBER)
-        elif not _failures(_one_time, distinct):
+        elif all(_can_convert(_one_time, value) for value in distinct):
             return Column(name, TIME, zone=_zone_of(distinct[0]))
         elif are_many:
             _refuse_mistyped(name, distinct)

@@ -103,11 +103,12 @@ def effect(model: Any, column: str | int) -> tuple[Any, Doubles]:
     else:
         numbers = np.unique(np.quantile(seen, np.linspace(0, 1, _EFFECT_POINTS), method="nearest"))
         values = numbers.astype("datetime64[s]") if own.kind == TIME else numbers
+    code = _read_with(model, position)
     means = []
     for number in numbers:
         rows = model.sample[:_AVERAGED_ROWS].copy()
         if number:  # Only one column of a one-hot code can be hot.
-            rows[:, _read_with(model, position)] = 0.0
+            rows[:, code] = 0.0
         rows[:, position] = number
         means.append(_outputs(model, rows).mean(axis=0))
     return values, np.array(means)

@@ -16,9 +16,10 @@ from nbkernels._inputs import (
     as_rows,
     by_name,
     check_positive,
+    dense_chunk,
     unstacked,
 )
-from nbkernels.gp.data import Data, dense_chunk, dense_rows
+from nbkernels.gp.data import Data, dense_rows
 from nbkernels.gp.posterior import Local
 from nbkernels.models.base import Model
 from nbkernels.prediction.predictor import Predictor

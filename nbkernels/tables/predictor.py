@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile import jitable
-from nbkernels._inputs import DenseRows, Doubles, Floats, Rows
-from nbkernels.gp.data import dense_chunk
+from nbkernels._inputs import DenseRows, Doubles, Floats, Rows, dense_chunk
 from nbkernels.prediction.predictor import Predictor
 from nbkernels.tables.calibration import Link, link_terms
 from nbkernels.tables.encoding import Encoding, encode_rows, feature_at
