@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,7 @@ def test_importing_an_algorithm_loads_few_modules(module, programs):
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_every_name_that_a_folder_offers_is_there(folder):
     package = importlib.import_module(f"nbkernels.{folder}")
-    for name, home in declared_exports(package.__name__, "__init__.py").items():
+    for name, home in declared_exports(package.__name__).items():
         assert getattr(package, name) is getattr(importlib.import_module(home), name)
     with pytest.raises(AttributeError, match="no attribute 'missing'"):
         _ = package.missing
@@ -51,7 +52,34 @@ def test_numba_is_imported_only_by_the_compile_folder():
         for path in PACKAGE.rglob("*.py")
         if re.search(r"^\s*(from|import) (numba|llvmlite)", path.read_text("utf-8"), re.MULTILINE)
     }
-    assert {parts for parts in importers if parts[0] != "_compile"} == {("backends", "cuda")}
+    assert {parts for parts in importers if parts[0] != "_compile"} == {
+        ("backends", "cuda"),
+        ("_compatibility.py",),
+        ("_trial.py",),
+    }
+
+
+def test_numbas_private_modules_are_imported_in_one_place():
+    documented = {"cgutils", "errors", "ir", "rewrites"}  # In Numba's guide to extending it.
+    importers = {
+        path.parent.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ImportFrom)
+        and re.match(r"numba\.(core|np|cpython)", node.module or "")
+        if node.module != "numba.core" or not {alias.name for alias in node.names} <= documented
+    }
+    assert importers == {"_compile/internals"}
+
+
+def test_a_bundle_needs_no_source_files(programs):
+    with zipfile.PyZipFile(programs.folder / "bundle.zip", "w") as bundle:
+        bundle.writepy(PACKAGE)
+    assert all(name.endswith(".pyc") for name in bundle.namelist())
+    program = "import nbkernels as nbk; print(nbk.gram(nbk.Linear(), [[3.0]]), nbk.__file__)"
+    value, file = programs.run("-c", program, PYTHONPATH="bundle.zip").split(maxsplit=1)
+    assert value == "[[9.]]"
+    assert "bundle.zip" in file
 
 
 def test_no_function_with_fastmath_squares_by_a_power():

@@ -190,7 +190,7 @@ def _plan(recipe: _Recipe) -> _Plan:
 
 @dataclass(frozen=True)
 class _Unchanged:
-    """In a caller's `CacheStamp`: makes Numba compile it again if a user's code has been edited."""
+    """In a caller's cache stamp: makes Numba compile it again if a user's code has been edited."""
 
     recipe: _Recipe
     fingerprint: str
@@ -368,7 +368,7 @@ def generate(
     recipe = _recipe(function, {name: kind for name, kind in kind_of.items() if kind != _LEFT_OUT})
     plan = _plan(recipe)
     if isinstance(recipe.target, str) or recipe.process:
-        on_load(context, _Unchanged(recipe, plan.fingerprint))
+        on_load(builder.module, _Unchanged(recipe, plan.fingerprint))
     values = [_kept(context, builder, kind_of[name], value_of[name]) for name in recipe.names]
     arguments_type = types.Tuple(recipe.kinds)
     arguments = context.make_tuple(builder, arguments_type, values)

@@ -18,7 +18,7 @@ from numba.extending import lower_builtin
 
 from nbkernels._compile.cache import PER_PROCESS
 from nbkernels._compile.faults import TypingError
-from nbkernels._compile.internals import type_calls, type_operator
+from nbkernels._compile.internals import define_variable, type_calls, type_operator
 from nbkernels._compile.record_layout import RecordType
 from nbkernels._compile.records import is_a, is_ours
 from nbkernels._compile.static import Static
@@ -131,7 +131,7 @@ class _ShowConstants(rewrites.Rewrite):
             original.value = static  # Numba has no type for a plain function.
         replacement = block.scope.redefine("$constant", statement.loc)
         value = ir.Global("constant", static, statement.loc)
-        self._function_ir._definitions[replacement.name] = [value]
+        define_variable(self._function_ir, replacement, value)
         block.body.insert(block.body.index(statement), ir.Assign(value, replacement, statement.loc))
 
         call = statement.value

@@ -26,9 +26,9 @@ from numba.core import errors
 from numba.extending import lower_builtin
 
 from nbkernels._compile import linking
-from nbkernels._compile.deferred import DeferredFunction
 from nbkernels._compile.fallbacks import FALLBACKS, call_or_fall_back
 from nbkernels._compile.internals import Resolver, type_calls
+from nbkernels._compile.internals.deferred import DeferredFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

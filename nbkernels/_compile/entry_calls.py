@@ -24,7 +24,6 @@ from nbkernels._compile.decorators import (
     jitable,
     optional_parameters,
 )
-from nbkernels._compile.deferred import is_compiling_ours
 from nbkernels._compile.entry_points import (
     COMPILES_AT_ONCE,
     ENTRY_POINTS,
@@ -36,6 +35,7 @@ from nbkernels._compile.entry_points import (
 from nbkernels._compile.fallbacks import borrowed_argument, holds_gil
 from nbkernels._compile.faults import CALLER_WARNS, LOST_ERRORS, RelayedError, TypingError, callback
 from nbkernels._compile.internals import without_literals
+from nbkernels._compile.internals.deferred import is_compiling_ours
 from nbkernels._compile.late_calls import LateCallee, generate_late_call
 from nbkernels._compile.mistakes import bound_arguments, check_types
 from nbkernels._compile.python_calls import KEPT_FIELDS, example_of, generate_python_call, unboxable

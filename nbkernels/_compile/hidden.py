@@ -75,7 +75,7 @@ def _number_of(record: RecordType) -> SharedInteger:
 
 @dataclass(frozen=True)
 class _Numbering:
-    """Gives a type its number, as the action of a `CacheStamp`."""
+    """Gives a type its number, as the action of a cache stamp."""
 
     record: RecordType
 
@@ -194,7 +194,7 @@ def _unbox(kind: HiddenType, obj: Any, c: Any) -> Any:
 
 def generate_hidden(context: Any, builder: Any, record: RecordType, value: Any) -> Any:
     """Generate the hidden form of a record, which takes over one reference to it."""
-    on_load(context, _Numbering(record))
+    on_load(builder.module, _Numbering(record))
     number = builder.load(_number_of(record).pointer(builder.module))
     members = [*cgutils.unpack_tuple(builder, value, 2), number, cgutils.voidptr_t(None)]
     return cgutils.make_anonymous_struct(builder, members)

@@ -6,6 +6,9 @@ larger one, as long as its rows are contiguous.
 Fortran sees the transpose of each matrix. So a lower triangle is passed as an upper one, left and
 right are swapped, and a @ b is computed as b' a'. A routine's arguments are one tuple, since Numba
 cannot unpack them into a call, and the comment on each is its name in the reference BLAS or LAPACK.
+
+SciPy may be built for 32-bit or for 64-bit integers. Ours have 64 bits, which serves both: they are
+passed by address, and on Numba's little-endian machines the low half is what lies at that address.
 """
 
 import ctypes
@@ -90,7 +93,7 @@ def _call(routine: Static, like: Matrix, arguments: tuple[Any, ...]) -> None:
     prefix = "s" if is_float32 else "d"
     scalar_types: dict[str, Any] = {
         "character": ctypes.c_byte,
-        "integer": ctypes.c_int,
+        "integer": ctypes.c_int64,
         "real": ctypes.c_float if is_float32 else ctypes.c_double,
     }
     references = [
@@ -106,7 +109,7 @@ def _generate_call(_: Any, routine: Any, like: Any, arguments: Any) -> Any:
     name, kinds = routine.value
     prefix = "s" if like.dtype == types.float32 else "d"
     symbol = f"nbkernels_{prefix}{name}"
-    scalar_types = {"character": types.int8, "integer": types.intc, "real": like.dtype}
+    scalar_types = {"character": types.int8, "integer": types.int64, "real": like.dtype}
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         references = []
@@ -261,7 +264,7 @@ def solve_from_right(b: Matrix, lower: Matrix, transposed: bool) -> None:
 @jitable
 def factor_block(a: Matrix) -> bool:
     """Overwrite the lower triangle with its Cholesky factor. Returns whether there is one."""
-    info = np.zeros(1, np.intc)
+    info = np.zeros(1, np.int64)
     arguments = (
         _UPPER,  # uplo
         len(a),  # n
@@ -281,7 +284,7 @@ def invert_factored(a: Matrix) -> None:
         len(a),  # n
         a,  # a
         _stride(a),  # lda
-        np.zeros(1, np.intc),  # info
+        np.zeros(1, np.int64),  # info
     )
     _call(_POTRI, a, arguments)
 
@@ -314,7 +317,7 @@ def multiply_band(band: Matrix, x: Matrix, out: Matrix) -> None:
 def factor_band(band: Matrix) -> bool:
     """Overwrite a band matrix with its Cholesky factor. Returns whether there is one."""
     n, width = band.shape
-    info = np.zeros(1, np.intc)
+    info = np.zeros(1, np.int64)
     arguments = (
         _LOWER,  # uplo
         n,  # n
@@ -331,7 +334,7 @@ def factor_band(band: Matrix) -> bool:
 def solve_band(factor: Matrix, b: Matrix) -> None:
     """Multiply each row of b, in place, by the inverse of the band matrix that has this factor."""
     n, width = factor.shape
-    info = np.zeros(1, np.intc)
+    info = np.zeros(1, np.int64)
     arguments = (
         _LOWER,  # uplo
         n,  # n
@@ -397,8 +400,8 @@ def _tridiagonal_eigenvectors(diagonal: Matrix, off_diagonal: Matrix, work: Matr
     """Return T's eigenvectors as rows, and overwrite `diagonal` with its rising eigenvalues."""
     n = len(diagonal)
     vectors = np.empty((n, n))
-    integer_work = np.empty(5 * n + 3, np.intc)  # The size that `stedc` asks for.
-    info = np.zeros(1, np.intc)
+    integer_work = np.empty(5 * n + 3, np.int64)  # The size that `stedc` asks for.
+    info = np.zeros(1, np.int64)
     arguments = (
         _TRIDIAGONAL_VECTORS,  # compz
         n,  # n
@@ -421,7 +424,7 @@ def _tridiagonal_eigenvectors(diagonal: Matrix, off_diagonal: Matrix, work: Matr
 def _back_transform(reflectors: Matrix, tau: Matrix, vectors: Matrix, work: Matrix) -> None:
     """Multiply each row of `vectors` by Q in place, with a call for each band of rows."""
     n = len(reflectors)
-    info = np.zeros(1, np.intc)
+    info = np.zeros(1, np.int64)
     height = max(int(CALL_OPERATIONS / (2 * n * n)), _PANEL)
     for top in range(0, n, height):
         rows = vectors[top : top + height]

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
-from numba.core.datamodel import default_manager
 
 from nbkernels._compile import hidden, linking
 from nbkernels._compile.cache import digest, on_load
 from nbkernels._compile.faults import RelayedError, callback
+from nbkernels._compile.internals import target_context
 from nbkernels._compile.pointers import INT
 from nbkernels._compile.record_layout import HIDDEN, PAYLOAD, RecordType, pinned
 
@@ -51,7 +51,7 @@ class LateCallee:
         return _table_of(self)
 
     def __call__(self) -> None:
-        """Make its table. This is the action of its callers' `CacheStamp`."""
+        """Make its table. This is the action of its callers' cache stamp."""
         self.table()
 
     def address(self, kind_number: int) -> int:
@@ -59,7 +59,7 @@ class LateCallee:
         revealed = hidden.KINDS[kind_number]
         kinds = tuple(revealed if kind == HIDDEN else kind for kind in self.argument_types)
         address, result_type = linking.load(self.name, kinds)
-        models = default_manager
+        models = target_context.data_model_manager
         if models[result_type].get_return_type() != models[self.result_type].get_return_type():
             raise TypeError(f"{self.name} returns {result_type}, and not {self.result_type}")
         return address
@@ -89,7 +89,7 @@ def _resolve(table_address: int, index: int) -> int:
 
 def generate_late_call(context: Any, builder: Any, callee: LateCallee, args: Sequence[Any]) -> Any:
     """Generate a late call, and pass on any exception from it."""
-    on_load(context, callee)
+    on_load(builder.module, callee)
     kinds = list(callee.argument_types)
     args = list(args)
     index = INT(0)

@@ -4,43 +4,47 @@ Numba copies a callee into each caller and optimises it again there. Called by n
 compiled once on a machine, and a user's function that calls it compiles in a second or two.
 """
 
-import ast
+import dis
 import functools
-import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import numba
 from llvmlite import binding
 from numba.core import cgutils
 
-from nbkernels._compile.cache import cached_dispatcher, digest, has_cached, on_load
-from nbkernels._compile.deferred import BriefCompiler, LeanCompiler, compiling_ours
+from nbkernels._compile.cache import ContentCache, digest, on_load
 from nbkernels._compile.internals import import_late, returned_value
+from nbkernels._compile.internals.cache_entries import set_cache
+from nbkernels._compile.internals.deferred import BriefCompiler, LeanCompiler, compiling_ours
 
 
 @functools.cache
-def declared_exports(package: str, file: str) -> dict[str, str]:
-    """Each name that a file of the package imports from one of our modules, and that module."""
-    statements = ast.parse(pkgutil.get_data(package, file) or b"").body
-    for block in [node for node in statements if isinstance(node, ast.If)]:
-        statements += block.body  # Those under `if TYPE_CHECKING`.
-    return {
-        alias.name: str(node.module)
-        for node in statements
-        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("nbkernels.")
-        for alias in node.names
-    }
+def declared_exports(package: str) -> dict[str, str]:
+    """Each name that a package imports from "nbkernels.*", and the module that it comes from.
+
+    This reads the package's bytecode, since a bundled application may have no source files.
+    """
+    loader: Any = sys.modules[package].__spec__.loader  # type: ignore[union-attr]
+    exports = {}
+    module = ""
+    for instruction in dis.get_instructions(loader.get_code(package)):
+        if instruction.opname == "IMPORT_NAME":
+            module = instruction.argval
+        elif instruction.opname == "IMPORT_FROM" and module.startswith("nbkernels."):
+            exports[instruction.argval] = module
+    return exports
 
 
 def lazy_exports(
-    package: str, file: str = "__init__.py", load: Callable[[str], ModuleType] = import_late
+    package: str, load: Callable[[str], ModuleType] = import_late
 ) -> Callable[[str], object]:
     """A `__getattr__` for a package, which imports each of its names on first use.
 
-    The names are those that `file` imports for type checkers, so the linter sees every one. A
+    The names are those that it imports under `if TYPE_CHECKING`, so the linter sees them all. A
     solver that writes `pairwise.as_gram(...)` then loads that module only once it is called.
 
     A package whose names are wanted while other modules load must pass `importlib.import_module`
@@ -48,7 +52,7 @@ def lazy_exports(
     """
 
     def import_name(name: str) -> object:
-        exports = declared_exports(package, file)
+        exports = declared_exports(package)
         if name not in exports:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         value = getattr(load(exports[name]), name)
@@ -76,6 +80,12 @@ FUNCTIONS = Registry()  # The functions that are called by name, each with Numba
 
 
 @functools.cache
+def _cache_of(name: str) -> ContentCache:
+    function, _ = FUNCTIONS[name]
+    return ContentCache(function)
+
+
+@functools.cache
 def dispatcher_of(name: str) -> Any:
     """The named function's compiled form, made on first use to keep imports quick."""
     from nbkernels._compile.quick import with_stand_ins
@@ -83,7 +93,8 @@ def dispatcher_of(name: str) -> Any:
     function, options = FUNCTIONS[name]
     options = dict(options)
     options["pipeline_class"] = LeanCompiler if options.pop("hot", True) else BriefCompiler
-    dispatcher = cached_dispatcher(with_stand_ins(function), options)
+    dispatcher = numba.njit(with_stand_ins(function), **options)
+    set_cache(dispatcher, _cache_of(name))
     dispatcher.compile = compiling_ours()(dispatcher.compile)
     return dispatcher
 
@@ -100,7 +111,7 @@ class _Callee:
         return f"{self.name}.{digest([str(kind) for kind in self.argument_types])}"
 
     def __call__(self) -> Any:
-        """Load it. This is the action of its callers' `CacheStamp`."""
+        """Load it. This is the action of its callers' cache stamp."""
         return _load(self)
 
 
@@ -124,7 +135,7 @@ def load(name: str, argument_types: tuple[Any, ...]) -> tuple[int, Any]:
 
 def is_on_disk(name: str, argument_types: tuple[Any, ...]) -> bool:
     """Whether the cache has the named function for these types, so that it would load at once."""
-    return has_cached(dispatcher_of(name), argument_types)
+    return _cache_of(name).path(argument_types).exists()
 
 
 def signature_of(name: str, args: Sequence[Any], kws: dict[str, Any]) -> Any:
@@ -137,7 +148,7 @@ def signature_of(name: str, args: Sequence[Any], kws: dict[str, Any]) -> Any:
 def call_by_name(name: str, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     """Generate a call that `signature_of` has typed, and pass on any exception from it."""
     callee = _Callee(name, tuple(signature.args))
-    on_load(context, callee)
+    on_load(builder.module, callee)
     convention = context.call_conv
     prototype = convention.get_function_type(signature.return_type, signature.args)
     function = cgutils.get_or_insert_function(builder.module, prototype, callee.symbol)

@@ -252,7 +252,7 @@ class SharedInteger:
         """A function with which compiled code reads the integer, once `prepare` has run."""
 
         def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            on_load(context, prepare)
+            on_load(builder.module, prepare)
             return builder.load(self.pointer(builder.module))
 
         return intrinsic(lambda _: (types.int64(), codegen))

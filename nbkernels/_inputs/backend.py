@@ -1,7 +1,7 @@
 """The one seam between the algorithms and where they run: this CPU, a GPU or a Dask cluster.
 
 An algorithm asks `backend_for` for a `Backend`, and gets its data and its Gram operator from that.
-The implementations are in `nbkernels.backends`, above every algorithm. The package's `__init__`
+The implementations are in `nbkernels.backends`, above every algorithm. That folder's `__init__`
 enters them in `LOADERS`, so nothing here or in a solver imports one.
 """
 

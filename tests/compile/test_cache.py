@@ -225,3 +225,29 @@ def test_a_filled_cache_serves_every_model_without_starting_the_compiler(program
     )
     programs.run("caller.py")
     assert programs.run("caller.py") == "0"
+
+
+def test_a_caller_of_a_function_from_the_cache_can_be_loaded_alone(programs):
+    programs.write(
+        "caller.py",
+        """
+        import sys
+        import numpy as np
+        from numba import njit
+        import nbkernels as nbk
+
+        @njit(cache=True)
+        def inner(X):
+            return nbk.gram(nbk.Linear(), X)[0, 0]
+
+        @njit(cache=True)
+        def outer(X):
+            return inner(X) + 1
+
+        function = globals()[sys.argv[1]]
+        print(function(np.array([[3.0]])), len(function.stats.cache_hits))
+        """,
+    )
+    assert programs.run("caller.py", "inner") == "9.0 0"
+    assert programs.run("caller.py", "outer") == "10.0 0"
+    assert programs.run("caller.py", "outer") == "10.0 1"

@@ -1,7 +1,6 @@
-"""The small uses of Numba's private API, each with the reason why no public one serves.
+"""All of our uses of Numba's private API, each with the reason why no public one serves.
 
-The two large ones have files of their own: `cache` uses Numba's cache format, and `deferred` its
-code libraries. Check these three files first against a new version of Numba.
+The small ones are here. `cache_entries` knows Numba's cache, and `deferred` its code libraries.
 """
 
 import importlib
@@ -22,6 +21,7 @@ _FUNCTION_TYPES: dict[Any, Any] = {}
 
 # Numba's contexts for the CPU. It hands them only to an intrinsic, and to a lowering function.
 typing_context = cpu_target.typing_context
+target_context = cpu_target.target_context
 
 # Registers how a global value enters compiled code. `numba.extending` exports every other
 # `lower_*` decorator, but not this one.
@@ -57,8 +57,13 @@ def import_late(module: str) -> ModuleType:
     if global_compiler_lock.is_locked():
         # Numba looks for new registrations only as a compilation starts, and has no public way
         # to make it look again.
-        cpu_target.target_context.refresh()
+        target_context.refresh()
     return imported
+
+
+def define_variable(function_ir: Any, variable: Any, value: Any) -> None:
+    """Record the value of a variable that a rewrite adds, so that `infer_constant` can find it."""
+    function_ir._definitions[variable.name] = [value]
 
 
 Resolver = Callable[[Any, Any], Any]  # From a call's `args` and `kws` to its signature, or None.

@@ -9,7 +9,7 @@ The functions that are linked by name do become machine code, by `LeanCompiler`.
 that gains them nothing.
 
 No option of Numba's skips those steps, so this file overrides the private parts of its code library
-that take them. See also `internals`.
+that take them.
 """
 
 import contextlib
@@ -23,10 +23,10 @@ from llvmlite import binding
 from numba.core import codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
 
-from nbkernels._compile.cache import CacheStamp
+from nbkernels._compile.cache import on_load
+from nbkernels._compile.internals.cache_entries import ENVIRONMENT_PREFIX
 
-_ENVIRONMENT_PREFIX = "_ZN08NumbaEnv"  # How Numba's name for a function's environment starts.
-_WRAPPER_PREFIX = "_ZN7cpython"  # The same, for the wrapper that unboxes its arguments.
+_WRAPPER_PREFIX = "_ZN7cpython"  # How Numba names the wrapper that unboxes a function's arguments.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # They add about 10 MB to the peak memory.
 
 
@@ -37,9 +37,10 @@ class _DeferredLibrary(codegen.JITCodeLibrary):
         # Raising an exception with arguments checks that the function's environment is set, which
         # Numba does only for finished functions. Nothing here reads it: any address will pass.
         for variable in ir_module.global_values:
-            if variable.name.startswith(_ENVIRONMENT_PREFIX):
+            if variable.name.startswith(ENVIRONMENT_PREFIX):
                 variable.linkage = "weak"
                 variable.initializer = variable.bitcast(variable.value_type)
+        on_load(ir_module)
         super().add_ir_module(ir_module)
 
     def _optimize_functions(self, ll_module: Any) -> None:
@@ -48,9 +49,10 @@ class _DeferredLibrary(codegen.JITCodeLibrary):
 
     def finalize(self) -> None:
         """Close the library as Numba does, without linking, optimising or making machine code."""
-        for library in self._linking_libraries:  # What a callee does on loading, so must a caller.
-            self._reload_init.update(library._reload_init)
-        self._reload_init.add(CacheStamp())
+        # From Numba 0.63, a library lists what its callers must do on loading, such as start a
+        # pool.
+        hooks = [getattr(library, "_reload_init", ()) for library in self._linking_libraries]
+        self._reload_init = set().union(*hooks)
         for function in self._final_module.functions:  # Several callers may bring a copy.
             if not function.is_declaration and function.linkage == binding.Linkage.external:
                 function.linkage = "linkonce_odr"
