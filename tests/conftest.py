@@ -105,9 +105,35 @@ SLOW = [
     "*::test_compiled_code_fits*",
 ]
 
+# Whatever depends on the processor, the system or Numba's insides, in little enough compiling for
+# an emulator: generated code, LAPACK, threads, the caches, errors, files and memory.
+CORE = [
+    "*test_tiles.py::test_every_shape_on_this_machine*",
+    "*test_tiles.py::test_vector_maths*False]",
+    "*test_lapack.py::*",
+    "*test_gram.py::test_near_points_far_from_the_rest*",
+    "*test_gram.py::test_a_matrix_larger_than_memory*",
+    "*test_matvec.py::test_the_result_does_not_depend_on_the_threads*",
+    "*test_ridge.py::test_it_equals_scikit_learn*",
+    "*test_ridge.py::test_a_large_problem_reaches*",
+    "*test_small.py::test_ridge_solves_the_bordered_system*",
+    "*test_sdca.py::test_it_equals_libsvm*",
+    "*test_likelihood.py::test_it_equals_scikit_learn*",
+    "*test_files.py::test_files_of_every_format_version_open*ridge*",
+    "*test_files.py::test_a_failed_save*",
+    "*test_parallel_callers.py::test_a_bad_fit_marks*",
+    "*test_parallel_callers.py::test_any_other_error_reaches*",
+    "*test_cache.py::test_a_users_cached_code_loads*",
+    "*test_cache.py::test_a_caller_of_a_function_from_the_cache*",
+    "*test_threads.py::test_every_way_of_sharing*",
+    "*test_examples.py::test_the_quickstart*",
+]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "programs" in item.fixturenames or any(fnmatch(item.nodeid, slow) for slow in SLOW):
             item.add_marker(pytest.mark.cold)
+        if any(fnmatch(item.nodeid, core) for core in CORE):
+            item.add_marker(pytest.mark.core)

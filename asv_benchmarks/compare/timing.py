@@ -3,7 +3,6 @@
 import concurrent.futures
 import multiprocessing
 import re
-import resource
 import sys
 import time
 from importlib.metadata import version
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import numba
 import numpy as np
+import psutil
 from llvmlite import binding
 
 from nbkernels._compile import processor
@@ -44,7 +44,11 @@ def product_rate(dtype):
 
 def peak_bytes():
     """This process's peak resident size."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
     if sys.platform == "darwin":
+        import resource
+
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, `ru_maxrss` would include the parent's peak.
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

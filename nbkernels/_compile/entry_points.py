@@ -46,7 +46,7 @@ _PLAIN_ITEMS = frozenset(np.dtype(code) for code in "?bhilqBHILQfd")
 
 
 @contextlib.contextmanager
-def setting(variable: ContextVar[bool], value: bool) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
     """Give a switch, such as `TAKES_SHORTCUTS`, a value meanwhile and on this thread."""
     token = variable.set(value)
     try:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         unstacked,
     )
     from nbkernels._inputs.backend import (
+        Access,
         Backend,
         backend_for,
         fetch,
@@ -90,10 +91,12 @@ if TYPE_CHECKING:
         Rows,
         SparseRows,
         add_row,
+        as_dense,
         as_dense_doubles,
         as_rows,
         as_sparse_doubles,
         column_at,
+        column_ranges,
         copied_floats,
         dense_chunk,
         dense_values,
@@ -102,6 +105,7 @@ if TYPE_CHECKING:
         is_float32,
         is_same,
         is_sparse,
+        joined,
         narrowed,
         row_dot,
         shifted_rows,

@@ -6,6 +6,8 @@ enters them in `LOADERS`, so nothing here or in a solver imports one.
 """
 
 import abc
+import contextlib
+import enum
 import functools
 import inspect
 from collections.abc import Callable
@@ -22,12 +24,34 @@ Output = TypeVar("Output")
 _CUDA_MEMORY = 2, 13  # DLPack's codes for a CUDA device's memory, and for managed memory.
 
 
+class Access(enum.Enum):
+    """How a solver uses its Gram matrix."""
+
+    BLOCKS = enum.auto()  # A few rows at a time, as SMO and SGD do.
+    PRODUCTS = enum.auto()  # Whole products, with vectors in this process, as Newton's method does.
+    RESIDENT = enum.auto()  # Whole products, with vectors wherever those are taken, as CG does.
+
+
 class Backend(abc.ABC):
     """Where the costly work of a fit or a prediction is done.
 
     The defaults are right for data in this process's memory. Operators and examples are typed
     loosely, since they are defined in layers above this one.
+
+    Attributes:
+        may_use_cpu: Whether `fit` and `fit_gp` may solve by a method that only the CPU has.
     """
+
+    may_use_cpu = True
+
+    def require_cpu(self, what: str) -> None:
+        """Refuse something that only the CPU has, unless this back end may use that."""
+        if not self.may_use_cpu:
+            raise InputError(f"{what} is for the CPU only")
+
+    def during_fit(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context for one whole fit, which may be made of several solves."""
+        return contextlib.nullcontext()
 
     def check_options(
         self,
@@ -69,6 +93,10 @@ class Backend(abc.ABC):
         """Return X and the arguments that go with it row by row, so that they keep one order."""
         return values
 
+    def gather(self, *values: Any) -> tuple[Any, ...]:
+        """Return the values in this process's memory, unchecked. A frame stays a frame."""
+        return tuple(map(fetch, values))
+
     @abc.abstractmethod
     def rows(self, X: Any) -> Any:
         """Return X as checked rows that stay where they are, with only their sizes and `take`."""
@@ -79,12 +107,18 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def gram_operator(
-        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+        self,
+        kernel: Any,
+        X: Any,
+        budget: float,
+        *,
+        parallel: bool,
+        access: Access,
+        store: bool | None,
     ) -> tuple[Any, float]:
         """Make the `GramOperator` of checked rows. Returns it, and what it leaves of the budget.
 
-        `whole` says that the solver multiplies by the whole matrix, as CG does. Otherwise it works
-        on blocks, in this process. `store` is the user's wish to keep the matrix in memory.
+        `store` is the user's wish to keep the matrix in memory.
         """
 
     @abc.abstractmethod
@@ -99,12 +133,12 @@ class Backend(abc.ABC):
         """Compute `gram`, `matvec`, or a model's method that maps each row of X by itself."""
         return function(*args, **options)
 
+    def place(self, array: Any) -> Any:
+        """Return the array as one of this back end's own, so that a fit on it runs here."""
+        return array
+
     # The rest is for a back end with arrays of its own. All else that `linalg` does to those is an
     # array expression, which NumPy hands to their library.
-
-    def place(self, array: Any) -> Any:
-        """Return the array, copied to this back end's memory unless it is there."""
-        return array
 
     def fetch(self, array: Any) -> Any:
         """Return the array, copied to this process's memory unless it is there."""

@@ -118,7 +118,7 @@ def fits_table(fit: Function) -> Function:
 
         # Arguments go on as they came, so that a wrong call gets Python's own error.
         positional = [given[key] for key in parameters[: len(args)]] + list(args[len(parameters) :])
-        with blas_threads(given.get("parallel", True)):
+        with blas_threads(given.get("parallel", True)), backend.during_fit():
             result = fit(*positional, **{key: given[key] for key in options})
         for model in result if isinstance(result, list) else [result]:
             remember_table(model, names, given.get("y"))

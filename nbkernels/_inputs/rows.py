@@ -3,7 +3,7 @@
 `DenseRows` and `SparseRows` have the same methods, so an algorithm is written once for both.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -230,6 +230,27 @@ def add_row(X: Rows, i: int, factor: float, v: Doubles) -> None:
 def is_sparse(matrix: Any) -> bool:
     """Whether this is one of SciPy's sparse matrices or arrays."""
     return scipy.sparse.issparse(matrix)
+
+
+def as_dense(matrix: Any) -> Any:
+    """A SciPy sparse matrix as an array, and anything else as it is."""
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Vectors, or the rows of matrices, end to end. The result is sparse if any part is."""
+    if any(map(is_sparse, parts)):
+        return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
+def column_ranges(X: Rows) -> Doubles:
+    """The range of each column. A constant column has its magnitude instead, or 1 if that is 0."""
+    matrix = X.matrix()
+    highest = as_dense(matrix.max(axis=0)).ravel().astype(np.float64)
+    lowest = as_dense(matrix.min(axis=0)).ravel()
+    magnitudes = np.where(highest == 0, 1.0, np.abs(highest))
+    return np.where(highest > lowest, highest - lowest, magnitudes)
 
 
 def sparse_matrix(matrix: Any, name: str) -> Any:

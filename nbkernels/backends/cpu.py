@@ -3,7 +3,7 @@
 from typing import Any
 
 from nbkernels import features, pairwise
-from nbkernels._inputs import Backend, as_rows
+from nbkernels._inputs import Access, Backend, as_rows
 
 
 class CpuBackend(Backend):
@@ -13,7 +13,14 @@ class CpuBackend(Backend):
         return as_rows(X, "X")
 
     def gram_operator(
-        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+        self,
+        kernel: Any,
+        X: Any,
+        budget: float,
+        *,
+        parallel: bool,
+        access: Access,
+        store: bool | None,
     ) -> tuple[Any, float]:
         if store:  # The matrix itself then takes far more than the points' features.
             return pairwise.as_gram(kernel, X, parallel), budget

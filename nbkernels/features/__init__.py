@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from nbkernels.features.feature_matrix import feature_rows, forward_product, write_features
     from nbkernels.features.nystrom import (
         choose_centers,
-        factor_centers,
-        kernel_columns,
         nystrom_encoder,
     )
     from nbkernels.features.shard import LabeledRows, as_examples

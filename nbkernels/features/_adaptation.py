@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from nbkernels._inputs import Doubles, Rows, is_sparse
+from nbkernels._inputs import Doubles, Rows, as_dense
 from nbkernels.features.base import encode_rows, sampled_rows
 from nbkernels.features.encoder import Encoder
 from nbkernels.kernels.base import Kernel
@@ -32,7 +32,7 @@ EncoderFactory = Callable[[Doubles, Doubles], Encoder]
 
 def _dense_batch(X: Rows, n_rows: int, generator: Generator) -> Doubles:
     sample = sampled_rows(X, n_rows, seed=int(generator.integers(2**62)))
-    return np.asarray(sample.toarray() if is_sparse(sample) else sample, np.float64)
+    return np.asarray(as_dense(sample), np.float64)
 
 
 def _error_and_gradient(

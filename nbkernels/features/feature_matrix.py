@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nbkernels import linalg
 from nbkernels._compile import (
     InputError,
     Queue,
@@ -27,7 +28,6 @@ from nbkernels._compile import (
     parallel_for,
     worker,
 )
-from nbkernels._compile.simd.block_routines import block_routines
 from nbkernels._inputs import (
     DenseRows,
     Doubles,
@@ -211,7 +211,7 @@ def _multiply_bands(
     sums: Doubles,
 ) -> int:
     """Do `_product`'s work on the strips from `first` to `last`. Each task is one band of them."""
-    routines = block_routines(v.dtype, v.dtype)
+    routines = linalg.block_routines(v.dtype, v.dtype)
     m = Z.width
     has_forward = len(v) > 0
     has_backward = len(weights) > 0

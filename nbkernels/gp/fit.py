@@ -22,12 +22,15 @@ import numpy as np
 from nbkernels._compile import IndefiniteError, InputError, entry_point
 from nbkernels._compile.formula.gradient_code import NO_GRADIENT_CODE
 from nbkernels._inputs import (
+    Backend,
     DenseRows,
     Doubles,
     as_column,
     as_rows,
     as_targets,
+    backend_for,
     budget_bytes,
+    check_choice,
     check_integer,
     check_nonnegative,
     check_positive,
@@ -127,9 +130,10 @@ def _refuse_indefinite(kernel: Kernel, X: Doubles) -> None:
             raise IndefiniteError(KERNEL_MATRIX)
 
 
-def _chosen_method(method: str, kernel: Kernel, n: int, width: int, budget: float) -> str:
-    if method not in METHODS:
-        raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
+def _chosen_method(
+    method: str, kernel: Kernel, n: int, width: int, backend: Backend, budget: float
+) -> str:
+    check_choice(method, "method", METHODS)
     is_series = width == 1 and as_system(kernel) is not None
     if method == STATE_SPACE and not is_series:
         raise InputError(
@@ -138,14 +142,16 @@ def _chosen_method(method: str, kernel: Kernel, n: int, width: int, budget: floa
         )
     if method == EXACT:
         require_budget(_LIKELIHOOD_BYTES * n * n, budget, 'method="exact"')
+    if method in (VECCHIA, STATE_SPACE):
+        backend.require_cpu(f'method="{method}"')
     if method != "auto":
         return method
-    if is_series and n >= _LEAST_SERIES_ROWS:
+    if is_series and n >= _LEAST_SERIES_ROWS and backend.may_use_cpu:
         return STATE_SPACE
     if n <= MOST_EXACT_ROWS and _LIKELIHOOD_BYTES * n * n <= budget:
         return EXACT
     most_solved = _MOST_SOLVED_MAP_ROWS if width <= _MOST_MAP_COLUMNS else _MOST_SOLVED_ROWS
-    return BLOCKS if n <= most_solved else VECCHIA
+    return BLOCKS if n <= most_solved or not backend.may_use_cpu else VECCHIA
 
 
 # The posterior
@@ -158,8 +164,10 @@ class _Solution(NamedTuple):
     report: Report | None = None  # That of conjugate gradients.
 
 
-def _solve(kernel: Kernel, data: Data, method: str, control: Control) -> _Solution:
-    """Condition the process on data that have all of their noise."""
+def _solve(
+    kernel: Kernel, data: Data, method: str, backend: Backend, control: Control
+) -> _Solution:
+    """Condition the process on data that have all of their noise. CG runs on the back end."""
     n = len(data.X)
     no_coef = np.empty((len(data.y), 0))
     is_small = n <= _MOST_FACTORED_ROWS and 8.0 * n * n <= control.budget
@@ -176,7 +184,7 @@ def _solve(kernel: Kernel, data: Data, method: str, control: Control) -> _Soluti
     local.choose_neighbours(control.parallel)
     if method == BLOCKS and control.poll() == RUNNING:
         iterative = Iterative(kernel, data, local.stretch, local.n_neighbors, 0.0)
-        evidence, coef, report = iterative.fit_mean(control)
+        evidence, coef, report = iterative.fit_mean(backend, control)
         if control.poll() == RUNNING or report.converged:
             return _Solution(iterative, evidence, coef, report)
     # If time has run out, a table gets the nearest rows too. An unfinished solve would be worse.
@@ -287,13 +295,14 @@ def fit_gp(
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
+    device: str = "cpu",
 ) -> GaussianProcess:
     """Fit a Gaussian process, and learn its kernel and noise. It warns if that stops short.
 
     Neither X nor y needs to be scaled.
 
     Args:
-        X: The rows: dense, sparse or a frame.
+        X: The rows: dense, sparse, a frame or Dask's.
         y: A target for each row; or several as columns, which share the kernel and the noise.
         kernel: The form of the covariance, and one guess of its parameters. Each term of a sum
             gets an amplitude if it has none. By default, a smooth kernel plus a rough one, with a
@@ -315,10 +324,13 @@ def fit_gp(
             passed.
         callback: Receives a `Progress` after each step, and stops the fit by returning True.
         time_limit: Seconds after which learning stops. The model then has the best kernel so far.
+        device: "cpu", or "cuda" to solve for the mean on a GPU, which an X that is there implies.
 
     Returns:
         A `GaussianProcess`. Its `report` names the method, and says whether learning converged.
     """
+    backend = backend_for(X, device=device)
+    X, y, noise = backend.gather(X, y, noise)
     data, targets = checked_data(X, y, noise, fit_intercept)
     n, width = data.X.shape
     is_default = kernel is None
@@ -356,7 +368,7 @@ def fit_gp(
             parallel=parallel,
             monitor=monitor,
         )
-        method = _chosen_method(method, kernel, n, width, control.budget)
+        method = _chosen_method(method, kernel, n, width, backend, control.budget)
         if method == STATE_SPACE and (data.X[1:] < data.X[:-1]).any():
             data = data.take(data.X[:, 0].argsort(kind="stable"))
         raw_y = data.y
@@ -377,7 +389,7 @@ def fit_gp(
             report = new_report(optimum.stop, optimum.iterations, optimum.promise, method)
             data = data._replace(noise=data.noise + white)
             _refuse_indefinite(kernel, data.X)
-        solution = _solve(kernel, data, method, control)
+        solution = _solve(kernel, data, method, backend, control)
 
     if not math.isfinite(solution.evidence.log_likelihood):
         raise IndefiniteError(KERNEL_MATRIX)

@@ -16,7 +16,7 @@ from scipy.linalg.lapack import dtrtri
 from scipy.optimize import brentq
 
 from nbkernels._compile import lapack
-from nbkernels._inputs import Doubles, Floats, Integers, Rows, backend_for, require_memory
+from nbkernels._inputs import Backend, Doubles, Floats, Integers, Rows, backend_for, require_memory
 from nbkernels._iteration import Control, Report, new_control
 from nbkernels.gp.data import Data, dense_rows
 from nbkernels.gp.innovations import Evidence, evidence_of
@@ -310,7 +310,9 @@ class Local(Posterior):
 class Iterative(Local):
     """The exact mean, in linear memory, with the variance from the nearest rows."""
 
-    def _solved(self, values: Doubles, control: Control) -> tuple[Doubles, Report]:
+    def _solved(
+        self, values: Doubles, backend: Backend, control: Control
+    ) -> tuple[Doubles, Report]:
         lam, weights = self._as_ridge()
         rows = dense_rows(self.data.X)
         tol = float(np.clip(_CG_TOLERANCES[1] * (rows.count / _CG_ROWS) ** 3, *_CG_TOLERANCES))
@@ -318,18 +320,16 @@ class Iterative(Local):
         settings = control.until(tol, _CG_ITERATIONS).within(
             min(control.budget, _CG_BYTES + 200 * values.size)
         )
-        fit = fit_without_trends(
-            backend_for(rows), self.kernel, rows, problem, "cg", None, settings
-        )
+        fit = fit_without_trends(backend, self.kernel, rows, problem, "cg", None, settings)
         return fit.coef.T.copy(), fit.report
 
     def solve(self, values: Doubles, parallel: bool) -> Doubles:
-        return self._solved(values, new_control(parallel=parallel))[0]
+        return self._solved(values, backend_for(values), new_control(parallel=parallel))[0]
 
     def mean(self, solved: Doubles, intercepts: Doubles) -> Predictor:
         return kernel_expansion(self.kernel, self.data.X, solved.T, intercepts)
 
-    def fit_mean(self, control: Control) -> tuple[Evidence, Doubles, Report]:
+    def fit_mean(self, backend: Backend, control: Control) -> tuple[Evidence, Doubles, Report]:
         """Return the evidence, the coefficients of the mean, and how CG ended. Sets `tightening`.
 
         The variance of row i, given all the others, is 1 / inv(A)[i, i]. One more target, with
@@ -341,7 +341,7 @@ class Iterative(Local):
         rows = generator.choice(n, min(n // _PROBE_SHARE + 1, _MOST_PROBES), replace=False)
         probe = np.zeros(n)
         probe[rows] = generator.choice([-1.0, 1.0], len(rows))
-        solved, report = self._solved(np.vstack([probe, self.data.with_ones()]), control)
+        solved, report = self._solved(np.vstack([probe, self.data.with_ones()]), backend, control)
         precisions = (probe * solved[0])[rows]
         local = self.left_out(rows, self.n_neighbors, control.parallel)
 

@@ -35,6 +35,7 @@ from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.rational_quadratic import RationalQuadratic
 from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import LengthScaled, OnColumns, Warped, Weighted
+from nbkernels.kernels.spread import robust_deviation
 from nbkernels.kernels.wendland import Wendland
 from nbkernels.pairwise.gram import gram
 
@@ -51,7 +52,6 @@ _LENGTHS: dict[type, tuple[str, int]] = {
 }
 DEFAULT_FIXED = "gamma", "length_scale"
 _ROUGH_LENGTH = 1.5
-_SENTINEL_SPREADS = 30.0  # A value so many times as far out as most is left out of a spread.
 _LENGTH_SHARES = 1.0, 0.2, 0.04, 0.005  # Of the distance between two typical rows.
 _TERM_RATIO = 0.1  # Between the lengths of successive terms, and between their variances.
 _NOISE_SHARE = 0.03  # Of the variance of y.
@@ -196,9 +196,7 @@ def spread_of(points: Doubles) -> Doubles:
     """Return each column's standard deviation, without far outliers; or 1 for a constant column."""
     spread = np.ones(points.shape[1])
     for k in np.flatnonzero(np.ptp(points, axis=0)):
-        offsets = points[:, k] - np.median(points[:, k])
-        usual = np.quantile(np.abs(offsets[offsets != 0]), 0.7)
-        spread[k] = usual * (offsets[np.abs(offsets) <= _SENTINEL_SPREADS * usual] / usual).std()
+        spread[k] = robust_deviation(points[:, k] - np.median(points[:, k]))
     return spread
 
 

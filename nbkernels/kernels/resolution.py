@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile import InputError
-from nbkernels._inputs import compacted, is_sparse, is_wide
+from nbkernels._inputs import as_dense, compacted, is_wide
 from nbkernels.kernels.base import Constant, Kernel
 from nbkernels.kernels.columns import Columns, innermost, names_columns, terms, unwrapped
 from nbkernels.kernels.linear import Linear
@@ -54,7 +54,7 @@ def check_linear_term(kernel: Any, X: Any) -> None:
     sample = X.take(np.arange(0, X.count, stride)).matrix().astype(np.float64)
     # Only the columns that contribute are made dense.
     used = np.flatnonzero(weights * abs(sample).sum(axis=0))
-    values = sample[:, used].toarray() if is_sparse(sample) else sample[:, used]
+    values = as_dense(sample[:, used])
 
     # What each column adds to a typical x . x, and the signals that must show beside their sum.
     sizes = weights[used] * np.median(np.abs(values), axis=0) ** 2

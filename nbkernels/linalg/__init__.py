@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from nbkernels._compile.linking import lazy_exports
 
 if TYPE_CHECKING:
+    from nbkernels._compile.simd.block_routines import block_routines
     from nbkernels.linalg.anderson import anderson_extrapolation
     from nbkernels.linalg.rpcholesky import (
         begin_factor,
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
         factor_small,
         padded_shape,
         substitute_backward,
-        substitute_columns,
-        substitute_forward,
     )
     from nbkernels.linalg.woodbury import woodbury_inverse
 else:

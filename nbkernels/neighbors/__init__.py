@@ -19,7 +19,6 @@ if TYPE_CHECKING:
         top_k,
         within_gap,
     )
-    from nbkernels.neighbors.predecessors import nearest_predecessors, next_level
     from nbkernels.neighbors.search import searchable
 else:
     __getattr__ = lazy_exports(__name__)

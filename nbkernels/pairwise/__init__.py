@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from nbkernels._compile.linking import lazy_exports
 
 if TYPE_CHECKING:
+    from nbkernels.pairwise.copies import distinct_rows
     from nbkernels.pairwise.gram import diagonal, fill, store_band
     from nbkernels.pairwise.lopsided import fill_lopsided, multiply_lopsided
     from nbkernels.pairwise.matvec import multiply_rows
     from nbkernels.pairwise.metric import (
         OVERFLOW,
-        distinct_rows,
         euclidean_metric,
         is_linear,
         kernel_and_rows,

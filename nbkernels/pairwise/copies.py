@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from nbkernels._compile import borrowed, jitable, njit, overload
-from nbkernels._inputs import Doubles, Integers, Rows, column_at
+from nbkernels._inputs import Doubles, Integers, Rows, SparseRows, as_rows, column_at
 from nbkernels._iteration import mixed
 
 # The sample has this many times sqrt(n) rows. If a row has g copies on average, it then holds about
@@ -94,6 +94,15 @@ def find_copies(X: Rows) -> Integers:
     next_copy = np.empty(X.count, np.int64)
     _link_copies(X, 1, next_copy)
     return next_copy
+
+
+def distinct_rows(X: Rows) -> int:
+    """Count the distinct rows of X. Python only."""
+    if isinstance(X, SparseRows) and not X.values.all():  # A stored zero makes no difference.
+        matrix = X.matrix().copy()
+        matrix.eliminate_zeros()
+        X = as_rows(matrix, "X")
+    return X.count - _link_copies(X, 1, np.empty(X.count, np.int64))
 
 
 # The rest runs only if there are copies, and is compiled only then.

@@ -40,7 +40,6 @@ from nbkernels._inputs import (
     Rows,
     SparseRows,
     as_rows,
-    compact_if_wide,
     compacted,
     dense_values,
     first_not_finite,
@@ -54,7 +53,6 @@ from nbkernels.kernels.linear import Linear
 from nbkernels.kernels.points import Point, as_point
 from nbkernels.kernels.rules import Warped
 from nbkernels.linalg.matrix import matrix_operator
-from nbkernels.linalg.products import row_dots
 from nbkernels.pairwise.gram import diagonal
 from nbkernels.pairwise.tiled import compile_kernel
 
@@ -286,11 +284,3 @@ def rows_about_mean(kernel: Any, X: Rows) -> tuple[Rows, Doubles]:
     else:
         mean = X.values.mean(axis=0, dtype=np.float64)
     return shifted_rows(X, mean), mean
-
-
-def distinct_rows(X: Rows) -> int:
-    """Count the distinct rows of X, by their projections on a random direction. Python only."""
-    X = compact_if_wide(X)
-    direction = np.random.default_rng(0).standard_normal((1, X.width))
-    parallel = False
-    return len(np.unique(row_dots(X, direction, parallel)))

@@ -16,7 +16,15 @@ import numpy as np
 from nbkernels._compile import PYTHON_ONLY, InputError, Static
 from nbkernels._compile.formula.gradient_code import NO_GRADIENT_CODE, gradient_request
 from nbkernels._compile.formula.pair_gradient import RELATIVE_STEP, STENCIL
-from nbkernels._inputs import Doubles, Floats, Rows, SparseRows, as_rows, first_not_finite
+from nbkernels._inputs import (
+    Doubles,
+    Floats,
+    Rows,
+    SparseRows,
+    as_rows,
+    column_ranges,
+    first_not_finite,
+)
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.pairwise.matvec import multiply_rows
 from nbkernels.pairwise.tiled import TiledGram, compile_kernel, tile_columns
@@ -132,17 +140,9 @@ def _float32_if_accurate(kernel: Kernel, rows: Rows, double: TiledGram, coef: Do
 
 def _difference_steps(centres: Rows) -> Doubles:
     """Return the step of the differences in each column, in proportion to that column's range."""
-    matrix = centres.matrix()
-    highest = matrix.max(axis=0)
-    lowest = matrix.min(axis=0)
-    if isinstance(centres, SparseRows):
-        highest = highest.toarray().ravel()
-        lowest = lowest.toarray().ravel()
-    # A constant column has no range. It takes its own magnitude instead, or 1 if that is zero.
-    magnitudes = np.where(highest == 0, 1.0, np.abs(highest))
-    ranges = np.where(highest > lowest, np.float64(highest) - lowest, magnitudes)
+    ranges = column_ranges(centres)
     if not isinstance(centres, SparseRows):
-        sample = matrix[:: len(matrix) // _QUARTILE_SAMPLE + 1]
+        sample = centres.matrix()[:: centres.count // _QUARTILE_SAMPLE + 1]
         lower_quartile, upper_quartile = np.percentile(sample, [25, 75], axis=0)
         iqr = upper_quartile - lower_quartile
         ranges = np.where(iqr > 0, np.minimum(ranges, _MAX_RANGE_IN_IQRS * iqr), ranges)

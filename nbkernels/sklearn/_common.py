@@ -15,7 +15,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from nbkernels._compile import CALLER_WARNS, InputError, warn
+from nbkernels._compile import CALLER_WARNS, InputError, setting, warn
 from nbkernels._inputs import (
     DenseRows,
     Doubles,
@@ -62,11 +62,8 @@ def warn_if_stopped_early(outcome: report.Report) -> None:
 
 def fit_and_warn(fit: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Call a `fit_*` function, with `warn_if_stopped_early` in place of its own warning."""
-    token = CALLER_WARNS.set(True)
-    try:
+    with setting(CALLER_WARNS, True):
         model = fit(*args, **options)
-    finally:
-        CALLER_WARNS.reset(token)
     warn_if_stopped_early(model.report)
     return model
 
@@ -177,11 +174,6 @@ def encode_classes(
     if not (factors >= 0).all():
         raise InputError(f"class_weight must not be negative, and is {class_weight!r}")
     return classes, indices, factors
-
-
-def as_dense(matrix: Any) -> Any:
-    """Return a sparse matrix as an array, and anything else as it is."""
-    return matrix.toarray() if is_sparse(matrix) else matrix
 
 
 def is_small(X: Any) -> bool:

@@ -79,10 +79,7 @@ class KernelDensity(Estimator):
         Returns:
             The estimator itself.
         """
-        if self.algorithm not in ("auto", "kd_tree", "ball_tree"):
-            raise InputError(
-                f"algorithm must be auto, kd_tree or ball_tree, not {self.algorithm!r}"
-            )
+        check_choice(self.algorithm, "algorithm", ("auto", "kd_tree", "ball_tree"))
         check_choice(self.kernel, "kernel", SHAPES)
         check_nonnegative(self.atol, "atol")
         check_nonnegative(self.rtol, "rtol")

@@ -8,14 +8,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from nbkernels._compile import InputError
-from nbkernels._inputs import Floats, check_integer, check_nonnegative
+from nbkernels._inputs import Floats, as_dense, check_choice, check_integer, check_nonnegative
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import AnyMatrix
 from nbkernels.reduction.kernel_pca import fit_kernel_pca
 from nbkernels.sklearn._common import (
     FLOATS,
     Transformer,
-    as_dense,
     check_flag,
     fit_and_warn,
     seed_of,
@@ -114,8 +113,7 @@ class KernelPCA(KernelEstimator, Transformer):
 
     def _check_parameters(self) -> None:
         """Check the parameters that the solver is not given."""
-        if self.eigen_solver not in _SOLVERS:
-            raise InputError(f"eigen_solver must be one of {_SOLVERS}, not {self.eigen_solver!r}")
+        check_choice(self.eigen_solver, "eigen_solver", _SOLVERS)
         if self.iterated_power != "auto":
             check_integer(self.iterated_power, "iterated_power", 0)
         check_flag(self.copy_X, "copy_X")

@@ -13,6 +13,7 @@ from nbkernels._compile import InputError, warn
 from nbkernels._inputs import (
     Doubles,
     Floats,
+    as_dense,
     as_finite,
     check_nonnegative,
     check_real,
@@ -30,7 +31,7 @@ from nbkernels.kernels.polynomial import Polynomial
 from nbkernels.kernels.rbf import RBF
 from nbkernels.linalg.matrix import matrix_operator
 from nbkernels.pairwise.gram import gram
-from nbkernels.sklearn._common import FLOATS, NO_Y, Estimator, as_dense, is_small, is_word, validate
+from nbkernels.sklearn._common import FLOATS, NO_Y, Estimator, is_small, is_word, validate
 
 _SHAPE_PARAMETERS = "gamma", "degree", "coef0"
 # Each name that `pairwise_kernels` knows, and which of those parameters it takes.

@@ -15,6 +15,7 @@ from nbkernels._compile import CALLER_WARNS, InputError, setting
 from nbkernels._inputs import (
     Doubles,
     Integers,
+    as_dense,
     as_rows,
     check_choice,
     check_integer,
@@ -32,7 +33,6 @@ from nbkernels.sklearn._common import (
     FLOATS,
     Estimator,
     as_csr,
-    as_dense,
     check_flag,
     encode_classes,
     is_word,

@@ -10,7 +10,7 @@ from sklearn.random_projection import johnson_lindenstrauss_min_dim
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from nbkernels._compile import InputError, njit, warn
-from nbkernels._inputs import Floats, check_integer, check_positive, is_sparse
+from nbkernels._inputs import Floats, as_dense, check_integer, check_positive, is_sparse
 from nbkernels.features.jl import (
     LARGEST_MATRIX,
     STACKS,
@@ -22,7 +22,6 @@ from nbkernels.sklearn._common import (
     FLOATS,
     Transformer,
     as_csr,
-    as_dense,
     check_flag,
     is_word,
     seed_of,

@@ -14,7 +14,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from nbkernels._compile import IndefiniteError, InputError
-from nbkernels._inputs import Doubles, Integers, Rows, as_rows, check_positive, is_sparse
+from nbkernels._inputs import (
+    Doubles,
+    Integers,
+    Rows,
+    as_rows,
+    check_choice,
+    check_positive,
+    is_sparse,
+)
 from nbkernels.kernels.base import Kernel, Precomputed
 from nbkernels.kernels.indefinite import AnyKernel, AnyMatrix
 from nbkernels.kernels.linear import Linear
@@ -271,9 +279,7 @@ class _Classifier(ClassifierMixin, _SupportVectorMachine):
         Returns:
             The estimator itself.
         """
-        shape = self.decision_function_shape
-        if shape not in ("ovr", "ovo"):
-            raise InputError(f'decision_function_shape must be "ovr" or "ovo", not {shape!r}')
+        check_choice(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
         check_flag(self.break_ties, "break_ties")
         calibrate = self.probability != "deprecated" and check_flag(self.probability, "probability")
         generator = generator_of(self.random_state)

@@ -26,7 +26,7 @@ from nbkernels._inputs import Doubles, Floats, Rows, check_integer, check_positi
 from nbkernels.solvers.duality import INSIDE, fenchel_young, relative
 
 if TYPE_CHECKING:
-    from nbkernels._inputs import Backend
+    from nbkernels._inputs import Access, Backend
     from nbkernels._iteration import Control
     from nbkernels.kernels.base import Kernel, Precomputed
     from nbkernels.linalg.operator import GramOperator
@@ -357,10 +357,15 @@ def dual_gram(K: GramOperator, kernel: Kernel | Precomputed, X: Rows, C: Doubles
 
 
 def dual_gram_on(
-    backend: Backend, kernel: Kernel | Precomputed, X: Rows, C: Doubles, control: Control
+    backend: Backend,
+    access: Access,
+    kernel: Kernel | Precomputed,
+    X: Rows,
+    C: Doubles,
+    control: Control,
 ) -> tuple[GramOperator, Control]:
     """Return `dual_gram` on a backend, and the control with the memory that this leaves."""
     K, budget = backend.gram_operator(
-        kernel, X, control.budget, parallel=control.parallel, whole=False, store=None
+        kernel, X, control.budget, parallel=control.parallel, access=access, store=None
     )
     return dual_gram(K, kernel, X, C), control.within(budget)

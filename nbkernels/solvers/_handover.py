@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbkernels import solvers
 from nbkernels._compile import jitable
-from nbkernels._inputs import Doubles
+from nbkernels._inputs import Doubles, copied_into
 from nbkernels._iteration import CONVERGED, NO_RESULT, RUNNING, Control, Result, new_result
-from nbkernels.linalg.vectors import combine
 from nbkernels.solvers._centered_rows import CenteredRows
 from nbkernels.solvers._convergence import (
     ConvergenceState,
@@ -104,7 +103,7 @@ def _by_newton(
         y = problem.y[t : t + 1]
         w = convergence.w[t : t + 1]
         result = solvers.newton_for_loss(X, loss, y, C, w, problem.fit_intercept, control)
-        combine(0.0, w, 1.0, result.x)
+        copied_into(w, result.x)
         convergence.b[t] = result.intercept[0]
         convergence.residual[t] = result.residual
         convergence.gap[t] = result.gap
@@ -120,7 +119,7 @@ def by_newton_alone(
 ) -> tuple[Result, str]:
     """Hand over at once. `start` has a row of weights for each target, or no rows."""
     convergence = new_convergence_state(X, len(problem.y), control.tol)
-    combine(0.0, convergence.w[: len(start)], 1.0, start)
+    copied_into(convergence.w[: len(start)], start)
     return _by_newton(convergence, X, loss, problem, control), NEWTON
 
 

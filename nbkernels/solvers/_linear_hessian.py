@@ -30,12 +30,11 @@ from nbkernels._compile import (
     parallel_for,
     worker,
 )
-from nbkernels._inputs import Doubles, Integers, SparseRows, column_at
+from nbkernels._inputs import Doubles, Integers, SparseRows, column_at, copied_into
 from nbkernels._iteration import RUNNING, Control
 from nbkernels.linalg import cholesky
 from nbkernels.linalg.cg import truncated_cg
 from nbkernels.linalg.operator import Operator
-from nbkernels.linalg.vectors import combine
 from nbkernels.solvers._centered_rows import (
     CenteredRows,
     lazy_weights_of,
@@ -275,7 +274,7 @@ def _factored_inverse(
             window = X.window(chosen, parallel)
             _add_rows(window, h, chosen, sums, parallel)
         _add_penalty(sums, fit_intercept)
-        combine(0.0, factors[t], 1.0, cholesky.raised_inverse(sums).lower)
+        copied_into(factors[t], cholesky.raised_inverse(sums).lower)
     return _FactoredInverse(len(factors) * size, factors)
 
 

@@ -24,12 +24,12 @@ from nbkernels._inputs import (
     Floats,
     Integers,
     Rows,
+    as_dense,
     as_dense_doubles,
     as_finite,
     as_rows,
     fetch,
     is_frame,
-    is_sparse,
     matched_to,
     require_memory,
 )
@@ -182,9 +182,7 @@ def checked_gradients(gradients: Any, X: Any) -> Doubles:
     if is_frame(gradients) and is_frame(X) and set(gradients.columns) == set(X.columns):
         gradients = matched_to(X, gradients)
     shape = as_rows(X, "X").matrix().shape
-    G = as_finite(
-        gradients.toarray() if is_sparse(gradients) else fetch(gradients), "gradients"
-    ).astype(np.float64)
+    G = as_finite(as_dense(fetch(gradients)), "gradients").astype(np.float64)
     if G.shape == shape[:1] and shape[1] == 1:
         G = G[:, np.newaxis]
     if G.shape != shape:

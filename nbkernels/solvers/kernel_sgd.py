@@ -38,6 +38,7 @@ import numpy as np
 from nbkernels import kernels, linalg, pairwise
 from nbkernels._compile import InputError, entry_point, jitable, lapack, njit
 from nbkernels._inputs import (
+    Access,
     Doubles,
     Floats,
     Integers,
@@ -569,7 +570,7 @@ def fit_kernel_sgd(
             targets = task.targets()
             problem = checked_problem(targets, task.loss, lam, fit_intercept, task.weights)
             K, budget = backend.gram_operator(
-                kernel, rows, control.budget, parallel=parallel, whole=False, store=store
+                kernel, rows, control.budget, parallel=parallel, access=Access.BLOCKS, store=store
             )
             within = control.within(budget)
             return _fit_targets(K, kernel, rows, targets, task.loss, problem, coef, store, within)

@@ -27,6 +27,7 @@ import numpy as np
 from nbkernels import kernels, losses, models
 from nbkernels._compile import CALLER_WARNS, InputError, entry_point, warn
 from nbkernels._inputs import (
+    Access,
     Doubles,
     Rows,
     as_rows,
@@ -235,7 +236,7 @@ def _gram_and_control(
         parallel=parallel,
         monitor=monitor,
     )
-    return dual_gram_on(backend_for(X, device=device), kernel, rows, C, control)
+    return dual_gram_on(backend_for(X, device=device), Access.BLOCKS, kernel, rows, C, control)
 
 
 def _on_all_rows(result: Result, C: Doubles, lam: float) -> Fit:

@@ -58,6 +58,7 @@ from nbkernels._compile import (
     writable,
 )
 from nbkernels._inputs import (
+    Access,
     Backend,
     DenseRows,
     Doubles,
@@ -608,7 +609,7 @@ def fit_without_trends(
         del attempt  # The general solver may need its memory.
 
     K, budget = backend.gram_operator(
-        kernel, X, control.budget, parallel=control.parallel, whole=True, store=store
+        kernel, X, control.budget, parallel=control.parallel, access=Access.RESIDENT, store=store
     )
     code = method_code(method) if method in _GENERAL_METHODS else _AUTO
     fits.append(ridge(K, kernel, X, problem, code, store, control.within(budget)))

@@ -39,6 +39,7 @@ import numpy as np
 from nbkernels import kernels, pairwise, solvers
 from nbkernels._compile import InputError, by_type, entry_point, jitable, njit
 from nbkernels._inputs import (
+    Access,
     Doubles,
     Floats,
     Integers,
@@ -371,7 +372,7 @@ def fit_sdca(
     solved the problem.
 
     Args:
-        X: The rows: dense, sparse or a frame. With `Precomputed()`, their Gram matrix.
+        X: The rows: dense, sparse, a frame or Dask's. With `Precomputed()`, their Gram matrix.
         y: A label for each row, if the loss classifies. Otherwise a target, or several as columns.
         kernel: Any kernel, or `Precomputed()`.
         loss: A `Loss`, or "hinge", "squared_hinge", "logistic", "multinomial", "squared",
@@ -424,8 +425,10 @@ def fit_sdca(
             parallel=parallel,
             monitor=monitor,
         )
+        access = Access.BLOCKS if uniform or is_piecewise_linear(task.loss) else Access.PRODUCTS
+        C = costs(task.weights, lam)
         K: Any  # It is dropped below.
-        K, control = dual_gram_on(backend, kernel, rows, costs(task.weights, lam), control)
+        K, control = dual_gram_on(backend, access, kernel, rows, C, control)
 
         def fit_targets() -> Fit:
             targets = task.targets()

@@ -25,7 +25,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from nbkernels import pairwise
@@ -43,7 +42,7 @@ from nbkernels._inputs import (
     Rows,
     as_rows,
     check_integer,
-    is_sparse,
+    joined,
     matched_to,
     require_memory,
 )
@@ -234,13 +233,7 @@ def solve_mmd(
 
 def _pooled(X: Rows, Y: Rows) -> Rows:
     """Return the rows of X followed by those of Y, in float64. They are sparse if either is."""
-    parts = [X.matrix(), Y.matrix()]
-    stacked: Any
-    if any(map(is_sparse, parts)):
-        stacked = scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts])
-    else:
-        stacked = np.vstack(parts)
-    return as_rows(stacked.astype(np.float64), "X")
+    return as_rows(joined([X.matrix(), Y.matrix()]).astype(np.float64), "X")
 
 
 def mmd_test(

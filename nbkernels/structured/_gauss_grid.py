@@ -44,7 +44,6 @@ _ROUTINES = request(
     (gauss_code.gather, _WIDE),
 )
 LEAST_EPS = 1e-14  # Its stencil just fills the wide routines.
-_DENSITY = 3  # Where `geometry` has the nodes per unit of length. The origin comes before it.
 
 # Along an axis of a box. A larger box has fewer sources around it for each one inside.
 _MOST_CELLS = 32  # More would blur a point's place among the nodes, by rounding.
@@ -178,7 +177,7 @@ class Gridding(Record):
             geometry[axis] = low[k]
             layout[2 + axis] = n_nodes  # The stride.
             margin = stencil.lanes if k == d - 1 else stencil.height
-            length = int((high[k] - low[k]) * geometry[_DENSITY]) + margin
+            length = int((high[k] - low[k]) * geometry[gauss_code.DENSITY]) + margin
             n_nodes *= (
                 length | 1
             )  # Odd, so that the rows of a stencil spread over the cache's sets.

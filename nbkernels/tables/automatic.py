@@ -14,10 +14,10 @@ from typing import Any
 from nbkernels._compile import InputError
 from nbkernels._inputs import (
     as_rows,
+    backend_for,
     budget_bytes,
     check_integer,
     check_nonnegative,
-    fetch,
     fits_table,
     is_sparse,
 )
@@ -31,7 +31,12 @@ from nbkernels.tables.table_fit import fit_prepared, on_features, prepare, with_
 from nbkernels.tuning._adequacy import refuse_useless_scale
 from nbkernels.tuning._defaults import chosen_loss, default_kernel
 from nbkernels.tuning._penalty import chosen_lam
-from nbkernels.tuning.planned_fit import PlannedClassifier, PlannedRegressor, fit_planned
+from nbkernels.tuning.planned_fit import (
+    PlannedClassifier,
+    PlannedRegressor,
+    fit_planned,
+    suits_any_backend,
+)
 from nbkernels.tuning.planner import Option
 
 _MOST_SPARSE_COLUMNS = 1000  # Sparse rows up to this width are a table, and are made dense.
@@ -58,12 +63,13 @@ def fit(
     progress: bool | None = None,
     callback: Callable[[Progress], object] | None = None,
     time_limit: float | None = None,
+    device: str = "cpu",
 ) -> PlannedRegressor | PlannedClassifier:
     """Fit a raw table, and learn its kernel and penalty. Printing the model shows what it found.
 
     Args:
-        X: A pandas or polars frame, or a dense or sparse matrix. Unless you name a kernel, its
-            columns may hold numbers of any scale, booleans, categories, text, times and gaps.
+        X: A pandas, polars or Dask frame, or a dense or sparse matrix. Unless you name a kernel,
+            its columns may hold numbers of any scale, booleans, categories, text, times and gaps.
         y: A label for each row; or a target, or several as columns.
         kernel: By default it is learned. One that you name is used as it is, on X as it is, but a
             scale at which it could learn nothing is an error.
@@ -87,20 +93,24 @@ def fit(
         callback: Receives a `Progress` after each step, and stops the fit by returning True.
         time_limit: Seconds within which to finish, give or take a step. A table's fit is planned to
             suit it.
+        device: "cpu", or "cuda" for the final solve on a GPU, which an X that is there implies.
 
     Returns:
         A `TableRegressor` or a `TableClassifier`. For a named kernel, or sparse rows of over 1,000
         columns, a `PlannedRegressor` or a `PlannedClassifier`, of which those are subclasses.
     """
+    backend = backend_for(X, device=device)
+    X, y, sample_weight = backend.gather(X, y, sample_weight)
     is_table = kernel is None and not (is_sparse(X) and X.shape[-1] > _MOST_SPARSE_COLUMNS)
     if is_table:
-        X = fetch(X)
         columns = describe_columns(X)
         table = read_table(columns, X)
         count = len(table)
     else:
         rows = as_rows(X, "X")
         count = rows.count
+        if is_sparse(X):
+            backend.require_cpu("a sparse X")
     if count == 0:
         raise InputError("X has no rows")
     wants_probabilities = loss == MULTINOMIAL or (loss is None and task == "classification")
@@ -108,10 +118,12 @@ def fit(
     problem = as_task(
         y, count, MULTINOMIAL if wants_probabilities else chosen, sample_weight, None, None, True
     )
+    if isinstance(option, Option) and not suits_any_backend(option, problem):
+        backend.require_cpu(f'the option "{option}"')
     if lam is not None:
         lam = check_nonnegative(lam, "lam")
     seed = check_integer(seed, "seed", 0)
-    choices = exact, check_integer(n_centers, "n_centers", 1), option, seed
+    choices = exact, check_integer(n_centers, "n_centers", 1), option, seed, backend
     shared: dict[str, Any] = {
         "sample_weight": sample_weight,
         "memory_budget": memory_budget,
@@ -139,7 +151,7 @@ def fit(
             prepared = prepare(columns, table, problem, control)
         is_trivial = problem.classes is not None and problem.present().sum() == 1
         if option is None and (loss is None or type(chosen) is Squared) and not is_trivial:
-            return fit_prepared(prepared, problem, lam, exact, control)
+            return fit_prepared(prepared, problem, lam, exact, backend, control)
         if time_limit is not None:
             shared["time_limit"] = max(monitor.seconds_left(), (1 - _LEARNING_SHARE) * time_limit)
 

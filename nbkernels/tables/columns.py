@@ -318,12 +318,20 @@ def read_table(columns: tuple[Column, ...], X: Any) -> Doubles:
     return table
 
 
+def _read_partition(columns: tuple[Column, ...], frame: Any) -> Any:
+    """Return a pandas frame's numbers as another such frame."""
+    return type(frame)(read_any(columns, frame), frame.index, frame.columns, np.float64)
+
+
 def read_any(columns: tuple[Column, ...], X: Any) -> Any:
     """Return new rows, or one, as numbers with `GAP` for NaN.
 
     An array of numbers has its categories as codes already. Sparse, Dask and GPU arrays hold only
-    numbers, and are returned as they are.
+    numbers, and are returned as they are. A Dask frame is read lazily, a partition at a time.
     """
+    if is_dask(X) and is_frame(X):
+        types = [(label, "float64") for label in X.columns]
+        return X.map_partitions(partial(_read_partition, columns), meta=types)
     if is_sparse(X) or is_dask(X) or is_on_gpu(X) or isinstance(X, Rows):
         return X
     if is_frame(X):

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from nbkernels._compile import Record, borrowed, jitable, keep_alive, njit
 from nbkernels._inputs import Doubles, Floats, Integers
+from nbkernels.kernels.spread import robust_deviation
 from nbkernels.tables.columns import CATEGORY, GAP, NUMBER, ORDERED, TIME, Column
 
 _KNOTS = 128  # Quantiles of a column, between which its features are linear.
@@ -32,7 +33,8 @@ _CLEAR_GAIN = 0.01  # Another must explain this share more of y's variance,
 _CHANCE_GAIN = 6.0  # and this many rows' worth.
 _FAR_SCORES = np.array([1.0, 3.0, 10.0, 100.0])  # Knots so far beyond the data, in deviations.
 _RANK_SHARE = 0.5  # Of a rough feature.
-_SENTINEL_SPREADS = 30.0  # A value so many times as far out as most is left out of the deviation.
+# A column that mostly has one value is not blown up until its rare others outweigh everything.
+_LEAST_DEVIATION = 0.5  # Of the usual distance from the median.
 _PRIOR_ROWS = 20.0  # A level's mean is shrunk as if it had so many more rows, of the overall mean.
 _LEAST_LEVEL_ROWS = 15
 _LEAST_F_RATIO = 5.0
@@ -131,17 +133,6 @@ def encode_rows(counted: Encoding, table: Floats) -> Doubles:
 # Learning the features
 
 
-def _deviation(offsets: Doubles) -> float:
-    """Return the root mean square of offsets from a median, without sentinels such as -999."""
-    sizes = np.abs(offsets)
-    # However many rows have a sentinel, it is only one of the distinct values.
-    differing = sizes[sizes > 0]
-    usual = min(np.quantile(differing, 0.7), np.quantile(np.unique(differing), 0.7, method="lower"))
-    kept = offsets[sizes <= _SENTINEL_SPREADS * usual] / usual
-    # A column that mostly has one value is not blown up until its rare others outweigh everything.
-    return float(usual * max(kept.std(), 0.5))
-
-
 def _softened(scores: Doubles, softness: float) -> Doubles:
     return softness * np.arcsinh(scores / softness)
 
@@ -165,7 +156,7 @@ def _of_number(source: int, numbers: Doubles, y: Doubles, cycle: float = 0.0) ->
     if len(present) == 0 or present[0] == present[-1]:
         return
     median = present[len(present) // 2]
-    deviation = _deviation(present - median)
+    deviation = robust_deviation(present - median, _LEAST_DEVIATION)
     knots = np.unique(np.quantile(present, np.linspace(0, 1, _KNOTS), method="nearest"))
     ranks = (present.searchsorted(knots, "left") + present.searchsorted(knots, "right")) / 2
     scores = _softened((knots - median) / deviation, _SOFTNESSES[0])

@@ -182,8 +182,12 @@ class Experts(Regressor):
     intercept: Doubles = field(repr=False)
     report: Report
 
+    def experts_of(self, features: Doubles) -> Integers:
+        """Return the number of the expert that scores each row."""
+        return _experts_of(self._predictor, np.ascontiguousarray(features))
+
     @cached_property
-    def _predictor(self) -> Predictor:
+    def _predictor(self) -> _ByCell:
         rows = dense_rows(self.centers[self.members.ravel()])
         centres = tile_columns(compile_kernel(self.kernel, rows, np.float64), rows, "centers", True)
         coef, _ = stack_by_output(self.coef, self.intercept[0].reshape(self.coef.shape[1:]))

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 from nbkernels._compile import CALLER_WARNS, setting
-from nbkernels._inputs import Doubles, one_for_each_target, stacked, unstacked
+from nbkernels._inputs import Backend, Doubles, one_for_each_target, stacked, unstacked
 from nbkernels._iteration import CONVERGED, RUNNING, STALLED, Control, Progress, Report, new_report
 from nbkernels.gp.data import Data
 from nbkernels.gp.posterior import Exact
@@ -48,6 +48,7 @@ class Problem(NamedTuple):
     is_logistic: bool
     kernel: Kernel
     lam: float
+    backend: Backend  # For the iterative solves.
 
     def take(self, rows: Any) -> "Problem":
         """Return the problem of some rows."""
@@ -84,7 +85,7 @@ def _fit(problem: Problem, control: Control, start: Any = None) -> Any:
     }
     solver = partial(fit_sdca, loss="logistic") if problem.is_logistic else fit_ridge
     with setting(CALLER_WARNS, True):
-        return solver(problem.features, problem.y, problem.kernel, **options)
+        return solver(problem.backend.place(problem.features), problem.y, problem.kernel, **options)
 
 
 def _in_time(problem: Problem, control: Control) -> Any:

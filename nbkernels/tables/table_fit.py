@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbkernels._compile import CALLER_WARNS, warn
-from nbkernels._inputs import Doubles, Rows, require_memory
+from nbkernels._inputs import Backend, Doubles, Rows, require_memory
 from nbkernels._iteration import RUNNING, Control, Report, new_report
 from nbkernels._iteration.report import ConvergenceWarning
 from nbkernels.gp.data import dense_rows
@@ -198,7 +198,7 @@ def _classifier(
     )
 
 
-def _problem_of(prepared: Prepared, task: Task, lam: float | None) -> Problem:
+def _problem_of(prepared: Prepared, task: Task, lam: float | None, backend: Backend) -> Problem:
     return Problem(
         features=prepared.features,
         y=_targets_of(task, prepared.y),
@@ -206,11 +206,12 @@ def _problem_of(prepared: Prepared, task: Task, lam: float | None) -> Problem:
         is_logistic=task.classes is not None and len(task.classes) == 2,
         kernel=prepared.learned.kernel,
         lam=prepared.learned.lam * prepared.taken.usual_weight if lam is None else lam,
+        backend=backend,
     )
 
 
 def _cross_fitted_scores(
-    prepared: Prepared, task: Task, lam: float | None, control: Control
+    prepared: Prepared, task: Task, lam: float | None, backend: Backend, control: Control
 ) -> Doubles | None:
     """Score the last rows by folds, each with an encoding and a kernel learned without it.
 
@@ -230,7 +231,7 @@ def _cross_fitted_scores(
         rest = prepare(prepared.columns, prepared.table, task._replace(weights=weights), control)
         if control.poll() != RUNNING:
             return None
-        problem = _problem_of(rest, task, lam)
+        problem = _problem_of(rest, task, lam, backend)
         model = solve(problem, rest.learned.stretch, _EXPERT_ROWS, control).model
         features = encode_rows(rest.encoding, prepared.table[fold])
         scores.append(scores_of(model, features, control.parallel))
@@ -238,16 +239,21 @@ def _cross_fitted_scores(
 
 
 def fit_prepared(
-    prepared: Prepared, task: Task, lam: float | None, exact: bool, control: Control
+    prepared: Prepared,
+    task: Task,
+    lam: float | None,
+    exact: bool,
+    backend: Backend,
+    control: Control,
 ) -> TableRegressor | TableClassifier:
     """Solve with the default loss, and calibrate. `lam` is the user's, if one was named."""
     learned = prepared.learned
-    problem = _problem_of(prepared, task, lam)
+    problem = _problem_of(prepared, task, lam, backend)
     if not exact:
         control = control.within(min(control.budget, _SOLVER_BYTES))
     planned, size = _planned_size(problem, exact, control)
     model, honest, is_whole = solve(problem, learned.stretch, size, control)
-    cross_fitted = _cross_fitted_scores(prepared, task, lam, control)
+    cross_fitted = _cross_fitted_scores(prepared, task, lam, backend, control)
     if cross_fitted is not None:
         honest = cross_fitted
     choice = _way_taken(planned, model, is_whole)

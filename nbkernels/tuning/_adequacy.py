@@ -15,9 +15,10 @@ from nbkernels.kernels.bandwidth import median_distance
 from nbkernels.kernels.base import Kernel
 from nbkernels.neighbors.nearest import nearest_to
 from nbkernels.neighbors.search import searchable
+from nbkernels.pairwise.copies import distinct_rows
 from nbkernels.pairwise.distance import kernel_distances
 from nbkernels.pairwise.gram import gram, gram_diagonal
-from nbkernels.pairwise.metric import distinct_rows, ranking_metric, to_distances
+from nbkernels.pairwise.metric import ranking_metric, to_distances
 from nbkernels.prediction.link import without_link
 from nbkernels.solvers._task import Task
 

@@ -12,24 +12,22 @@ from nbkernels._inputs import (
     Rows,
     SparseRows,
     column_dtypes,
+    column_ranges,
     compact_if_wide,
-    is_sparse,
     is_wide,
     sparse_rows,
 )
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.rbf import RBF
 from nbkernels.kernels.rules import LengthScaled
+from nbkernels.kernels.spread import SENTINEL_DISTANCE, usual_distance, weighted_quantile
 from nbkernels.losses.base import Loss
 from nbkernels.solvers._task import named_loss
+from nbkernels.tuning._adequacy import random_rows
 
 _LOSS_OF_TASK = {"regression": "squared", "classification": "hinge"}
 _MOST_CLASSES = 50  # Up to so many distinct whole numbers may be classes, if they repeat.
 _SAMPLE_ROWS = 10_000  # For the columns' scales, which need not be precise. Each column is sorted.
-_BULK_QUANTILE = 0.7  # This quantile of a column's distances from its median is its usual spread.
-# In those spreads. An entry beyond it is taken for a sentinel, such as -999 for a missing value,
-# and is left out of the column's scale.
-_SENTINEL_DISTANCE = 30.0
 _COMMON_SHARE = 0.5  # If this share of a column differs from its median, it is simply standardised.
 _MOST_SCALES = 1 << 16  # A scale for each of more columns costs more than a small fit.
 # Of two ways to share the variance among columns. Normal entries in rare columns give about 1 / 2,
@@ -80,26 +78,17 @@ def chosen_loss(y: Any, task: str | None, loss: Loss | str | None) -> Loss:
 
 
 @jitable
-def _weighted_quantile(values: Doubles, weights: Doubles, share: float) -> float:
-    """The least value at which the cumulative weight reaches this share of the total."""
-    order = np.argsort(values)
-    totals = np.cumsum(weights[order])
-    return values[order[np.searchsorted(totals, share * totals[-1])]]
-
-
-@jitable
 def _column_spread(values: Doubles, weights: Doubles) -> tuple[float, float]:
     """Return a column's variance, and the share of its weight that differs from its median.
 
     Both leave out sentinels.
     """
-    offsets = values - _weighted_quantile(values, weights, share=0.5)
+    offsets = values - weighted_quantile(values, weights, share=0.5)
     distances = np.abs(offsets)
-    differing = np.where(distances > 0, weights, 0.0)
-    if differing.sum() == 0:
+    usual = usual_distance(distances, weights)
+    if usual == 0:
         return 0.0, 0.0
-    usual_spread = _weighted_quantile(distances, differing, share=_BULK_QUANTILE)
-    kept = np.where(distances <= _SENTINEL_DISTANCE * usual_spread, weights, 0.0)
+    kept = np.where(distances <= SENTINEL_DISTANCE * usual, weights, 0.0)
     kept /= kept.sum()
     offsets = np.where(kept > 0, offsets, 0.0)  # The square of a sentinel could overflow.
     mean = (kept * offsets).sum()
@@ -127,19 +116,6 @@ def _column_spreads(columns: SparseRows, weights: Doubles) -> tuple[Doubles, Dou
     return variances, shares
 
 
-def _as_vector(values: Any) -> Doubles:
-    return np.asarray(values.toarray() if is_sparse(values) else values, np.float64).ravel()
-
-
-def _column_ranges(X: Rows, weights: Doubles) -> Doubles:
-    """The range of each column over the rows with a weight; for a constant, its size, or 1."""
-    matrix = X.matrix() if weights.all() else X.take(np.flatnonzero(weights)).matrix()
-    high = _as_vector(matrix.max(axis=0))
-    low = _as_vector(matrix.min(axis=0))
-    sizes = np.where(high == 0, 1.0, np.abs(high))
-    return np.where(high > low, high - low, sizes)
-
-
 def _variances(X: Rows, weights: Doubles) -> tuple[Doubles, Doubles]:
     """Return each column's variance, and the variance that its own scale should give it."""
     # Dense rows are made sparse too, so that the scales do not depend on how X is stored.
@@ -165,9 +141,7 @@ def default_kernel(X: Rows, weights: Doubles) -> Kernel:
 
     Very wide sparse columns that are alike, as hashed features are, get no scales of their own.
     """
-    chosen = np.flatnonzero(weights)
-    if len(chosen) > _SAMPLE_ROWS:
-        chosen = np.sort(np.random.default_rng(0).choice(chosen, _SAMPLE_ROWS, replace=False))
+    chosen = np.sort(random_rows(weights, _SAMPLE_ROWS))
     sample = X.take(chosen)
     if X.width > _MOST_SCALES and is_wide(X):
         variances, scaled_variances = _variances(compact_if_wide(sample), weights[chosen])
@@ -178,7 +152,8 @@ def default_kernel(X: Rows, weights: Doubles) -> Kernel:
     varies = variances > 0
     scales = np.sqrt(variances / np.where(varies, scaled_variances, 1.0))
     if not varies.all():  # The sample may have missed a column's few other values.
-        scales = np.where(varies, scales, _column_ranges(X, weights))
+        weighted = X if weights.all() else X.take(np.flatnonzero(weights))
+        scales = np.where(varies, scales, column_ranges(weighted))
     total_variance = scaled_variances.sum()
     gamma = 1 / total_variance if total_variance > 0 else 1.0
     return LengthScaled(RBF(gamma), scales.tolist())

@@ -28,7 +28,7 @@ from nbkernels._inputs import (
     as_rows,
     check_integer,
     fetch,
-    is_sparse,
+    joined,
     require_memory,
 )
 from nbkernels._iteration import CONVERGED, Report, new_report
@@ -87,12 +87,6 @@ def _points_between(centers: Any, count: int, generator: np.random.Generator) ->
     starts = np.arange(0, 2 * count + 1, 2)
     shape = count, centers.shape[0]
     return scipy.sparse.csr_array((shares.ravel(), ends.ravel(), starts), shape) @ centers
-
-
-def _joined(top: Any, bottom: Any) -> Any:
-    if is_sparse(top) or is_sparse(bottom):
-        return scipy.sparse.vstack([scipy.sparse.csr_array(rows) for rows in (top, bottom)], "csr")
-    return np.vstack([top, bottom])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -254,7 +248,7 @@ def compress(
         rows = as_rows(model._in_own_columns(fetch(X), "X"), "X").matrix().astype(np.float64)
     elif n < getattr(model, "n_rows", n) and not takes_codes:
         n_between = max(_ROWS_PER_CENTER * count - n, len(allowed) // 4)
-        rows = _joined(rows, _points_between(centers, n_between, generator))
+        rows = joined([rows, _points_between(centers, n_between, generator)])
     order = generator.permutation(rows.shape[0])[:most_rows]
     rows = rows[order]
     held = np.arange(len(order)) < _HELD_OUT_SHARE * (len(order) - 1)
@@ -262,7 +256,7 @@ def compress(
         allowed = allowed[~np.isin(np.arange(len(allowed)), order[held])]
         allowed = allowed if len(allowed) else np.arange(n)
     elif len(order) < _ROWS_PER_CENTER * count:
-        rows = _joined(rows, centers[allowed])
+        rows = joined([rows, centers[allowed]])
         held = np.append(held, np.zeros(len(allowed), bool))
     work = _Compressor(kernel, centers, rows, held, seed, parallel)
     way = _by_pairs if isinstance(model, PairwiseClassifier) else _one_expansion

@@ -11,9 +11,11 @@ from typing import Any, Self
 
 from nbkernels._compile import PYTHON_ONLY, InputError
 from nbkernels._inputs import (
+    Backend,
     Doubles,
     Rows,
     SparseRows,
+    backend_for,
     budget_bytes,
 )
 from nbkernels._iteration import Report
@@ -33,7 +35,7 @@ from nbkernels.solvers.ridge import fit_ridge
 from nbkernels.solvers.sdca import fit_sdca
 from nbkernels.structured.finding import STRUCTURE_FINDERS
 from nbkernels.tuning._adequacy import loses_too_much
-from nbkernels.tuning.planner import APPROXIMATE_MAP, KERNEL, Option, Plan, plan
+from nbkernels.tuning.planner import APPROXIMATE_MAP, KERNEL, Option, Plan, choose, plan
 
 _HOUR = 3600.0
 _LONGEST_REFIT = _HOUR  # An exact fit that would take longer is left for the user to ask for.
@@ -148,6 +150,11 @@ def _method_of(option: Option) -> tuple[str, bool, bool, int]:
     return option.way, option.stored, option.exact, option.n_features
 
 
+def suits_any_backend(option: Option, task: Task) -> bool:
+    """Whether the solver for this option can work on a GPU or on a cluster."""
+    return option.way == KERNEL or (option.way == APPROXIMATE_MAP and type(task.loss) is Squared)
+
+
 def _with_users_choice(proposed: Plan, option: Any, exact: bool) -> Plan:
     """Return the plan with the user's option as its choice, if it offers that option."""
     offered = [_method_of(other) for other in proposed.options]
@@ -176,31 +183,32 @@ def _with_exact_choice(failed: Plan, n_centers: int) -> Plan:
 
 
 def _fit_squared_loss(
-    option: Option, is_forced: bool, X: Rows, y: Any, kernel: Kernel, seed: int, **shared: Any
+    option: Option, is_forced: bool, X: Any, y: Any, kernel: Kernel, seed: int, **shared: Any
 ) -> Any:
     """Run the ridge solver for this option. `is_forced` says that the user chose it."""
     structure = option.way.split(" + ")[-1]  # A sum, such as "banded + low rank", goes by its end.
     if structure in STRUCTURE_FINDERS:
         # "auto" finds the structure again, and can fall back on the general solver.
         return fit_ridge(X, y, kernel, method=structure if is_forced else "auto", **shared)
+    store = bool(backend_for(X).resolve_store(option.stored))
     if option.way == KERNEL:
-        if _costs.uses_cholesky(X.count, option.stored):
+        if _costs.uses_cholesky(option.n_features, option.stored):
             return fit_ridge(X, y, kernel, method="cholesky", **shared)
-        return fit_ridge(X, y, kernel, method="cg", store=option.stored, **shared)
+        return fit_ridge(X, y, kernel, method="cg", store=store, **shared)
     if option.way == APPROXIMATE_MAP:
         return fit_nystrom_ridge(
-            X, y, kernel, n_centers=option.n_features, seed=seed, store=option.stored, **shared
+            X, y, kernel, n_centers=option.n_features, seed=seed, store=store, **shared
         )
-    return fit_feature_ridge(X, y, fit_exact_features(X, kernel), store=option.stored, **shared)
+    return fit_feature_ridge(X, y, fit_exact_features(X, kernel), store=store, **shared)
 
 
 def _fit_other_loss(
-    option: Option, X: Rows, y: Any, kernel: Kernel, loss: Loss | str, seed: int, **shared: Any
+    option: Option, X: Any, y: Any, kernel: Kernel, loss: Loss | str, seed: int, **shared: Any
 ) -> Any:
     """Run the dual solver for this option."""
     if option.way == KERNEL:
         if not option.stored:  # `fit_sdca` stores as much as its budget allows.
-            shared["memory_budget"] = _costs.FRUGAL_ROW_BYTES * X.count
+            shared["memory_budget"] = _costs.FRUGAL_ROW_BYTES * option.n_features
         return fit_sdca(X, y, kernel, loss=loss, seed=seed, **shared)
     features: Any
     if option.way == APPROXIMATE_MAP:
@@ -224,17 +232,18 @@ def fit_planned(
     n_centers: int,
     option: Option | None,
     seed: int,
+    backend: Backend,
     shared: dict[str, Any],
 ) -> PlannedRegressor | PlannedClassifier:
     """Fit with this kernel and lam. `task` is y as checked, and `shared` goes to the solver."""
     memory_budget = shared["memory_budget"]
+    budget = budget_bytes(memory_budget)
     is_ridge = type(task.loss) is Squared
     shared = shared | {"lam": lam}
 
     # Only `fit_ridge`, left to choose its method, keeps a huge linear term from swamping the rest.
     has_trends = False
-    if is_ridge and option is None:
-        budget = budget_bytes(memory_budget)
+    if is_ridge and option is None and backend.may_use_cpu:
         has_trends = large_trends(kernel, rows, lam, task.weights, budget) is not None
     taken = plan(
         rows.count,
@@ -248,6 +257,9 @@ def fit_planned(
         n_targets=_target_count(task),
         X=rows,
     )
+    if not backend.may_use_cpu:
+        options = [other for other in taken.options if suits_any_backend(other, task)]
+        taken = Plan(tuple(options), choose(options, exact, budget))
     is_forced = option is not None
     if is_forced:
         taken = _with_users_choice(taken, option, exact)
@@ -255,10 +267,11 @@ def fit_planned(
     def run(choice: Option) -> Any:
         if has_trends:
             return fit_ridge(rows, y, kernel, **shared)
+        X = backend.place(rows.matrix()) if suits_any_backend(choice, task) else rows
         if is_ridge:
-            return _fit_squared_loss(choice, is_forced, rows, y, kernel, seed, **shared)
+            return _fit_squared_loss(choice, is_forced, X, y, kernel, seed, **shared)
         named = MULTINOMIAL if task.is_multinomial else task.loss
-        return _fit_other_loss(choice, rows, y, kernel, named, seed, **shared)
+        return _fit_other_loss(choice, X, y, kernel, named, seed, **shared)
 
     model = run(taken.choice)
     was_interrupted = model.report.reason in ("time limit", "callback")

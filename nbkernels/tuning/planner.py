@@ -137,7 +137,7 @@ def _handicapped_seconds(option: Option) -> float:
     return option.seconds if option.exact else option.seconds * _EXACT_PREFERENCE
 
 
-def _choose(options: list[Option], exact: bool, budget: float) -> Option:
+def choose(options: list[Option], exact: bool, budget: float) -> Option:
     """The fastest option that fits in memory; and that is exact, if so asked."""
     allowed = [option for option in options if option.exact or not exact]
     fitting = [option for option in allowed if option.fits]
@@ -205,4 +205,4 @@ def plan(
         if (rows.count, rows.width) != (n, d):
             raise InputError(f"X has the shape {rows.count, rows.width}, and n and d are {n, d}")
         options += _structured_options(work, kernel, rows, budget)
-    return Plan(tuple(options), _choose(options, exact, budget))
+    return Plan(tuple(options), choose(options, exact, budget))

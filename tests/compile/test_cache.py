@@ -1,7 +1,10 @@
 """The disk cache, across real processes."""
 
 import shutil
+import sys
 from pathlib import Path
+
+import pytest
 
 import nbkernels
 
@@ -153,6 +156,7 @@ def test_eight_processes_on_an_empty_cache_then_a_damaged_one(programs):
     assert round_of([1]) == {"True"}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="no variable there moves Numba's last resort")
 def test_no_writable_folder(programs):
     environment = copy_package(programs.folder)
     programs.write("product.py", PRODUCT)

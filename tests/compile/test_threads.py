@@ -3,7 +3,6 @@
 import gc
 import importlib.util
 import platform
-import sys
 
 import numpy as np
 import pytest
@@ -37,8 +36,9 @@ SHARING = """
     results = [product()]
     with ThreadPoolExecutor(2) as pool:
         results += pool.map(product, range(40))
-    with multiprocessing.get_context("fork").Pool(2) as pool:
-        results += pool.map_async(product, range(4)).get(120)
+    if sys.platform == "linux":  # Windows cannot fork, and on macOS it is not safe.
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            results += pool.map_async(product, range(4)).get(120)
     results += joblib.Parallel(2)(joblib.delayed(product)() for _ in range(2))
     results += list(nested(kernel, X, False))
     results += list(nested(kernel, X, True))
@@ -59,7 +59,6 @@ def has_openmp():
     return True
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_every_way_of_sharing_gives_the_serial_result(programs, layer):
     if layer == "omp" and not has_openmp():

@@ -1,6 +1,4 @@
-import signal
 import sys
-import time
 
 import pytest
 
@@ -59,7 +57,7 @@ def test_ctrl_c_ends_work_that_would_take_hours(programs, work):
     programs.write(
         "long.py",
         f"""
-        import signal
+        import signal, threading
         import numpy as np
         import nbkernels as nbk
 
@@ -68,7 +66,8 @@ def test_ctrl_c_ends_work_that_would_take_hours(programs, work):
         {work}
         X = np.tile(X, (1500, 1))
         try:
-            print("started", flush=True)
+            # Windows cannot send Ctrl-C to one other process.
+            threading.Timer(3, signal.raise_signal, [signal.SIGINT]).start()
             {work}
         except KeyboardInterrupt:
             print("interrupted")
@@ -76,9 +75,6 @@ def test_ctrl_c_ends_work_that_would_take_hours(programs, work):
     )
     process = programs.start("long.py")
     try:
-        assert process.stdout.readline() == "started\n"
-        time.sleep(3)
-        process.send_signal(signal.SIGINT)
         assert programs.output(process) == "interrupted"
     finally:
         process.kill()

@@ -8,6 +8,7 @@ import scipy.sparse
 from sklearn.metrics import r2_score
 
 import nbkernels as nbk
+from nbkernels.gp.starts import spread_of
 
 X = np.random.default_rng(0).standard_normal((300, 2))
 ROW = np.arange(300)
@@ -85,9 +86,11 @@ def test_very_many_columns_are_not_taken_for_a_useless_scale(rng):
     assert np.array_equal(nbk.fit(rows[:20], labels[:20], nbk.Linear()).predict(rows), labels)
 
 
-def test_sentinels_do_not_set_a_columns_scale():
-    spoiled = np.where((ROW % 6 == 0)[:, None] & [True, False], -9999, X)
-    is_sound = ROW % 6 > 0
+@pytest.mark.parametrize("of_twelve", [2, 5])
+def test_sentinels_do_not_set_a_columns_scale(of_twelve):
+    is_sound = of_twelve <= ROW % 12
+    spoiled = np.where(~is_sound[:, None] & [True, False], -9999, X)
+    assert spread_of(spoiled) == pytest.approx([1, 1], rel=0.15)
     table = nbk.fit(spoiled[::2], X[::2, 0])
     assert r2_score(X[is_sound, 0], table.predict(X[is_sound])) > 0.98
     wide = scipy.sparse.csr_array(np.c_[spoiled, np.zeros((len(X), 1000))])

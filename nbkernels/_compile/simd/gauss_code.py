@@ -24,7 +24,7 @@ from nbkernels._compile.simd.vector_math import exp2
 _AXES = 3
 
 # Positions in `geometry`.
-_DENSITY = 3  # Nodes for each unit of length.
+DENSITY = 3  # Nodes for each unit of length.
 _OFFSET = 4  # The distance in nodes from the stencil's first node to the one just below the point.
 _RATE = 5  # A node that is t nodes from the point has the weight 2 ** (rate * t * t).
 _FACTOR = 6  # It multiplies what is gathered.
@@ -59,7 +59,7 @@ class _Stencil:
         corner_index = Variable(code.integer(0))
         with code.loop(_AXES - d, _AXES) as axis:
             coordinate = points.pointer_to(DOUBLE)[i * d + axis + d - _AXES]
-            position = (coordinate - geometry[axis]) * geometry[_DENSITY]
+            position = (coordinate - geometry[axis]) * geometry[DENSITY]
             floor = position.astype(INT)
             gaps = nodes - (position - floor.astype(DOUBLE) + geometry[_OFFSET])
             (self.weights + axis * self.lanes).store(exp2(gaps * gaps * geometry[_RATE]))

@@ -8,7 +8,7 @@ from cupyx import errstate
 from cupyx.scipy.linalg import solve_triangular
 
 from nbkernels._compile import InputError
-from nbkernels._inputs import Backend
+from nbkernels._inputs import Access, Backend
 from nbkernels.backends.cuda import mixed, models, products
 from nbkernels.backends.cuda.arrays import DeviceRows, cupy, free_bytes, on_device, runs, to_host
 from nbkernels.backends.cuda.operator import device_gram
@@ -21,6 +21,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"gram": products.gram, "matvec": pr
 
 class CudaBackend(Backend):
     """Kernel values and products are computed on the GPU. Models stay in this process."""
+
+    may_use_cpu = False
 
     def check_options(
         self,
@@ -53,9 +55,16 @@ class CudaBackend(Backend):
         return DeviceRows(X)
 
     def gram_operator(
-        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+        self,
+        kernel: Any,
+        X: Any,
+        budget: float,
+        *,
+        parallel: bool,
+        access: Access,
+        store: bool | None,
     ) -> tuple[Any, float]:
-        return device_gram(kernel, X, keeps_vectors=whole), budget
+        return device_gram(kernel, X, keeps_vectors=access is Access.RESIDENT), budget
 
     def examples(self, X: Any, y: Any, sample_weight: Any) -> DeviceExamples:
         return device_examples(X, y, sample_weight)

@@ -176,6 +176,19 @@ def _votes(model: PairwiseClassifier, X: Any) -> Array:
     return on_device(votes.T)
 
 
+def _expert_scores(model: Experts, X: Array) -> Array:
+    """Find each row's expert on the host, and sum over that expert's centres on the device."""
+    experts = model.experts_of(to_host(X))
+    coef = model.coef.reshape(*model.members.shape, -1)
+    scores = cupy.empty((len(X), coef.shape[2]))
+    for expert in np.unique(experts):
+        rows = on_device(np.flatnonzero(experts == expert))
+        centers = model.centers[model.members[expert]]
+        sums = _kernel_sums(model.kernel, centers, coef[expert].T.copy(), X[rows], np.float64)
+        scores[rows] = sums.T + on_device(model.intercept[expert])
+    return scores
+
+
 def _expansion_scores(expansion: Expansion, kernel: Kernel, centers: Any, X: Any) -> Array:
     # The model has already judged whether float32 is accurate enough for float32 rows.
     in_float32 = X.itemsize == 4 and expansion.single.compiled().itemsize == 4
@@ -201,7 +214,7 @@ def _scores(model: Any, X: Any) -> Array:
     if isinstance(model, PairwiseClassifier) and model.centers is not None:
         return _votes(model, X)
     if isinstance(model, Experts):
-        raise InputError("a model of local experts is for the CPU only: fit it with exact=True")
+        return _expert_scores(model, X)
     predictor = without_link(model._predictor)
     scores = _fitted_scores(model, predictor, X)
     return scores if predictor is model._predictor else cupy.exp(scores)

@@ -1,13 +1,18 @@
 """`Backend` for Dask collections."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import dask
+import dask.array as da
+
 from nbkernels._compile import InputError
+from nbkernels._inputs import Access
 from nbkernels.backends.cpu import CpuBackend
-from nbkernels.backends.dask import lazy
+from nbkernels.backends.dask import lazy, tasks
 from nbkernels.backends.dask.arrays import in_one_order
-from nbkernels.backends.dask.gram import cluster_gram
+from nbkernels.backends.dask.gram import LEAST_SHARED_ROWS, cluster_gram
 from nbkernels.backends.dask.rows import ClusterRows, rows_for_passes, rows_for_sampling
 from nbkernels.backends.dask.shards import (
     ClusterClasses,
@@ -15,14 +20,22 @@ from nbkernels.backends.dask.shards import (
     cluster_classes,
     cluster_examples,
 )
-from nbkernels.kernels.base import as_kernel
+from nbkernels.kernels.base import Kernel, as_kernel
+
+
+def _is_worth_sharing(n_rows: int) -> bool:
+    """Whether there is a cluster, and products with so many rows outweigh a round trip to it."""
+    return n_rows >= LEAST_SHARED_ROWS and tasks.has_client()
 
 
 class DaskBackend(CpuBackend):
     """Products with the whole Gram matrix, sums over the rows and predictions run on the workers.
 
-    What a cluster cannot speed up, such as the blocks of a dual solver, is left to the CPU.
+    What a cluster cannot speed up, such as the blocks of SMO, is left to the CPU.
     """
+
+    def during_fit(self) -> contextlib.AbstractContextManager[None]:
+        return tasks.steady_thread_count()
 
     def check_options(
         self,
@@ -52,6 +65,14 @@ class DaskBackend(CpuBackend):
     def paired(self, *values: Any) -> tuple[Any, ...]:
         return in_one_order(*values)
 
+    def gather(self, *values: Any) -> tuple[Any, ...]:
+        return dask.compute(*in_one_order(*values), traverse=False)
+
+    def place(self, array: Any) -> Any:
+        if not _is_worth_sharing(array.shape[0]):
+            return array
+        return da.from_array(array, chunks=("auto", -1))
+
     def rows(self, X: Any) -> ClusterRows:
         return rows_for_sampling(X)
 
@@ -59,11 +80,19 @@ class DaskBackend(CpuBackend):
         return rows_for_passes(X, y, sample_weight).gather()
 
     def gram_operator(
-        self, kernel: Any, X: Any, budget: float, *, parallel: bool, whole: bool, store: bool | None
+        self,
+        kernel: Any,
+        X: Any,
+        budget: float,
+        *,
+        parallel: bool,
+        access: Access,
+        store: bool | None,
     ) -> tuple[Any, float]:
-        if not whole:
+        is_shared = isinstance(kernel, Kernel) and _is_worth_sharing(X.count)
+        if access is Access.BLOCKS or (access is Access.PRODUCTS and not is_shared):
             return super().gram_operator(
-                kernel, X, budget, parallel=parallel, whole=whole, store=store
+                kernel, X, budget, parallel=parallel, access=access, store=store
             )
         if store:
             raise InputError("store=True is not for Dask: compute X first")

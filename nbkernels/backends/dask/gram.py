@@ -4,6 +4,7 @@ Each worker holds all of X, which is small beside the work, and takes a run of t
 schedule. So symmetry still halves the kernel values. Single entries are computed in this process.
 """
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -15,10 +16,13 @@ from nbkernels._compile import pool_size
 from nbkernels._inputs import Doubles, Floats, Integers, Rows
 from nbkernels.backends.dask import tasks
 from nbkernels.kernels.base import Kernel
+from nbkernels.linalg.operator import GramOperator
 from nbkernels.pairwise.matvec import multiply_tasks, product_schedule
 from nbkernels.pairwise.operator import KernelGram, RemoteGram, fast_gram, tile_square
 from nbkernels.pairwise.scheduling import Schedule
 from nbkernels.pairwise.tiled import TiledGram, compile_kernel
+
+LEAST_SHARED_ROWS = 2048  # A smaller product takes less time here than a round trip to a worker.
 
 
 class _Points:
@@ -55,6 +59,8 @@ def _partial_product(
 class ClusterGram(RemoteGram):
     """K(X, X), with its products taken on the workers."""
 
+    kernel: Kernel
+    X: Rows
     local: KernelGram  # The same matrix in this process, for its entries.
     points: Any  # The future of the workers' `_Points`.
     threads: int  # Of all the workers together.
@@ -72,6 +78,19 @@ class ClusterGram(RemoteGram):
             for start, stop in itertools.pairwise(np.unique(bounds).tolist())
         ]
         return tasks.map_reduce({}, calls, tasks.add)
+
+    def multiply_columns(self, columns: Integers, weights: Doubles, exact: bool) -> Doubles:
+        return self.local.multiply_columns(columns, weights, exact or not self.has_fast_product())
+
+    def restricted(self, rows: Integers) -> GramOperator:
+        if len(rows) == self.size:
+            return self
+        local = self.local.restricted(rows)
+        if len(rows) < LEAST_SHARED_ROWS:
+            return local
+        X = self.X.take(rows)
+        points = tasks.send(_Points(self.kernel, X))
+        return dataclasses.replace(self, size=len(rows), X=X, local=local, points=points)
 
     def cost(self) -> float:
         """As this process sees it: a preconditioner built here must pay against all the workers."""
@@ -96,6 +115,8 @@ def cluster_gram(kernel: Kernel, X: Rows, parallel: bool) -> ClusterGram:
     return ClusterGram(
         size=X.count,
         error=local.float32_error() if local.has_fast_product() else math.inf,
+        kernel=kernel,
+        X=X,
         local=local,
         points=tasks.send(_Points(kernel, X)),
         threads=tasks.thread_count(),

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-import scipy.sparse
 from dask.task_spec import TaskRef
 
 from nbkernels._compile import InputError
@@ -21,6 +20,7 @@ from nbkernels._inputs import (
     encode_labels,
     is_dask,
     is_sparse,
+    joined,
     require_memory,
 )
 from nbkernels.backends.dask import tasks
@@ -105,12 +105,6 @@ def _find_classes(chunk: Chunk) -> tuple[Any, Doubles]:
 # What runs here
 
 
-def _stack(parts: Any) -> Any:
-    if any(map(is_sparse, parts)):
-        return scipy.sparse.vstack(parts, format="csr")
-    return np.concatenate(parts)
-
-
 def _chunk_reference(array: Any, number: int) -> Any:
     """Refer to a chunk of the array from within a task. A missing array has None for each."""
     if array is None:
@@ -162,14 +156,14 @@ class ClusterRows:
         origins = list(itertools.accumulate(self.heights, initial=0))
         holders = np.unique(np.searchsorted(origins, chosen, "right") - 1)
         parts = self.map_reduce(_take_rows, tasks.join, chosen, only=holders)
-        return as_rows(_stack(parts), "X")
+        return as_rows(joined(parts), "X")
 
     def gather(self) -> tuple[Rows, Any, Doubles]:
         """Bring all of X, y and the weights to this process."""
         advice = "An exact model keeps every row: use fit_nystrom_ridge."
         require_memory(_GATHERED_BYTES * self.count * self.entries_per_row(), "Gathering X", advice)
         parts = self.map_reduce(_take_all, tasks.join)
-        X, y, weights = map(_stack, zip(*parts, strict=True))
+        X, y, weights = map(joined, zip(*parts, strict=True))
         return as_rows(X, "X"), y, weights
 
     def classes(self) -> tuple[Any, Doubles]:

@@ -4,8 +4,10 @@ Every task is pure, so Dask can run it again if a worker dies. Results are combi
 order, so the answer does not depend on which worker finishes first.
 """
 
+import contextlib
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import cloudpickle
@@ -13,9 +15,10 @@ import dask
 import distributed
 from dask.task_spec import Task, TaskRef
 
-from nbkernels._compile import InputError, one_thread
+from nbkernels._compile import InputError, one_thread, setting
 
 _FAN_IN = 8  # Results that one task combines. More would need fewer tasks, and more memory in each.
+_FIT_THREADS: ContextVar[int | None] = ContextVar("fit_threads", default=None)
 
 
 def client() -> Any:
@@ -26,9 +29,23 @@ def client() -> Any:
         raise InputError("X is a Dask collection: start a dask.distributed.Client first") from None
 
 
+def has_client() -> bool:
+    """Return whether a cluster is in use."""
+    with contextlib.suppress(InputError):
+        return client() is not None
+    return False
+
+
 def thread_count() -> int:
-    """Return the threads of all the workers that there are now, or 1 if there are none yet."""
-    return max(sum(client().nthreads().values()), 1)
+    """Return the threads of all the workers when this fit began, or 1 if there were none yet."""
+    return _FIT_THREADS.get() or max(sum(client().nthreads().values()), 1)
+
+
+@contextlib.contextmanager
+def steady_thread_count() -> Iterator[None]:
+    """Hold `thread_count` still. It decides how sums are split, which a lost worker must not."""
+    with setting(_FIT_THREADS, thread_count() if has_client() else None):
+        yield
 
 
 class Parcel:

@@ -15,6 +15,7 @@ from nbkernels._inputs.rows import as_rows
 from tests.backends.shard_sums import assert_sums_are_the_cpus
 from tests.reference import FLOATS, KERNELS, assert_close, blobs, by_python, points, rbf
 from tests.saved_models import MAKERS, Cauchy, X
+from tests.tables.frames import noisy, raw_table
 
 pytestmark = [
     pytest.mark.gpu,
@@ -23,12 +24,27 @@ pytestmark = [
 SIMULATED = sys.modules.get("tests.backends.cuda.simulated")
 SCALE = 1 if os.environ.get("NUMBA_ENABLE_CUDASIM") else 37
 needs_stand_in = pytest.mark.skipif(not SIMULATED, reason="it looks inside the stand-in for CuPy")
+at_size = pytest.mark.skipif(SCALE == 1, reason="the simulator is too slow for it")
 RBF, CUDA = nbk.RBF(0.3), {"device": "cuda"}
 
 
 @pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """The number of rows of each product that the GPU takes."""
+    from nbkernels.backends.cuda.tiles import Tiles
+
+    def counted(tiles, A, *rest):
+        sizes.append(A.shape[1])
+        return multiply(tiles, A, *rest)
+
+    sizes, multiply = [], Tiles.multiply
+    monkeypatch.setattr(Tiles, "multiply", counted)
+    return sizes
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -192,10 +208,110 @@ def test_classifiers(fit, options):
     np.testing.assert_allclose(model.decision_function(A), expected.decision_function(A), atol=2e-3)
 
 
+@at_size
+@pytest.mark.parametrize(
+    ("loss", "method"),
+    [
+        ("logistic", "newton"),
+        ("multinomial", "newton"),
+        ("huber", "newton"),
+        ("poisson", "newton"),
+        ("quantile", "sdca"),
+    ],
+)
+def test_each_loss_at_size(loss, method, products):
+    A, labels = blobs([150] * 3)
+    y = (
+        labels
+        if loss in ("logistic", "multinomial")
+        else np.round(3 + 2 * np.sin(A[:, 0]) + A[:, 1] ** 2)
+    )
+    options = {"loss": loss, "lam": 1e-3 if method == "newton" else 1, "tol": 1e-9}
+    model, expected = (nbk.fit_sdca(A, y, RBF, **options, **on) for on in (CUDA, {}))
+    assert products
+    assert model.report.converged
+    assert model.report.method == method
+    scores = "decision_function" if y is labels else "predict"
+    np.testing.assert_allclose(getattr(model, scores)(A), getattr(expected, scores)(A), atol=2e-2)
+
+
+@at_size
+def test_nu_svms_at_size(products):
+    A, labels = blobs([150] * 2)
+    for fit, data in (nbk.fit_nu_svc, (A, labels)), (nbk.fit_one_class_svm, (A,)):
+        products.clear()
+        model, expected = (fit(*data, RBF, nu=0.3, tol=1e-7, **on) for on in (CUDA, {}))
+        assert products
+        np.testing.assert_allclose(
+            model.decision_function(A), expected.decision_function(A), atol=1e-4
+        )
+
+
+@at_size
+def test_a_gaussian_process_at_size(products, monkeypatch, rng):
+    monkeypatch.setattr("nbkernels.gp.fit._MOST_FACTORED_ROWS", 0)
+    A = rng.random((400, 4))
+    y = noisy(np.sin(4 * A[:, 0]) + A[:, 1])
+    model, expected = (nbk.fit_gp(A, y, method="blocks", **on) for on in (CUDA, {}))
+    assert len(A) in products
+    np.testing.assert_allclose(model.predict(A), expected.predict(A), atol=1e-4)
+    np.testing.assert_allclose(model.predict_std(A), expected.predict_std(A), rtol=1e-3)
+    assert model.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-2)
+
+
+@at_size
+@pytest.mark.parametrize("expert_rows", [16_384, 192])
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_a_table_at_size(has_classes, expert_rows, products, monkeypatch):
+    monkeypatch.setattr("nbkernels.tables.solving._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.tables.solving.HURRIED_ROWS", 192)
+    monkeypatch.setattr("nbkernels.tables.table_fit._EXPERT_ROWS", expert_rows)
+    frame, truth = raw_table(400)
+    y = noisy(truth) > 1 if has_classes else noisy(truth)
+    model, expected = (nbk.fit(frame, y, **on) for on in (CUDA, {}))
+    assert products
+    assert model.exact == (expert_rows > len(y))
+    method = "predict_proba" if has_classes else "predict"
+    np.testing.assert_allclose(
+        getattr(model, method)(frame), getattr(expected, method)(frame), atol=2e-2
+    )
+
+
+@at_size
+def test_fit_with_a_named_kernel_at_size(products):
+    A = np.linspace(0, 9, 700)[:, None]  # The CPU would take exact features.
+    model, expected = (
+        nbk.fit(A, np.sin(A[:, 0]), nbk.Polynomial(2), lam=1, **on) for on in (CUDA, {})
+    )
+    assert model.choice.startswith("kernel")
+    assert not expected.choice.startswith("kernel")
+    np.testing.assert_allclose(model.predict(A), expected.predict(A), atol=1e-5)
+    with pytest.raises(ValueError, match=f'option "{expected.choice}" is for the CPU only'):
+        nbk.fit(A, np.sin(A[:, 0]), nbk.Polynomial(2), option=expected.plan.choice, **CUDA)
+
+
+def test_what_fit_and_fit_gp_cannot_do_is_refused_before_they_learn():
+    steps = []
+    for method in "vecchia", "state space":
+        with pytest.raises(ValueError, match=f'method="{method}" is for the CPU only'):
+            nbk.fit_gp(X[:, :1], X[:, 1], method=method, callback=steps.append, **CUDA)
+    with pytest.raises(ValueError, match="a sparse X is for the CPU only"):
+        nbk.fit(scipy.sparse.csr_array(X), X[:, 1], RBF, callback=steps.append, **CUDA)
+    assert steps == []
+
+
 @pytest.mark.parametrize(
     "kind",
     [kind for kind in list(MAKERS)[:19] if kind not in ("ridge_sparse", "exact_features")]
-    + ["kernel_pca"],
+    + [
+        "kernel_pca",
+        "gp",
+        "poisson",
+        "quantile",
+        "ridge_named",
+        "table_experts",
+        "table_classifier",
+    ],
 )
 def test_models_and_maps(kind, cupy):
     model = MAKERS[kind]()

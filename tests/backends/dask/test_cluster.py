@@ -1,5 +1,6 @@
 """On a cluster of real processes, on the loopback address."""
 
+import functools
 import importlib
 import os
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from distributed import Client
 
 import nbkernels as nbk
 from nbkernels._inputs.backend import backend_for
-from nbkernels.backends.dask import shards, tasks
+from nbkernels.backends.dask import gram, shards, tasks
 from tests.backends.shard_sums import assert_sums_are_the_cpus
 from tests.reference import blobs, rbf
+from tests.tables.frames import noisy, raw_table
 
 pytestmark = pytest.mark.cold
 RBF = nbk.RBF(0.3)
@@ -37,6 +39,25 @@ def client():
     patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     with patient, Client(n_workers=2, threads_per_worker=1, **options) as client:
         yield client
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """The number of rows of each product that the workers share, which they do even for few."""
+
+    def counted(K, vectors, exact):
+        sizes.append(K.size)
+        return multiply(K, vectors, exact)
+
+    sizes, multiply = [], gram.ClusterGram.multiply
+    monkeypatch.setattr(gram.ClusterGram, "multiply", counted)
+    monkeypatch.setattr(gram, "LEAST_SHARED_ROWS", 100)
+    monkeypatch.setattr("nbkernels.backends.dask.backend.LEAST_SHARED_ROWS", 100)
+    monkeypatch.setattr("nbkernels.gp.fit._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.tables.solving._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.tables.solving.HURRIED_ROWS", 192)
+    monkeypatch.setattr("nbkernels.solvers._costs.uses_cholesky", lambda *_: False)
+    return sizes
 
 
 def assert_same(model, expected, atol=1e-6):
@@ -111,6 +132,60 @@ def test_exact_ridge_and_matvec_with_a_users_kernel(client):
     np.testing.assert_allclose(
         nbk.matvec(RBF, X[:1200], rows, X[:3500, 0]).compute(), expected[:, 0], atol=1e-10
     )
+
+
+FEW, FEW_LABELS = blobs([200] * 3)
+COUNTS = np.round(3 + 2 * np.sin(FEW[:, 0]) + FEW[:, 1] ** 2)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial", "huber", "poisson", "quantile"])
+@pytest.mark.parametrize("lam", [1e-3, 10])
+def test_the_workers_take_the_products_of_each_smooth_loss(client, products, loss, lam):
+    targets = FEW_LABELS if loss in ("logistic", "multinomial") else COUNTS
+    options = {"loss": loss, "lam": lam, "tol": 1e-9, "sample_weight": np.arange(600) % 7}
+    model = nbk.fit_sdca(da.from_array(FEW, 250), targets, RBF, **options)
+    assert bool(products) == (loss != "quantile")
+    expected = nbk.fit_sdca(FEW, targets, RBF, **options)
+    assert model.report.converged
+    scores = "predict" if targets is COUNTS else "decision_function"
+    np.testing.assert_allclose(
+        getattr(model, scores)(FEW), getattr(expected, scores)(FEW), atol=2e-2
+    )
+
+
+def test_the_workers_solve_a_gaussian_process(client, products):
+    targets = noisy(np.sin(FEW[:, 0]))
+    model = nbk.fit_gp(da.from_array(FEW, 250), da.from_array(targets, 70), method="blocks")
+    assert len(FEW) in products
+    expected = nbk.fit_gp(FEW, targets, method="blocks")
+    assert_same(model, expected, atol=1e-4)
+    np.testing.assert_allclose(
+        model.predict_std(da.from_array(FEW, 250)), expected.predict_std(FEW), rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_a_raw_table_is_solved_and_predicted_on_the_workers(client, products, has_classes):
+    frame, truth = raw_table(3600)
+    targets = np.where(noisy(truth) > 1, "high", "low") if has_classes else noisy(truth)
+    table = dd.from_pandas(frame.assign(y=targets), npartitions=3)
+    model = nbk.fit(table[list(frame)], table["y"])
+    assert products
+    method = "predict_proba" if has_classes else "predict"
+    lazy = getattr(model, method)(table[list(frame)[::-1]])
+    assert isinstance(lazy, da.Array)
+    np.testing.assert_allclose(
+        lazy.compute(), getattr(nbk.fit(frame, targets), method)(frame), atol=3e-2
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_fit_with_a_named_kernel_solves_on_the_workers(client, products, loss):
+    targets = COUNTS if loss == "squared" else COUNTS > 4
+    options = {"loss": loss, "lam": 0.1, "exact": True}
+    model = nbk.fit(da.from_array(FEW, 250), targets, RBF, **options)
+    assert products
+    np.testing.assert_allclose(model.coef, nbk.fit(FEW, targets, RBF, **options).coef, atol=5e-2)
 
 
 def test_predictions_are_lazy_and_have_their_true_shapes(client):
@@ -203,6 +278,29 @@ def test_a_killed_worker_changes_nothing(client, exact):
     )
     data, killed = (da.from_array(X[:n], (1500, 4)), y[:n], RBF), []
     expected, model = fit(*data, **options), fit(*data, callback=kill, **options)
+    assert killed
+    assert np.array_equal(model.coef, expected.coef)
+    client.wait_for_workers(2, timeout=120)
+
+
+@pytest.mark.parametrize("name", ["newton", "fit_gp", "fit"])
+def test_a_killed_worker_changes_no_learned_or_newton_fit(client, products, name, monkeypatch):
+    def kill(progress):
+        if progress.stage == "iterating" and products and not killed:
+            killed.append(min(client.run(os.getpid).values()))
+            os.kill(killed[0], 9)
+
+    rows, targets = da.from_array(X[::6], (1500, 4)), noisy(y[::6])
+    fit = {
+        "newton": functools.partial(
+            nbk.fit_sdca, rows, targets > 0, RBF, loss="logistic", lam=1e-3
+        ),
+        "fit_gp": functools.partial(nbk.fit_gp, rows, targets, method="blocks"),
+        "fit": functools.partial(nbk.fit, rows, targets > 0),  # It solves twice.
+    }[name]
+    expected, killed = fit(), []
+    products.clear()
+    model = fit(callback=kill)
     assert killed
     assert np.array_equal(model.coef, expected.coef)
     client.wait_for_workers(2, timeout=120)
