@@ -123,6 +123,7 @@ CORE = [
     "*test_files.py::test_a_failed_save*",
     "*test_parallel_callers.py::test_a_bad_fit_marks*",
     "*test_parallel_callers.py::test_any_other_error_reaches*",
+    "*test_parallel_callers.py::test_an_error_in_the_main_thread*",
     "*test_cache.py::test_a_users_cached_code_loads*",
     "*test_cache.py::test_a_caller_of_a_function_from_the_cache*",
     "*test_threads.py::test_every_way_of_sharing*",

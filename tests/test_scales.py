@@ -150,7 +150,8 @@ def test_predictions_keep_the_precision_of_the_targets(tmp_path, rng):
 def test_kernel_ridge_on_prices_is_ridge_on_the_columns(alpha, rng):
     X = np.c_[rng.normal(1e6, 3e5, 600), rng.uniform(0, 80, 600), rng.random(600) < 0.5]
     y = X @ [[1e-5, 2e-5], [0.3, 0.1], [20, 5]] + rng.normal(0, 0.01, (600, 2))
-    expected = linear_model.Ridge(alpha, fit_intercept=False, solver="svd").fit(X, y).predict(X)
+    peer = linear_model.Ridge(np.atleast_1d(alpha), fit_intercept=False, solver="svd")
+    expected = peer.fit(X, y).predict(X)
     np.testing.assert_allclose(
         ours.KernelRidge(np.array(alpha)).fit(X, y).predict(X), expected, 1e-7
     )

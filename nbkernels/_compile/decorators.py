@@ -27,7 +27,8 @@ from numba.extending import lower_builtin
 
 from nbkernels._compile import linking
 from nbkernels._compile.fallbacks import FALLBACKS, call_or_fall_back
-from nbkernels._compile.internals import Resolver, type_calls
+from nbkernels._compile.faults import pass_on_error
+from nbkernels._compile.internals import Resolver, returned_value, type_calls
 from nbkernels._compile.internals.deferred import DeferredFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -242,7 +243,11 @@ def generate_call(context: Any, builder: Any, body: Any, signature: Any, args: A
     """Generate a call to a plain function, which is compiled into the caller."""
     compiled = inner(body).compile(signature.args)
     context.add_linking_libs([compiled.library])
-    return context.call_internal(builder, compiled.fndesc, compiled.signature, args)
+    status, result = context.call_internal_no_propagate(
+        builder, compiled.fndesc, compiled.signature, args
+    )
+    pass_on_error(context, builder, status)
+    return returned_value(context, builder, compiled.signature, status, result)
 
 
 def optional_parameters(names: Iterable[str]) -> inspect.Signature:

@@ -32,8 +32,15 @@ from nbkernels._compile.entry_points import (
     EntryPoint,
     setting,
 )
-from nbkernels._compile.fallbacks import borrowed_argument, holds_gil
-from nbkernels._compile.faults import CALLER_WARNS, LOST_ERRORS, RelayedError, TypingError, callback
+from nbkernels._compile.fallbacks import borrowed_argument
+from nbkernels._compile.faults import (
+    CALLER_WARNS,
+    LOST_ERRORS,
+    RelayedError,
+    TypingError,
+    callback,
+    holds_gil,
+)
 from nbkernels._compile.internals import without_literals
 from nbkernels._compile.internals.deferred import is_compiling_ours
 from nbkernels._compile.late_calls import LateCallee, generate_late_call
@@ -188,7 +195,7 @@ def _run(call: _Call, caller_holds_gil: bool, arguments: tuple[Any, ...]) -> Any
             if caller_holds_gil:
                 raise
             if not isinstance(error, Exception):  # Ctrl-C must still reach the user.
-                LOST_ERRORS.add(error)
+                LOST_ERRORS.add(error, None)
             return unboxable(_failed(entry_point, str(error), given), call.result_type)
     except BaseException as error:
         RelayedError.hold(error)

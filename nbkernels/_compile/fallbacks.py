@@ -8,11 +8,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nbkernels._compile.faults import LOST_ERRORS
+from nbkernels._compile.faults import LOST_ERRORS, holds_gil
 from nbkernels._compile.record_layout import MEMINFO, RecordType
 
 # For a function that only users call from compiled code: the fallback that makes its marked result.
@@ -45,13 +44,6 @@ def _reason(context: Any, builder: Any, status: Any) -> Any:
         api.decref(reference)
     api.gil_release(gil)
     return reason
-
-
-def holds_gil(builder: Any) -> Any:
-    """Generate a test of whether the running thread holds the GIL."""
-    prototype = ir.FunctionType(cgutils.int32_t, [])
-    check = cgutils.get_or_insert_function(builder.module, prototype, "PyGILState_Check")
-    return cgutils.is_not_null(builder, builder.call(check, []))
 
 
 def borrowed_argument(builder: Any, name: str, kind: Any, value: Any) -> Any:

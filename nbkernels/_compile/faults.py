@@ -1,11 +1,12 @@
 """Errors that compiled code can raise, and the codes by which generated code reports them.
 
-An exception in a `prange` iteration ends that thread's share of the loop. Unless the thread is the
-caller's own, Numba then builds the exception and drops it, and the loop seems to have succeeded.
-The errors here notice when they are built in such a thread, and are raised in the main thread.
+An exception in a `prange` iteration ends that thread's share of the loop. Numba then builds the
+exception and may drop it, and the loop seems to have succeeded. The errors here notice when they
+are built in such a loop, and are raised in the main thread once it has ended.
 """
 
 import ctypes
+import functools
 import sys
 import threading
 import traceback
@@ -16,7 +17,10 @@ from enum import IntEnum
 from types import CodeType, FrameType
 from typing import Any, ClassVar, Self
 
-from numba.core import errors
+from llvmlite import binding, ir
+from numba.core import cgutils, errors
+
+from nbkernels._compile.internals.deferred import is_compiling_ours
 
 
 class Fault(IntEnum):
@@ -86,14 +90,18 @@ class _LostErrors:
         self._attempts = 0
         self._is_pending = False
 
-    def add(self, error: BaseException) -> None:
-        """Have the main thread raise this error once its current call returns."""
+    def add(self, error: BaseException, caller: FrameType | None) -> None:
+        """Have the main thread raise this error once its current call returns.
+
+        `caller` is the frame that made that call, if the error is the main thread's own.
+        """
         self._errors.append((threading.get_ident(), error))
         main_thread: Any = threading.main_thread().ident
-        self._frame = _outside_callbacks(sys._current_frames().get(main_thread))
+        self._frame = _outside_callbacks(caller or sys._current_frames().get(main_thread))
         self._line = None if self._frame is None else self._frame.f_lineno
         self._attempts = 0
-        self._schedule()
+        if not self._is_pending:  # Python has room for only a few pending calls.
+            self._is_pending = self._status_of_queueing == 0
 
     def withdraw(self) -> None:
         """Forget this thread's latest error, which has been dealt with."""
@@ -101,9 +109,9 @@ class _LostErrors:
         if own:
             self._errors.remove(own[-1])
 
-    def _schedule(self) -> None:
-        if not self._is_pending:  # Python has room for only a few pending calls.
-            self._is_pending = _add_pending_call(_TRUTH_TEST, self) == 0
+    # Reading this queues the pending call. It is not a method, since Python looks for pending calls
+    # after any call. From 3.13, looking while one runs makes it overlook those that are queued.
+    _status_of_queueing = property(functools.partial(_add_pending_call, _TRUTH_TEST))
 
     def __bool__(self) -> bool:
         """The pending call. Python makes it in the main thread, between two of its instructions."""
@@ -113,21 +121,60 @@ class _LostErrors:
             self._attempts += 1
         call_site = self._frame, self._line
         if call_site in stack[1:] and self._attempts < _MOST_ATTEMPTS:
-            self._schedule()  # Numba is still boxing the result, and must not be interrupted.
+            # Numba is still boxing the result, and must not be interrupted. Try again later.
+            self._is_pending = self._status_of_queueing == 0
             return False
         errors = [error for _, error in self._errors]
+        is_foreign = any(thread != threading.get_ident() for thread, _ in self._errors)
         self._errors = []
         self._frame = None
         if call_site in stack[:1]:
             raise errors[0]
         # The main thread is elsewhere. Either its call has ended in an exception already, or
         # another thread ran the loop, and Python has no safe way to raise an exception there.
-        if errors and threading.active_count() > 1 and sys.exception() is None:
+        if is_foreign and threading.active_count() > 1 and sys.exception() is None:
             warnings.warn(f"A prange loop was cut short: {errors[0]}", RuntimeWarning, stacklevel=1)
         return False
 
 
 LOST_ERRORS = _LostErrors()
+
+# Set as an error leaves our code for a user's that has released the GIL, as `prange` does.
+_LEFT_WITHOUT_GIL = ctypes.c_int64(0)
+_LEFT_SYMBOL = "nbkernels_left_without_gil"
+binding.add_symbol(_LEFT_SYMBOL, ctypes.addressof(_LEFT_WITHOUT_GIL))
+
+
+def holds_gil(builder: Any) -> Any:
+    """Generate a test of whether the running thread holds the GIL."""
+    prototype = ir.FunctionType(cgutils.int32_t, [])
+    check = cgutils.get_or_insert_function(builder.module, prototype, "PyGILState_Check")
+    return cgutils.is_not_null(builder, builder.call(check, []))
+
+
+def pass_on_error(context: Any, builder: Any, status: Any) -> None:
+    """Generate the return of a call's exception, if its status has one, from the caller."""
+    with cgutils.if_unlikely(builder, status.is_error):
+        if not is_compiling_ours():
+            module = builder.module
+            int64 = ir.IntType(64)
+            flag = module.globals.get(_LEFT_SYMBOL) or ir.GlobalVariable(
+                module, int64, _LEFT_SYMBOL
+            )
+            builder.store(builder.zext(builder.not_(holds_gil(builder)), int64), flag)
+        context.call_conv.return_status_propagate(builder, status)
+
+
+def _hold_if_at_risk(error: BaseException, caller: FrameType | None) -> None:
+    """Hand a new error to `LOST_ERRORS`, if Numba may lose it. `caller` is the frame below it.
+
+    A pool's thread has no such frame, and nobody reads its errors. The main thread's own share of a
+    loop leaves its error set while Numba goes on, which may clear it.
+    """
+    is_main = threading.get_ident() == threading.main_thread().ident
+    if caller is None or (is_main and _LEFT_WITHOUT_GIL.value):
+        LOST_ERRORS.add(error, caller)
+    _LEFT_WITHOUT_GIL.value = 0
 
 
 class _NeverLostError(Exception):
@@ -135,8 +182,7 @@ class _NeverLostError(Exception):
 
     def __new__(cls, *args: Any) -> Self:
         error = Exception.__new__(cls, *args)
-        if sys._getframe().f_back is None:  # No Python code is below: this is a pool's thread.
-            LOST_ERRORS.add(error)
+        _hold_if_at_risk(error, sys._getframe().f_back)
         return error
 
 
@@ -156,8 +202,7 @@ class RelayedError(Exception):
 
     def __new__(cls, *args: Any) -> Self:
         error = cls._held.pop(threading.get_ident(), KeyboardInterrupt())
-        if sys._getframe().f_back is None:
-            LOST_ERRORS.add(error)
+        _hold_if_at_risk(error, sys._getframe().f_back)
         raise error
 
 

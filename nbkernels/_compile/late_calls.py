@@ -21,7 +21,7 @@ from numba.core import cgutils
 
 from nbkernels._compile import hidden, linking
 from nbkernels._compile.cache import digest, on_load
-from nbkernels._compile.faults import RelayedError, callback
+from nbkernels._compile.faults import RelayedError, callback, pass_on_error
 from nbkernels._compile.internals import target_context
 from nbkernels._compile.pointers import INT
 from nbkernels._compile.record_layout import HIDDEN, PAYLOAD, RecordType, pinned
@@ -114,6 +114,5 @@ def generate_late_call(context: Any, builder: Any, callee: LateCallee, args: Seq
     prototype = convention.get_function_type(callee.result_type, kinds)
     function = builder.inttoptr(builder.load(address), prototype.as_pointer())
     status, result = convention.call_function(builder, function, callee.result_type, kinds, args)
-    with cgutils.if_unlikely(builder, status.is_error):
-        convention.return_status_propagate(builder, status)
+    pass_on_error(context, builder, status)
     return result

@@ -17,6 +17,7 @@ from llvmlite import binding
 from numba.core import cgutils
 
 from nbkernels._compile.cache import ContentCache, digest, on_load
+from nbkernels._compile.faults import pass_on_error
 from nbkernels._compile.internals import import_late, returned_value
 from nbkernels._compile.internals.cache_entries import set_cache
 from nbkernels._compile.internals.deferred import BriefCompiler, LeanCompiler, compiling_ours
@@ -155,6 +156,5 @@ def call_by_name(name: str, context: Any, builder: Any, signature: Any, args: Se
     status, result = convention.call_function(
         builder, function, signature.return_type, signature.args, args
     )
-    with cgutils.if_unlikely(builder, status.is_error):
-        convention.return_status_propagate(builder, status)
+    pass_on_error(context, builder, status)
     return returned_value(context, builder, signature, status, result)

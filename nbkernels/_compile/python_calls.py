@@ -7,8 +7,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from nbkernels._compile.fallbacks import holds_gil
-from nbkernels._compile.faults import RelayedError
+from nbkernels._compile.faults import RelayedError, holds_gil
 from nbkernels._compile.record_layout import RecordType, allocate
 from nbkernels._compile.records import Record
 from nbkernels._compile.static import Static, StaticType

@@ -121,10 +121,18 @@ def seed_of(random_state: Any) -> int:
 # Data
 
 
+def note_column_names(estimator: Any, X: Any) -> None:
+    """Keep a frame's names for `model_`. Some versions of scikit-learn miss those of polars."""
+    is_named = is_frame(X) and all(isinstance(label, str) for label in X.columns)
+    estimator._column_names = tuple(X.columns) if is_named else None
+
+
 def validate(estimator: Any, X: Any, y: Any = NO_Y, **checks: Any) -> Any:
     """Call `validate_data`. If X has anything but finite numbers, the error also says where."""
     if is_frame(X):
         refuse_times(X, "X")
+    if checks.get("reset", True):
+        note_column_names(estimator, X)
     try:
         return validate_data(estimator, X, y, **checks)
     except (TypeError, ValueError) as error:
@@ -194,14 +202,15 @@ def as_csr(contents: Any, shape: Any = None) -> Any:
 class Estimator(BaseEstimator):
     """An estimator that is fitted once it has a `model_`, and not by a fit that failed."""
 
+    _column_names: tuple[str, ...] | None = None
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
     def _set_model(self, model: Any, y: Any = None) -> None:
         """Set `model_`. It gets the names of X's columns, unless it takes a kernel's values."""
-        names = getattr(self, "feature_names_in_", None)
         takes_rows = not isinstance(getattr(model, "kernel", None), Precomputed)
-        column_names = tuple(names) if takes_rows and names is not None else None
+        column_names = self._column_names if takes_rows else None
         remember_table(model, column_names, y)
         self.model_ = model
 

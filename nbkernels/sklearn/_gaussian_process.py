@@ -29,6 +29,7 @@ from nbkernels.gp.learning import EXACT, climb
 from nbkernels.gp.model import GaussianProcess
 from nbkernels.gp.scoring import Likelihood, Optimum, Prior, maximise
 from nbkernels.kernels.base import Constant
+from nbkernels.sklearn._common import note_column_names
 from nbkernels.sklearn._gp_kernels import converted, family_of
 
 _TOLERANCE = 1e-5  # In the log likelihood. L-BFGS stops at about this.
@@ -108,14 +109,19 @@ class _Learner(abc.ABC):
             self.kernel_.theta = theta
         return (-np.inf, np.zeros_like(theta)) if score is None else score[:2]
 
-    def _constrained_optimization(self, objective: Any, theta: Doubles, bounds: Doubles) -> Any:
-        """Return the best theta from this start, and minus its log likelihood."""
+    def _constrained_optimization(
+        self, obj_func: Any, initial_theta: Doubles, bounds: Doubles
+    ) -> Any:
+        """Return the best theta from this start, and minus its log likelihood.
+
+        scikit-learn passes the arguments by these names.
+        """
         if self.optimizer != "fmin_l_bfgs_b" or not self._is_numeric():
             inherited: Any = super()
-            return inherited._constrained_optimization(objective, theta, bounds)
+            return inherited._constrained_optimization(obj_func, initial_theta, bounds)
         X = self._rows()
-        flat = Prior(theta, np.zeros((len(theta), len(theta))), *bounds.T)
-        starts = _starts(self.kernel_, theta, X, float(np.var(self.y_train_)))
+        flat = Prior(initial_theta, np.zeros((len(bounds), len(bounds))), *bounds.T)
+        starts = _starts(self.kernel_, initial_theta, X, float(np.var(self.y_train_)))
         optimum = self._climb(family_of(self.kernel_, X.shape[1]), starts, flat)
         if optimum.promise > _LEAST_WARNED and optimum.value > -math.inf:
             message = f"Learning the kernel stopped short, by about {optimum.promise:.2g} in the "
@@ -132,6 +138,8 @@ class GaussianProcessRegressor(_Learner, theirs.GaussianProcessRegressor):
         model_: The fitted process as a `GaussianProcess`, for compiled code and for `save`.
     """
 
+    _column_names: tuple[str, ...] | None
+
     def _data(self) -> Data:
         X = self._rows()
         y = np.array(np.reshape(self.y_train_, (len(X), -1)).T, np.float64, order="C")
@@ -143,6 +151,19 @@ class GaussianProcessRegressor(_Learner, theirs.GaussianProcessRegressor):
     def _climb(self, family: Any, starts: list[Doubles], prior: Prior) -> Optimum:
         control = new_control(tol=self._tolerance(_TOLERANCE), max_iter=_MOST_STEPS)
         return climb(family, self._data(), starts, prior, EXACT, control)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the kernel and fit the process, as scikit-learn does.
+
+        Args:
+            X: The rows.
+            y: A target for each row, or several as columns.
+
+        Returns:
+            The estimator itself.
+        """
+        note_column_names(self, X)
+        return super().fit(X, y)
 
     @property
     def model_(self) -> GaussianProcess:
@@ -156,8 +177,7 @@ class GaussianProcessRegressor(_Learner, theirs.GaussianProcessRegressor):
         y = scale.item() * self.y_train_
         model = fit_gp(self.X_train_, y, kernel, noise, False, fit_intercept=False, method=EXACT)
         mean = np.reshape(self._y_train_mean, y.shape[1:])[()]
-        names = getattr(self, "feature_names_in_", None)
-        columns = None if names is None else tuple(names)
+        columns = self._column_names
         return dataclasses.replace(model, intercept=mean, targets=y + mean, column_names=columns)
 
 

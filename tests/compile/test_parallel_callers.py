@@ -215,3 +215,33 @@ def test_a_child_that_first_imports_the_package_after_its_parent_ran_in_parallel
         """,
     )
     assert programs.run("forking.py") == "[True, True]"
+
+
+def test_an_error_in_the_main_threads_share_is_not_cleared_or_raised_twice(programs):
+    programs.write(
+        "loop.py",
+        """
+        import contextlib
+        import numpy as np
+        from numba import njit, prange
+        import nbkernels as nbk
+
+        def diagonal(kernel, X):
+            out = np.zeros(len(X))
+            for i in prange(len(X)):
+                out[i] = nbk.gram_diagonal(kernel, X[i : i + 1])[0]
+            return out  # The first time, Numba clears any error as it boxes this.
+
+        njit(lambda: np.zeros((1, 1)))()
+        for options in {"parallel": True}, {"nogil": True}:
+            function = njit(diagonal, **options)
+            for row in 0, 0, 999, None:
+                X = np.where(np.arange(1000)[:, None] == row, np.nan, 1.0)
+                raised = True
+                with contextlib.suppress(ValueError, SystemError):
+                    function(nbk.RBF(), X)
+                    raised = False
+                print(raised)
+        """,
+    )
+    assert programs.run("loop.py").split() == ["True", "True", "True", "False"] * 2

@@ -30,7 +30,13 @@ def test_every_layout_gives_the_same_result_without_compiling(rng, tmp_path):
         return np.stack([model.predict(X), nbk.matvec(kernel, X, X, y), nbk.gram(kernel, X)[0]])
 
     expected = results(X, y)
+    # Each path is compiled as it is first reached: the general one, the sparse, and a narrow
+    # kernel's.
+    results(X.tolist(), y)
     results(scipy.sparse.csr_array(X), y)
+    results(X, y, nbk.RBF(30))
+    column = nbk.fit_ridge(X, y[:, None], KERNEL, lam=0.1).predict(X)
+    np.testing.assert_allclose(column, expected[0][:, None], atol=1e-12)
     sparse = [
         getattr(scipy.sparse, f"{f}_{k}")(X)
         for f in ("csr", "csc", "coo")
@@ -41,8 +47,6 @@ def test_every_layout_gives_the_same_result_without_compiling(rng, tmp_path):
             np.testing.assert_allclose(results(given, y), expected, atol=1e-12)
         for given in layouts(y, tmp_path):
             np.testing.assert_allclose(results(X, given), expected, atol=1e-12)
-        column = nbk.fit_ridge(X, y[:, None], KERNEL, lam=0.1).predict(X)
-        np.testing.assert_allclose(column, expected[0][:, None], atol=1e-12)
         results(X[:7, :2], y[:7], nbk.RBF(2), lam=3)
     assert not compilations.buffer
 

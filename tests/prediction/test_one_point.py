@@ -41,7 +41,12 @@ def test_python_fills_any_float_out(make_method):
 def test_out_may_be_none_or_an_array_at_run_time():
     @njit
     def predict(model, x, wants_out):
-        return model.predict_one(x, np.empty(1) if wants_out else None)
+        out = None
+        if wants_out:
+            out = np.empty(1)
+        for _ in range(1):  # Or Python may give each branch its own copy of the call.
+            value = model.predict_one(x, out)
+        return value
 
     model = ridge(X[:, 0], 1.0)
     assert predict(model, X[0], True) == predict(model, X[0], False) == model.predict_one(X[0])

@@ -145,7 +145,7 @@ def test_raw_breast_cancer_data_converges_at_a_large_c():
 
 
 def test_wide_rows_take_steps_by_conjugate_gradients(rng):
-    X = scipy.sparse.random_array((3000, 5000), density=0.01, rng=rng, format="csr")
+    X = scipy.sparse.random_array((3000, 5000), density=0.01, random_state=rng, format="csr")
     y = np.sign(X @ rng.standard_normal(5000) + rng.standard_normal(3000))
     model = nbk.fit_linear_sdca(X, y, loss="logistic", lam=1e-3, tol=1e-10)
     assert model.report.method == "linear newton"
@@ -288,7 +288,7 @@ def test_stiff_kernel_problems_converge(loss, kind, lam, rng):
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 def test_sparse_columns_of_very_different_scales(loss, rng):
-    X = scipy.sparse.random_array((750, 600), density=0.02, rng=rng, format="csr")
+    X = scipy.sparse.random_array((750, 600), density=0.02, random_state=rng, format="csr")
     X = X * 10 ** rng.uniform(-2, 4, 600)
     y = rng.choice([-1.0, 1.0], 750)
     model = nbk.fit_linear_sdca(X, y, loss=loss, lam=1e-2)
