@@ -39,7 +39,8 @@ SHARING = """
     if sys.platform == "linux":  # Windows cannot fork, and on macOS it is not safe.
         with multiprocessing.get_context("fork").Pool(2) as pool:
             results += pool.map_async(product, range(4)).get(120)
-    results += joblib.Parallel(2)(joblib.delayed(product)() for _ in range(2))
+    if sys.platform != "win32":  # Under Wine, joblib hangs on its own pipes.
+        results += joblib.Parallel(2)(joblib.delayed(product)() for _ in range(2))
     results += list(nested(kernel, X, False))
     results += list(nested(kernel, X, True))
     users_own = numba.njit(lambda v: np.sin(v).sum(), parallel=True, nogil=True)
