@@ -27,7 +27,8 @@ def __dir__() -> list[str]:
     return [*sorted(linking.declared_exports(__name__)), "__version__"]
 
 
-# The public names, and the only imports here that are absolute. Each is made on its first use.
+# The public names, each of which is imported on its first use. `declared_exports` knows them by
+# their absolute imports, which is why those above are relative.
 if TYPE_CHECKING:
     from nbkernels._inputs.rows import sparse_rows as sparse_rows
     from nbkernels.cluster.dbscan import (

@@ -1,4 +1,4 @@
-"""A trial of an untested Numba, on what could go wrong in silence if its private parts changed.
+"""A short test of a Numba that is newer than we know, for faults that would raise no error.
 
 It takes some seconds, once for each installation. It starts no threads, since the user has yet to
 choose them.

@@ -71,8 +71,10 @@ class _CacheStamp(Attachment):
         return board, (PACKAGE_HASH, dumps((self.name, self.action)))
 
 
-_NEW_STAMPS: dict[Action, _CacheStamp] = {}  # Those that this process made, by their actions.
-_LOADED_STAMPS: dict[str, _CacheStamp] = {}  # By name. Later callers of a loaded function get them.
+# Numba holds a stamp only weakly, so these keep alive the ones that this process has made, by their
+# actions; and the ones that it has loaded, by name, for any new caller of the loaded function.
+_NEW_STAMPS: dict[Action, _CacheStamp] = {}
+_LOADED_STAMPS: dict[str, _CacheStamp] = {}
 
 
 def board(package_hash: str, content: bytes) -> _CacheStamp:
@@ -115,7 +117,9 @@ class ContentCache(NullCache):
 
     @property
     def _stem(self) -> str:
-        return f"{self._function.__module__}.{self._function.__name__}"
+        """The start of its files' names. It is short, since a path on Windows has 260 letters."""
+        name = self._function.__name__
+        return f"{name[:16]}.{digest(self._function.__module__, name)[:8]}"
 
     def path(self, signature: Any) -> Path:
         """The file for these argument types, on this processor and with these libraries."""

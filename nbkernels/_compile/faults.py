@@ -101,17 +101,19 @@ class _LostErrors:
         self._line = None if self._frame is None else self._frame.f_lineno
         self._attempts = 0
         if not self._is_pending:  # Python has room for only a few pending calls.
-            self._is_pending = self._status_of_queueing == 0
+            self._is_pending = self._queue_pending_call == 0
 
     def withdraw(self) -> None:
-        """Forget this thread's latest error, which has been dealt with."""
-        own = [entry for entry in self._errors if entry[0] == threading.get_ident()]
-        if own:
-            self._errors.remove(own[-1])
+        """Forget this thread's error, which has been dealt with. Python may have made it twice."""
+        for entry in list(self._errors):
+            thread, error = entry
+            if thread == threading.get_ident() and isinstance(error, Exception):  # Not a Ctrl-C.
+                self._errors.remove(entry)
 
-    # Reading this queues the pending call. It is not a method, since Python looks for pending calls
-    # after any call. From 3.13, looking while one runs makes it overlook those that are queued.
-    _status_of_queueing = property(functools.partial(_add_pending_call, _TRUTH_TEST))
+    # Queues `__bool__` as a pending call, and gives 0 if that succeeds. It is a property so that
+    # `__bool__` can use it without a call in its bytecode. After each call Python polls for pending
+    # calls, and from 3.13 a poll within one makes it forget that another is waiting.
+    _queue_pending_call = property(functools.partial(_add_pending_call, _TRUTH_TEST))
 
     def __bool__(self) -> bool:
         """The pending call. Python makes it in the main thread, between two of its instructions."""
@@ -122,24 +124,25 @@ class _LostErrors:
         call_site = self._frame, self._line
         if call_site in stack[1:] and self._attempts < _MOST_ATTEMPTS:
             # Numba is still boxing the result, and must not be interrupted. Try again later.
-            self._is_pending = self._status_of_queueing == 0
+            self._is_pending = self._queue_pending_call == 0
             return False
         errors = [error for _, error in self._errors]
-        is_foreign = any(thread != threading.get_ident() for thread, _ in self._errors)
+        is_from_other_thread = any(thread != threading.get_ident() for thread, _ in self._errors)
         self._errors = []
         self._frame = None
         if call_site in stack[:1]:
             raise errors[0]
         # The main thread is elsewhere. Either its call has ended in an exception already, or
         # another thread ran the loop, and Python has no safe way to raise an exception there.
-        if is_foreign and threading.active_count() > 1 and sys.exception() is None:
+        if is_from_other_thread and threading.active_count() > 1 and sys.exception() is None:
             warnings.warn(f"A prange loop was cut short: {errors[0]}", RuntimeWarning, stacklevel=1)
         return False
 
 
 LOST_ERRORS = _LostErrors()
 
-# Set as an error leaves our code for a user's that has released the GIL, as `prange` does.
+# It is 1 if our code has just passed an error to a user's function that does not hold the GIL, as
+# the body of a `prange` loop does not.
 _LEFT_WITHOUT_GIL = ctypes.c_int64(0)
 _LEFT_SYMBOL = "nbkernels_left_without_gil"
 binding.add_symbol(_LEFT_SYMBOL, ctypes.addressof(_LEFT_WITHOUT_GIL))
@@ -168,11 +171,13 @@ def pass_on_error(context: Any, builder: Any, status: Any) -> None:
 def _hold_if_at_risk(error: BaseException, caller: FrameType | None) -> None:
     """Hand a new error to `LOST_ERRORS`, if Numba may lose it. `caller` is the frame below it.
 
-    A pool's thread has no such frame, and nobody reads its errors. The main thread's own share of a
-    loop leaves its error set while Numba goes on, which may clear it.
+    A pool's thread has no such frame, and nobody reads its errors. If the main thread fails in its
+    own share of a loop, Numba goes on to box the result, and that may clear the error.
     """
     is_main = threading.get_ident() == threading.main_thread().ident
-    if caller is None or (is_main and _LEFT_WITHOUT_GIL.value):
+    # The flag is stale if the user's compiled code has caught an error, and our Python makes one.
+    is_ours = caller is not None and caller.f_globals.get("__name__", "").startswith("nbkernels.")
+    if caller is None or (is_main and _LEFT_WITHOUT_GIL.value and not is_ours):
         LOST_ERRORS.add(error, caller)
     _LEFT_WITHOUT_GIL.value = 0
 

@@ -8,7 +8,8 @@ right are swapped, and a @ b is computed as b' a'. A routine's arguments are one
 cannot unpack them into a call, and the comment on each is its name in the reference BLAS or LAPACK.
 
 SciPy may be built for 32-bit or for 64-bit integers. Ours have 64 bits, which serves both: they are
-passed by address, and on Numba's little-endian machines the low half is what lies at that address.
+passed by address, and Numba's machines are little-endian, so the first 32 bits hold the same
+number.
 """
 
 import ctypes

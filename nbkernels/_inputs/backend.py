@@ -27,9 +27,11 @@ _CUDA_MEMORY = 2, 13  # DLPack's codes for a CUDA device's memory, and for manag
 class Access(enum.Enum):
     """How a solver uses its Gram matrix."""
 
-    BLOCKS = enum.auto()  # A few rows at a time, as SMO and SGD do.
-    PRODUCTS = enum.auto()  # Whole products, with vectors in this process, as Newton's method does.
-    RESIDENT = enum.auto()  # Whole products, with vectors wherever those are taken, as CG does.
+    BLOCKS = enum.auto()  # A few rows at a time: SMO and SGD.
+    PRODUCTS = (
+        enum.auto()
+    )  # Whole products with vectors that stay in this process: Newton's method.
+    RESIDENT = enum.auto()  # Whole products with vectors that may live on the device too: CG.
 
 
 class Backend(abc.ABC):
@@ -39,14 +41,14 @@ class Backend(abc.ABC):
     loosely, since they are defined in layers above this one.
 
     Attributes:
-        may_use_cpu: Whether `fit` and `fit_gp` may solve by a method that only the CPU has.
+        allows_cpu_methods: Whether `fit` and `fit_gp` may solve by a method that only the CPU has.
     """
 
-    may_use_cpu = True
+    allows_cpu_methods = True
 
     def require_cpu(self, what: str) -> None:
-        """Refuse something that only the CPU has, unless this back end may use that."""
-        if not self.may_use_cpu:
+        """Refuse something that only the CPU has, unless this back end allows that."""
+        if not self.allows_cpu_methods:
             raise InputError(f"{what} is for the CPU only")
 
     def during_fit(self) -> contextlib.AbstractContextManager[None]:
@@ -97,6 +99,14 @@ class Backend(abc.ABC):
         """Return the values in this process's memory, unchecked. A frame stays a frame."""
         return tuple(map(fetch, values))
 
+    def after_gathering(self) -> "Backend":
+        """Return the back end that is to solve for data from `gather`."""
+        return self
+
+    def check_kernel(self, kernel: Any) -> None:
+        """Refuse a kernel that cannot be computed here."""
+        return
+
     @abc.abstractmethod
     def rows(self, X: Any) -> Any:
         """Return X as checked rows that stay where they are, with only their sizes and `take`."""
@@ -133,12 +143,12 @@ class Backend(abc.ABC):
         """Compute `gram`, `matvec`, or a model's method that maps each row of X by itself."""
         return function(*args, **options)
 
-    def place(self, array: Any) -> Any:
-        """Return the array as one of this back end's own, so that a fit on it runs here."""
-        return array
-
     # The rest is for a back end with arrays of its own. All else that `linalg` does to those is an
     # array expression, which NumPy hands to their library.
+
+    def place(self, array: Any) -> Any:
+        """Return the array, copied to this back end's memory unless it is there."""
+        return array
 
     def fetch(self, array: Any) -> Any:
         """Return the array, copied to this process's memory unless it is there."""
@@ -175,8 +185,13 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__")  # Numba's arrays have only this.
 
 
-def backend_for(*values: Any, device: str = "cpu") -> Backend:
-    """Choose the back end: the one that `device` names, or the one that holds any of the values."""
+def backend_for(*values: Any, device: Any = "cpu") -> Backend:
+    """Choose the back end: the one that `device` names, or the one that holds any of the values.
+
+    When one of our fits calls another, `device` may be the back end itself.
+    """
+    if isinstance(device, Backend):
+        return device
     if device not in ("cpu", "cuda"):
         raise InputError(f'device must be "cpu" or "cuda", not {device!r}')
     has_dask = any(map(is_dask, values))

@@ -24,6 +24,8 @@ from nbkernels._inputs.rows import is_sparse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_BY_ROW = "y", "sample_weight", "noise"  # Arguments that may have an entry for each row of X.
+
 
 def _make_read_only(value: Any) -> None:
     if isinstance(value, np.ndarray):
@@ -107,7 +109,7 @@ def fits_table(fit: Function) -> Function:
     @functools.wraps(fit)
     def fit_by_name(*args: Any, **options: Any) -> Any:
         given = dict(zip(parameters, args, strict=False)) | options
-        by_row = [key for key in (table, "y", "sample_weight") if key in given]
+        by_row = [key for key in (table, *_BY_ROW) if key in given and not np.isscalar(given[key])]
         backend = backend_for(given.get(table))
         given |= zip(by_row, backend.paired(*(given[key] for key in by_row)), strict=True)
 

@@ -29,7 +29,6 @@ from nbkernels._inputs import (
     as_rows,
     as_targets,
     backend_for,
-    budget_bytes,
     check_choice,
     check_integer,
     check_nonnegative,
@@ -146,12 +145,12 @@ def _chosen_method(
         backend.require_cpu(f'method="{method}"')
     if method != "auto":
         return method
-    if is_series and n >= _LEAST_SERIES_ROWS and backend.may_use_cpu:
+    if is_series and n >= _LEAST_SERIES_ROWS and backend.allows_cpu_methods:
         return STATE_SPACE
     if n <= MOST_EXACT_ROWS and _LIKELIHOOD_BYTES * n * n <= budget:
         return EXACT
     most_solved = _MOST_SOLVED_MAP_ROWS if width <= _MOST_MAP_COLUMNS else _MOST_SOLVED_ROWS
-    return BLOCKS if n <= most_solved or not backend.may_use_cpu else VECCHIA
+    return BLOCKS if n <= most_solved or not backend.allows_cpu_methods else VECCHIA
 
 
 # The posterior
@@ -324,13 +323,14 @@ def fit_gp(
             passed.
         callback: Receives a `Progress` after each step, and stops the fit by returning True.
         time_limit: Seconds after which learning stops. The model then has the best kernel so far.
-        device: "cpu", or "cuda" to solve for the mean on a GPU, which an X that is there implies.
+        device: "cpu", or "cuda" to solve for the mean on a GPU. An X on a GPU implies "cuda".
 
     Returns:
         A `GaussianProcess`. Its `report` names the method, and says whether learning converged.
     """
     backend = backend_for(X, device=device)
     X, y, noise = backend.gather(X, y, noise)
+    backend = backend.after_gathering()
     data, targets = checked_data(X, y, noise, fit_intercept)
     n, width = data.X.shape
     is_default = kernel is None
@@ -339,6 +339,7 @@ def fit_gp(
             width, is_long_series=width == 1 and (n > MOST_EXACT_ROWS or method == STATE_SPACE)
         )
     kernel = as_kernel(kernel, "kernel")
+    backend.check_kernel(kernel)
     if learn:
         kernel = with_amplitudes(kernel)
     names = [fixed] if isinstance(fixed, str) else list(fixed)
@@ -364,7 +365,7 @@ def fit_gp(
             tol=check_positive(tol, "tol"),
             max_iter=check_integer(max_iter, "max_iter", 0),
             seed=check_integer(seed, "seed", 0),
-            budget=budget_bytes(memory_budget),
+            budget=backend.budget(memory_budget),
             parallel=parallel,
             monitor=monitor,
         )

@@ -7,7 +7,10 @@ from nbkernels._inputs import Doubles
 
 # A value that is so many usual distances from the median is a sentinel or a gross error.
 SENTINEL_DISTANCE = 30.0
-_BULK = 0.7  # This quantile of the distances from the median is the usual one.
+_USUAL_QUANTILE = 0.7  # Of the distances from the median.
+# A distance below this, and below this share of most others, is rounding error, as between 0.3 and
+# 0.1 + 0.2. It must not make all the real distances look like sentinels.
+_ROUNDING = 1e-9
 
 
 @jitable
@@ -24,10 +27,11 @@ def usual_distance(distances: Doubles, weights: Doubles) -> float:
     differs = (distances > 0) & (weights > 0)
     if not differs.any():
         return 0.0
-    # However many rows have a sentinel, it is only one of the distinct values.
-    distinct = np.unique(distances[differs])
-    by_values = distinct[int(_BULK * (len(distinct) - 1))]
-    return min(weighted_quantile(distances[differs], weights[differs], _BULK), by_values)
+    by_rows = weighted_quantile(distances[differs], weights[differs], _USUAL_QUANTILE)
+    # A common sentinel would set that quantile. Among the distinct values, it counts only once.
+    is_real = distances > _ROUNDING * min(by_rows, 1.0)
+    distinct = np.unique(distances[differs & is_real])
+    return min(by_rows, distinct[int(_USUAL_QUANTILE * (len(distinct) - 1))])
 
 
 def robust_deviation(offsets: Doubles, least_share: float = 0.0) -> float:

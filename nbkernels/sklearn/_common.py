@@ -122,7 +122,7 @@ def seed_of(random_state: Any) -> int:
 
 
 def note_column_names(estimator: Any, X: Any) -> None:
-    """Keep a frame's names for `model_`. Some versions of scikit-learn miss those of polars."""
+    """Keep a frame's names for `model_`. scikit-learn 1.7 does not read a polars frame's."""
     is_named = is_frame(X) and all(isinstance(label, str) for label in X.columns)
     estimator._column_names = tuple(X.columns) if is_named else None
 

@@ -49,7 +49,6 @@ from nbkernels._inputs import (
     backend_for,
     budget_bytes,
     check_integer,
-    fetch,
     fits_table,
 )
 from nbkernels._iteration import (
@@ -405,10 +404,10 @@ def fit_sdca(
         whose coefficients are not zero.
     """
     backend = backend_for(X, device=device)
-    rows = as_rows(fetch(X), "X")
-    task = as_task(
-        fetch(y), rows.count, loss, fetch(sample_weight), class_weight, may_be_multinomial=True
-    )
+    X, y, sample_weight = backend.gather(X, y, sample_weight)
+    backend = backend.after_gathering()
+    rows = as_rows(X, "X")
+    task = as_task(y, rows.count, loss, sample_weight, class_weight, may_be_multinomial=True)
     kernels.check_linear_term(kernel, rows)
     has_many_classes = task.classes is not None and len(task.classes) > 2
     by_pairs = has_many_classes and is_piecewise_linear(task.loss)

@@ -101,6 +101,7 @@ def _write_atomically(path: Path, parts: Iterable[Any]) -> None:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         if os.path.lexists(temporary):
+            temporary.chmod(stat.S_IWRITE)  # Windows does not delete a read-only file.
             temporary.unlink()
 
 

@@ -15,7 +15,6 @@ from nbkernels._compile import InputError
 from nbkernels._inputs import (
     as_rows,
     backend_for,
-    budget_bytes,
     check_integer,
     check_nonnegative,
     fits_table,
@@ -35,7 +34,7 @@ from nbkernels.tuning.planned_fit import (
     PlannedClassifier,
     PlannedRegressor,
     fit_planned,
-    suits_any_backend,
+    runs_on,
 )
 from nbkernels.tuning.planner import Option
 
@@ -93,7 +92,7 @@ def fit(
         callback: Receives a `Progress` after each step, and stops the fit by returning True.
         time_limit: Seconds within which to finish, give or take a step. A table's fit is planned to
             suit it.
-        device: "cpu", or "cuda" for the final solve on a GPU, which an X that is there implies.
+        device: "cpu", or "cuda" for the final solve on a GPU. An X on a GPU implies "cuda".
 
     Returns:
         A `TableRegressor` or a `TableClassifier`. For a named kernel, or sparse rows of over 1,000
@@ -101,6 +100,7 @@ def fit(
     """
     backend = backend_for(X, device=device)
     X, y, sample_weight = backend.gather(X, y, sample_weight)
+    backend = backend.after_gathering()
     is_table = kernel is None and not (is_sparse(X) and X.shape[-1] > _MOST_SPARSE_COLUMNS)
     if is_table:
         columns = describe_columns(X)
@@ -118,7 +118,7 @@ def fit(
     problem = as_task(
         y, count, MULTINOMIAL if wants_probabilities else chosen, sample_weight, None, None, True
     )
-    if isinstance(option, Option) and not suits_any_backend(option, problem):
+    if isinstance(option, Option) and not runs_on(backend, option, problem):
         backend.require_cpu(f'the option "{option}"')
     if lam is not None:
         lam = check_nonnegative(lam, "lam")
@@ -138,6 +138,7 @@ def fit(
             kernel = default_kernel(rows, problem.weights)
         else:
             kernel = as_kernel(kernel, "kernel")
+            backend.check_kernel(kernel)
             usual = _USUAL_LAM if lam is None else lam
             refuse_useless_scale(kernel, rows, problem.weights, usual, lam is not None, parallel)
         if lam is None:
@@ -145,7 +146,7 @@ def fit(
         return fit_planned(rows, y, problem, kernel, lam, *choices, shared)
 
     with Monitor(progress, callback, time_limit) as monitor:
-        budget = budget_bytes(memory_budget)
+        budget = backend.budget(memory_budget)
         control = new_control(seed=seed, budget=budget, parallel=parallel, monitor=monitor)
         with monitor.for_share(_LEARNING_SHARE):
             prepared = prepare(columns, table, problem, control)

@@ -80,12 +80,13 @@ def _fit(problem: Problem, control: Control, start: Any = None) -> Any:
         "start": start,
         "memory_budget": control.budget,
         "parallel": control.parallel,
+        "device": problem.backend,
         "progress": False,
         "callback": None if control.monitor is None else shows,
     }
     solver = partial(fit_sdca, loss="logistic") if problem.is_logistic else fit_ridge
     with setting(CALLER_WARNS, True):
-        return solver(problem.backend.place(problem.features), problem.y, problem.kernel, **options)
+        return solver(problem.features, problem.y, problem.kernel, **options)
 
 
 def _in_time(problem: Problem, control: Control) -> Any:

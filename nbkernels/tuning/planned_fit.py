@@ -15,7 +15,6 @@ from nbkernels._inputs import (
     Doubles,
     Rows,
     SparseRows,
-    backend_for,
     budget_bytes,
 )
 from nbkernels._iteration import Report
@@ -150,9 +149,20 @@ def _method_of(option: Option) -> tuple[str, bool, bool, int]:
     return option.way, option.stored, option.exact, option.n_features
 
 
-def suits_any_backend(option: Option, task: Task) -> bool:
-    """Whether the solver for this option can work on a GPU or on a cluster."""
-    return option.way == KERNEL or (option.way == APPROXIMATE_MAP and type(task.loss) is Squared)
+def runs_on(backend: Backend, option: Option, task: Task) -> bool:
+    """Whether the back end has a solver for this option. Any other is for the CPU alone."""
+    if type(task.loss) is not Squared:
+        return option.way == KERNEL
+    if option.way == KERNEL and _costs.uses_cholesky(option.n_features, option.stored):
+        return True
+    can_store = backend.resolve_store(option.stored) == option.stored
+    return option.way in (KERNEL, APPROXIMATE_MAP) and can_store
+
+
+def _is_offered(backend: Backend, option: Option, task: Task) -> bool:
+    """A method is left to the CPU only if the back end lacks it altogether, and allows that."""
+    lacks_method = not runs_on(backend, option._replace(stored=False), task)
+    return runs_on(backend, option, task) or (lacks_method and backend.allows_cpu_methods)
 
 
 def _with_users_choice(proposed: Plan, option: Any, exact: bool) -> Plan:
@@ -183,27 +193,32 @@ def _with_exact_choice(failed: Plan, n_centers: int) -> Plan:
 
 
 def _fit_squared_loss(
-    option: Option, is_forced: bool, X: Any, y: Any, kernel: Kernel, seed: int, **shared: Any
+    option: Option, is_forced: bool, X: Rows, y: Any, kernel: Kernel, seed: int, **shared: Any
 ) -> Any:
     """Run the ridge solver for this option. `is_forced` says that the user chose it."""
     structure = option.way.split(" + ")[-1]  # A sum, such as "banded + low rank", goes by its end.
     if structure in STRUCTURE_FINDERS:
         # "auto" finds the structure again, and can fall back on the general solver.
         return fit_ridge(X, y, kernel, method=structure if is_forced else "auto", **shared)
-    store = bool(backend_for(X).resolve_store(option.stored))
     if option.way == KERNEL:
         if _costs.uses_cholesky(option.n_features, option.stored):
             return fit_ridge(X, y, kernel, method="cholesky", **shared)
-        return fit_ridge(X, y, kernel, method="cg", store=store, **shared)
+        return fit_ridge(X, y, kernel, method="cg", store=option.stored, **shared)
     if option.way == APPROXIMATE_MAP:
         return fit_nystrom_ridge(
-            X, y, kernel, n_centers=option.n_features, seed=seed, store=store, **shared
+            X.matrix(),
+            y,
+            kernel,
+            n_centers=option.n_features,
+            seed=seed,
+            store=option.stored,
+            **shared,
         )
-    return fit_feature_ridge(X, y, fit_exact_features(X, kernel), store=store, **shared)
+    return fit_feature_ridge(X, y, fit_exact_features(X, kernel), store=option.stored, **shared)
 
 
 def _fit_other_loss(
-    option: Option, X: Any, y: Any, kernel: Kernel, loss: Loss | str, seed: int, **shared: Any
+    option: Option, X: Rows, y: Any, kernel: Kernel, loss: Loss | str, seed: int, **shared: Any
 ) -> Any:
     """Run the dual solver for this option."""
     if option.way == KERNEL:
@@ -243,7 +258,7 @@ def fit_planned(
 
     # Only `fit_ridge`, left to choose its method, keeps a huge linear term from swamping the rest.
     has_trends = False
-    if is_ridge and option is None and backend.may_use_cpu:
+    if is_ridge and option is None and backend.allows_cpu_methods:
         has_trends = large_trends(kernel, rows, lam, task.weights, budget) is not None
     taken = plan(
         rows.count,
@@ -257,21 +272,21 @@ def fit_planned(
         n_targets=_target_count(task),
         X=rows,
     )
-    if not backend.may_use_cpu:
-        options = [other for other in taken.options if suits_any_backend(other, task)]
-        taken = Plan(tuple(options), choose(options, exact, budget))
     is_forced = option is not None
     if is_forced:
         taken = _with_users_choice(taken, option, exact)
+    else:
+        offered = [other for other in taken.options if _is_offered(backend, other, task)]
+        taken = Plan(tuple(offered), choose(offered, exact or has_trends, budget))
 
     def run(choice: Option) -> Any:
         if has_trends:
             return fit_ridge(rows, y, kernel, **shared)
-        X = backend.place(rows.matrix()) if suits_any_backend(choice, task) else rows
+        options = shared | {"device": backend} if runs_on(backend, choice, task) else shared
         if is_ridge:
-            return _fit_squared_loss(choice, is_forced, X, y, kernel, seed, **shared)
+            return _fit_squared_loss(choice, is_forced, rows, y, kernel, seed, **options)
         named = MULTINOMIAL if task.is_multinomial else task.loss
-        return _fit_other_loss(choice, X, y, kernel, named, seed, **shared)
+        return _fit_other_loss(choice, rows, y, kernel, named, seed, **options)
 
     model = run(taken.choice)
     was_interrupted = model.report.reason in ("time limit", "callback")

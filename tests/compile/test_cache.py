@@ -156,7 +156,7 @@ def test_eight_processes_on_an_empty_cache_then_a_damaged_one(programs):
     assert round_of([1]) == {"True"}
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="no variable there moves Numba's last resort")
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot redirect the user's own cache")
 def test_no_writable_folder(programs):
     environment = copy_package(programs.folder)
     programs.write("product.py", PRODUCT)

@@ -245,3 +245,17 @@ def test_an_error_in_the_main_threads_share_is_not_cleared_or_raised_twice(progr
         """,
     )
     assert programs.run("loop.py").split() == ["True", "True", "True", "False"] * 2
+
+
+@pytest.mark.cold
+def test_a_core_that_marks_a_failure_on_a_pools_thread_raises_nothing():
+    @njit(parallel=True)
+    def converged(matrices):
+        out = np.empty(len(matrices), np.bool_)
+        for i in prange(len(matrices)):
+            out[i] = nbk.top_eigenpairs(matrices[i], 1).report.converged
+        return out
+
+    matrices = np.stack([np.eye(3)] * 8)
+    matrices[7] = np.nan
+    assert converged(matrices).tolist() == [True] * 7 + [False]

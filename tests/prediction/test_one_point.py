@@ -44,7 +44,7 @@ def test_out_may_be_none_or_an_array_at_run_time():
         out = None
         if wants_out:
             out = np.empty(1)
-        for _ in range(1):  # Or Python may give each branch its own copy of the call.
+        for _ in range(1):  # Without it, Python 3.15 copies the call into both branches.
             value = model.predict_one(x, out)
         return value
 

@@ -13,6 +13,7 @@ from nbkernels.backends.cuda import mixed, models, products
 from nbkernels.backends.cuda.arrays import DeviceRows, cupy, free_bytes, on_device, runs, to_host
 from nbkernels.backends.cuda.operator import device_gram
 from nbkernels.backends.cuda.shards import NO_MAPS, DeviceExamples, device_examples
+from nbkernels.backends.cuda.tiles import refuse_scalar_path
 
 _BUDGET_SHARE = 0.7  # Of the device's free memory. The rest is for the points and for temporaries.
 _FEW_VECTORS = 4  # For more, converting a matrix to float64 costs less than reading it for each.
@@ -22,7 +23,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"gram": products.gram, "matvec": pr
 class CudaBackend(Backend):
     """Kernel values and products are computed on the GPU. Models stay in this process."""
 
-    may_use_cpu = False
+    allows_cpu_methods = False
 
     def check_options(
         self,
@@ -50,6 +51,9 @@ class CudaBackend(Backend):
         if memory_budget is None:
             return _BUDGET_SHARE * free_bytes()
         return super().budget(memory_budget)
+
+    def check_kernel(self, kernel: Any) -> None:
+        refuse_scalar_path(kernel)
 
     def rows(self, X: Any) -> DeviceRows:
         return DeviceRows(X)

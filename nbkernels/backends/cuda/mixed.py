@@ -8,10 +8,9 @@ import functools
 import math
 from typing import Any
 
-from numba import cuda
-
 from nbkernels.backends.cuda import primitives
 from nbkernels.backends.cuda.arrays import Array, cupy
+from nbkernels.backends.cuda.numba_cuda import cuda
 
 _THREADS = 256  # In a block.
 _ROWS = 4  # That a block of `_forward` takes, so that it reads the vector once for them all.

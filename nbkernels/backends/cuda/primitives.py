@@ -17,9 +17,10 @@ from nbkernels.backends.cuda.exp2 import exp2
 
 if find_spec("numba_cuda") is None:
     raise ModuleNotFoundError('A GPU needs the extra: pip install "nbkernels[cuda]"')
-vars(np).setdefault("row_stack", np.vstack)  # Gone from NumPy 2.5, and named by numba-cuda 0.30.
 
-from numba import cuda
+from nbkernels.backends.cuda.numba_cuda import cuda  # It must come first.
+
+# isort: split
 from numba.cuda import types
 from numba.cuda.extending import intrinsic, register_jitable
 

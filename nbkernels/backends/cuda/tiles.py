@@ -89,6 +89,14 @@ def _refuse_unequal_widths(pair: Node, widths: tuple[int, ...], name: str) -> No
             raise KernelInputError(name, int(Fault.WIDTHS), has_row)
 
 
+def refuse_scalar_path(kernel: Kernel) -> None:
+    """Refuse a kernel whose formula could not be traced."""
+    formula = kernel._formula
+    if any(node.op in _FOREIGN_CODE for node in formula.graph.value.walk()):
+        cause = "; ".join(formula.obstacles) or "a function of one point cannot be traced"
+        raise InputError(f"kernel needs the scalar path, which is for the CPU only: {cause}")
+
+
 class Tiles:
     """A kernel in one float type, for points of the width and the general position of Y's.
 
@@ -101,9 +109,7 @@ class Tiles:
 
     def __init__(self, kernel: Kernel, Y: Array, name: str, dtype: Any) -> None:
         formula = as_kernel(kernel, "kernel")._formula
-        if any(node.op in _FOREIGN_CODE for node in formula.graph.value.walk()):
-            cause = "; ".join(formula.obstacles) or "a function of one point cannot be traced"
-            raise InputError(f"kernel needs the scalar path, which is for the CPU only: {cause}")
+        refuse_scalar_path(kernel)
         self.kernel = kernel
         self.dtype = np.dtype(dtype)
         self._constants = formula.constants

@@ -58,7 +58,8 @@ def in_one_order(*values: Any) -> tuple[Any, ...]:
         return values
     are_frames = all(map(_is_dask_frame, given))
     # An array's graph is fixed, so it shares a shuffle only if it has the very same tasks.
-    have_same_tasks = all(own == shuffles[0] for own in shuffles)
+    are_arrays = not any(map(_is_dask_frame, given))
+    have_same_tasks = are_arrays and all(own == shuffles[0] for own in shuffles)
     if not (all(shuffles) and (are_frames or have_same_tasks)):
         raise InputError(
             "The rows of these inputs are not paired: they do not come from the same run of a Dask "

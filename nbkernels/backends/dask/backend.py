@@ -4,11 +4,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import dask
-import dask.array as da
-
 from nbkernels._compile import InputError
-from nbkernels._inputs import Access
+from nbkernels._inputs import Access, Backend, is_dask
 from nbkernels.backends.cpu import CpuBackend
 from nbkernels.backends.dask import lazy, tasks
 from nbkernels.backends.dask.arrays import in_one_order
@@ -21,11 +18,6 @@ from nbkernels.backends.dask.shards import (
     cluster_examples,
 )
 from nbkernels.kernels.base import Kernel, as_kernel
-
-
-def _is_worth_sharing(n_rows: int) -> bool:
-    """Whether there is a cluster, and products with so many rows outweigh a round trip to it."""
-    return n_rows >= LEAST_SHARED_ROWS and tasks.has_client()
 
 
 class DaskBackend(CpuBackend):
@@ -66,17 +58,19 @@ class DaskBackend(CpuBackend):
         return in_one_order(*values)
 
     def gather(self, *values: Any) -> tuple[Any, ...]:
-        return dask.compute(*in_one_order(*values), traverse=False)
+        # One at a time, since `dask.compute` reorders a mixture of frames and arrays.
+        ordered = in_one_order(*values)
+        return tuple(value.compute() if is_dask(value) else value for value in ordered)
 
-    def place(self, array: Any) -> Any:
-        if not _is_worth_sharing(array.shape[0]):
-            return array
-        return da.from_array(array, chunks=("auto", -1))
+    def after_gathering(self) -> Backend:
+        return self if tasks.has_client() else CpuBackend()
 
     def rows(self, X: Any) -> ClusterRows:
         return rows_for_sampling(X)
 
     def training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        if not is_dask(X):  # `fit` has gathered it already.
+            return X, y, sample_weight
         return rows_for_passes(X, y, sample_weight).gather()
 
     def gram_operator(
@@ -89,7 +83,7 @@ class DaskBackend(CpuBackend):
         access: Access,
         store: bool | None,
     ) -> tuple[Any, float]:
-        is_shared = isinstance(kernel, Kernel) and _is_worth_sharing(X.count)
+        is_shared = isinstance(kernel, Kernel) and X.count >= LEAST_SHARED_ROWS
         if access is Access.BLOCKS or (access is Access.PRODUCTS and not is_shared):
             return super().gram_operator(
                 kernel, X, budget, parallel=parallel, access=access, store=store

@@ -5,8 +5,9 @@ order, so the answer does not depend on which worker finishes first.
 """
 
 import contextlib
+import functools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,7 +19,6 @@ from dask.task_spec import Task, TaskRef
 from nbkernels._compile import InputError, one_thread, setting
 
 _FAN_IN = 8  # Results that one task combines. More would need fewer tasks, and more memory in each.
-_FIT_THREADS: ContextVar[int | None] = ContextVar("fit_threads", default=None)
 
 
 def client() -> Any:
@@ -36,16 +36,24 @@ def has_client() -> bool:
     return False
 
 
+def _threads_now() -> int:
+    return max(sum(client().nthreads().values()), 1)
+
+
+_COUNT_THREADS = ContextVar("count_threads", default=_threads_now)
+
+
 def thread_count() -> int:
-    """Return the threads of all the workers when this fit began, or 1 if there were none yet."""
-    return _FIT_THREADS.get() or max(sum(client().nthreads().values()), 1)
+    """Return the threads of all the workers, or 1 if there are none yet."""
+    return _COUNT_THREADS.get()()
 
 
-@contextlib.contextmanager
-def steady_thread_count() -> Iterator[None]:
-    """Hold `thread_count` still. It decides how sums are split, which a lost worker must not."""
-    with setting(_FIT_THREADS, thread_count() if has_client() else None):
-        yield
+def steady_thread_count() -> contextlib.AbstractContextManager[None]:
+    """Return a context in which `thread_count` repeats its first answer.
+
+    That number decides how sums are split. If it fell when a worker died, the result would change.
+    """
+    return setting(_COUNT_THREADS, functools.cache(_COUNT_THREADS.get()))
 
 
 class Parcel:

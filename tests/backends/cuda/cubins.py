@@ -13,6 +13,7 @@ from cuda.bindings import nvjitlink
 
 import nbkernels as nbk
 from nbkernels.backends.cuda import primitives
+from nbkernels.backends.cuda.numba_cuda import cuda
 from tests import reference, saved_models
 from tests.tables.frames import noisy, raw_table
 
@@ -52,7 +53,6 @@ def cases():
 
 def build(function, signature, capability, itemsize):
     """Return the PTX of a function, and the linker's account of its registers and spills."""
-    from numba import cuda
 
     cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
     ptx = cuda.compile_ptx(function, signature, cc=capability)[0]
@@ -75,7 +75,6 @@ def build(function, signature, capability, itemsize):
 
 
 def build_tiles(kernel, X, dtype, form, capability):
-    from numba import cuda
     from numba.cuda import types
 
     from nbkernels.backends.cuda.arrays import cupy

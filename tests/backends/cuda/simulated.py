@@ -17,11 +17,12 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import scipy.linalg
 import scipy.special
-from numba import cuda, njit
+from numba import njit
 
 from nbkernels._compile.formula.operations import ELEMENTARY
 from nbkernels.backends.cuda import source
 from nbkernels.backends.cuda.exp2 import exp2
+from nbkernels.backends.cuda.numba_cuda import cuda
 
 TRANSFERS = []  # The entries of each copy to or from the device.
 WAITS = []

@@ -297,6 +297,9 @@ def test_what_fit_and_fit_gp_cannot_do_is_refused_before_they_learn():
             nbk.fit_gp(X[:, :1], X[:, 1], method=method, callback=steps.append, **CUDA)
     with pytest.raises(ValueError, match="a sparse X is for the CPU only"):
         nbk.fit(scipy.sparse.csr_array(X), X[:, 1], RBF, callback=steps.append, **CUDA)
+    for fit in nbk.fit, nbk.fit_gp:
+        with pytest.raises(ValueError, match="scalar path, which is for the CPU only"):
+            fit(X, X[:, 1], Looping(), callback=steps.append, **CUDA)
     assert steps == []
 
 

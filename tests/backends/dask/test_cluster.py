@@ -43,7 +43,7 @@ def client():
 
 @pytest.fixture
 def products(monkeypatch):
-    """The number of rows of each product that the workers share, which they do even for few."""
+    """Send even small problems to the workers, and list the size of each product they take."""
 
     def counted(K, vectors, exact):
         sizes.append(K.size)
@@ -186,6 +186,28 @@ def test_fit_with_a_named_kernel_solves_on_the_workers(client, products, loss):
     model = nbk.fit(da.from_array(FEW, 250), targets, RBF, **options)
     assert products
     np.testing.assert_allclose(model.coef, nbk.fit(FEW, targets, RBF, **options).coef, atol=5e-2)
+
+
+def test_frames_and_arrays_may_be_mixed(client):
+    table = dd.from_pandas(pd.DataFrame(FEW).assign(w=1 + COUNTS % 3), npartitions=2)
+    given = table[[0, 1, 2, 3]], da.from_array(COUNTS, 99)
+    for fit, name in (
+        (functools.partial(nbk.fit, task="regression", lam=1), "sample_weight"),
+        (nbk.fit_gp, "noise"),
+    ):
+        model = fit(*given, RBF, **{name: table.w})
+        assert_same(model, fit(FEW, COUNTS, RBF, **{name: 1 + COUNTS % 3}), atol=1e-4)
+
+
+def test_fit_takes_sparse_chunks_and_each_option(client, products):
+    rows = da.from_array(FEW, 250).map_blocks(scipy.sparse.csr_array)
+    model = nbk.fit(rows, COUNTS > 4, RBF, loss="logistic", lam=0.1, exact=True)
+    assert products
+    assert model.report.converged
+    for option in nbk.plan(len(FEW), 4, RBF, n_centers=50).options:
+        options = {"task": "regression", "lam": 0.1, "n_centers": 50, "option": option}
+        model = nbk.fit(da.from_array(FEW, 250), COUNTS, RBF, **options)
+        assert_same(model, nbk.fit(FEW, COUNTS, RBF, **options), atol=1e-3)
 
 
 def test_predictions_are_lazy_and_have_their_true_shapes(client):

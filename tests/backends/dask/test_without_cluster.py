@@ -14,8 +14,9 @@ def test_the_fits_run_in_this_process(programs):
         for fit in (
             lambda X: nbk.fit_sdca(X, y > 0, nbk.RBF(), loss="logistic", lam=1),
             lambda X: nbk.fit(X, y, nbk.RBF(), lam=1, exact=True),
+            lambda X: nbk.fit_gp(X, y, nbk.RBF(), 0.1, False, method="blocks", memory_budget=1e7),
         ):
             print(np.array_equal(fit(da.from_array(X, 500)).coef, fit(X).coef))
         """,
     )
-    assert programs.run("fits.py").split() == ["True", "True"]
+    assert programs.run("fits.py").split() == ["True"] * 3
