@@ -1,6 +1,7 @@
 """Sparse rows in 2^30 columns. One dense row would take 8 GB, so memory shows any pass over one."""
 
 import pickle
+import sys
 import tracemalloc
 
 import numba
@@ -17,6 +18,7 @@ from tests.reference import KERNELS, assert_close, assert_same_columns, points, 
 
 WIDTH = 1 << 30
 RBF = nbk.RBF(0.3)
+free_zeros = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, zeros take memory")
 
 _rng = np.random.default_rng(0)
 X = points(_rng, 60, 12)
@@ -80,6 +82,7 @@ def test_ridge_predicts_batches_and_points():
     np.testing.assert_allclose([model.predict_one(row) for row in dense], batch)
 
 
+@free_zeros
 def test_linear_weights_are_in_their_true_columns():
     targets = np.c_[y, X[:, 2]]
     options = {"loss": "squared", "lam": 0.5, "tol": 1e-12}
@@ -108,6 +111,7 @@ def test_sgd_goes_on_with_new_columns_even_after_pickling():
         np.testing.assert_allclose(model.coef, expected.coef, atol=1e-9)
 
 
+@free_zeros
 def test_pca():
     def fit():
         model = nbk.fit_pca(wide(X), n_components=3)
@@ -119,6 +123,7 @@ def test_pca():
     np.testing.assert_allclose(model.mean[columns()], peer.mean_)
 
 
+@free_zeros
 def test_k_means():
     def fit():
         model = nbk.fit_kernel_kmeans(wide(X), nbk.Linear(), n_clusters=3)

@@ -43,10 +43,9 @@ def test_the_gpu_tests_pass_on_a_stand_in(mode, chosen, programs):
 def test_cubins_build_in_their_own_precision(programs):
     lines = programs.run("-m", "tests.backends.cuda.cubins", "wide", "rules", "fit", "fit_gp")
     *tiles, forward, backward = lines.splitlines()
-    assert [line.partition("| ")[2] for line in tiles] == [
-        "mma.sync ex2.approx",
-        "mma.sync fma.rn.f64",
-        *["ex2.approx", "fma.rn.f64"] * 3,
-    ]
+    on_tensor_cores = ["mma.sync ex2.approx", "mma.sync fma.rn.f64"]
+    plain = ["ex2.approx", "fma.rn.f64"]
+    instructions = [line.partition("| ")[2] for line in tiles]
+    assert instructions == on_tensor_cores + plain + plain + on_tensor_cores
     assert "spilled=0" in forward
     assert "spilled=0" in backward

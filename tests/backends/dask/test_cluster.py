@@ -267,8 +267,10 @@ def test_what_stays_in_this_process_is_checked_as_usual(client):
         nbk.fit_ridge(dask.delayed(X), y, RBF, lam=1)
 
 
-def test_wide_sparse_rows_are_gathered_by_their_non_zeros(client):
-    wide = scipy.sparse.random_array((2000, 2_000_000), density=1e-6, format="csr", random_state=0)
+def test_wide_sparse_rows_are_gathered_by_their_non_zeros(client, rng):
+    wide = scipy.sparse.random_array(
+        (2000, 2_000_000), density=1e-6, format="csr", random_state=rng
+    )
     model = nbk.fit_ridge(da.from_array(wide, (1000, -1)), y[:2000], RBF, lam=1)
     np.testing.assert_allclose(model.coef, nbk.fit_ridge(wide, y[:2000], RBF, lam=1).coef)
 
