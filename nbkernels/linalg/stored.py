@@ -13,10 +13,11 @@ Each entry of a product is summed by one task, so the result does not depend on 
 """
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from nbkernels import linalg
 from nbkernels._compile import (
     Queue,
     Record,
@@ -28,8 +29,10 @@ from nbkernels._compile import (
     read_real,
     worker,
 )
-from nbkernels._compile.simd.block_routines import BlockRoutines, block_routines
 from nbkernels._inputs import Bytes, Doubles, Floats, Integers, backend_for
+
+if TYPE_CHECKING:
+    from nbkernels._compile.simd.block_routines import BlockRoutines
 from nbkernels.linalg.vectors import array_expression
 
 COST_PER_BYTE = 5.0  # Of reading memory, in float32 vector operations per lane.
@@ -57,7 +60,7 @@ class Stored(Record):
     n_rows: int
     n_columns: int
     itemsize: int
-    routines: BlockRoutines
+    routines: "BlockRoutines"
 
     def place(self, i: int, j: int) -> int:
         """Return the address of entry [i, j]."""
@@ -68,7 +71,7 @@ class Stored(Record):
 def _stored(matrix: Floats) -> Stored:
     n, m = matrix.shape
     data = matrix.reshape(n * m).view(np.uint8)
-    return Stored(data, n, m, matrix.itemsize, block_routines(matrix.dtype, np.float64))
+    return Stored(data, n, m, matrix.itemsize, linalg.block_routines(matrix.dtype, np.float64))
 
 
 @array_expression(_stored)

@@ -281,7 +281,11 @@ def test_stiff_kernel_problems_converge(loss, kind, lam, rng):
     X = rng.standard_normal((700, 3))
     scores = X if kind == "separable" else X + rng.standard_normal(X.shape)
     y = scores.argmax(axis=1) if loss == "multinomial" else scores[:, 0] > 0
-    model = nbk.fit_sdca(X.round() if kind == "copies" else X, y, nbk.RBF(0.5), loss=loss, lam=lam)
+    # Copies with opposite labels get coefficients of 1 / lam that cancel. At 1e-8, rounding error
+    # leaves a gap near the default tolerance, above or below it as the BLAS decides.
+    tol = 1e-4 if (kind, lam) == ("copies", 1e-8) else None
+    rows = X.round() if kind == "copies" else X
+    model = nbk.fit_sdca(rows, y, nbk.RBF(0.5), loss=loss, lam=lam, tol=tol)
     assert model.report.iterations < 100
     assert model.gap >= 0
 
