@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import log_loss
 
 import nbkernels as nbk
+from nbkernels._inputs import backend_for
 from nbkernels._iteration import new_control
 from nbkernels.tables import solving, table_fit
 from nbkernels.tables.experts import cut_into_cells
@@ -52,7 +53,8 @@ def test_the_honest_scores_are_those_of_a_fit_without_the_row(rng, is_logistic):
     X = rng.standard_normal((80, 2))
     y = noisy(X[:, 0], deviation=1.0)
     y = np.float64(y > 0) if is_logistic else y
-    problem = solving.Problem(X, y, rng.uniform(0.5, 2, 80), is_logistic, nbk.RBF(0.5), 0.3)
+    weights = rng.uniform(0.5, 2, 80)
+    problem = solving.Problem(X, y, weights, is_logistic, nbk.RBF(0.5), 0.3, backend_for(X))
     solution = solving.solve(problem, np.ones(2), 80, new_control(budget=1e9))
     refits = [
         solving._fit(problem.take(np.arange(80) != i), new_control(budget=1e9)) for i in range(80)
