@@ -28,9 +28,7 @@ class Access(enum.Enum):
     """How a solver uses its Gram matrix."""
 
     BLOCKS = enum.auto()  # A few rows at a time: SMO and SGD.
-    PRODUCTS = (
-        enum.auto()
-    )  # Whole products with vectors that stay in this process: Newton's method.
+    PRODUCTS = enum.auto()  # Whole products with vectors that stay in this process: Newton.
     RESIDENT = enum.auto()  # Whole products with vectors that may live on the device too: CG.
 
 
