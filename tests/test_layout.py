@@ -72,14 +72,17 @@ def test_numbas_private_modules_are_imported_in_one_place():
     assert importers == {"_compile/internals"}
 
 
-def test_a_bundle_needs_no_source_files(programs):
+def test_a_bundle_needs_no_source_files_and_leaves_their_cache_alone(programs):
     with zipfile.PyZipFile(programs.folder / "bundle.zip", "w") as bundle:
         bundle.writepy(PACKAGE)
     assert all(name.endswith(".pyc") for name in bundle.namelist())
     program = "import nbkernels as nbk; print(nbk.gram(nbk.Linear(), [[3.0]]), nbk.__file__)"
-    value, file = programs.run("-c", program, PYTHONPATH="bundle.zip").split(maxsplit=1)
+    cache = programs.folder / "cache"
+    printed = programs.run("-c", program, PYTHONPATH="bundle.zip", NUMBA_CACHE_DIR=str(cache))
+    value, file = printed.split(maxsplit=1)
     assert value == "[[9.]]"
     assert "bundle.zip" in file
+    assert not list(cache.rglob("*.nbc"))
 
 
 def test_no_function_with_fastmath_squares_by_a_power():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from nbkernels._compile.linking import lazy_exports
 
 if TYPE_CHECKING:
+    from nbkernels._compile.cache import SharedInteger
     from nbkernels._compile.constructors import register_constructor, register_operators
     from nbkernels._compile.decorators import (
         REORDER_MAXIMA,
@@ -52,7 +53,6 @@ if TYPE_CHECKING:
     from nbkernels._compile.pointers import (
         CACHE_LINE,
         STACK_DOUBLES,
-        SharedInteger,
         add_in_any_order,
         address,
         aligned_bytes,

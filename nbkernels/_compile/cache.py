@@ -3,9 +3,12 @@
 Numba's own cache watches one source file, and numbers its data files through a shared index
 that concurrent processes can corrupt. This one has no index: a file is named by a hash of all
 that went into it, the whole package's source included, and appears atomically.
+
+Cached code can hold no address. `on_load` and `SharedInteger` give it what it needs by name.
 """
 
 import contextlib
+import ctypes
 import hashlib
 import os
 import pickle
@@ -19,6 +22,9 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic
 
 from nbkernels._compile.internals import target_context
 from nbkernels._compile.internals.cache_entries import Attachment, NullCache, Serializer, dumps
@@ -31,24 +37,28 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
 
-def _hash_package() -> str:
-    """A hash of all the package's source files."""
+def _source_files() -> list[str]:
+    """The paths of the package's source files. A zipped or frozen package has none."""
     # Every import pays for this, and `Path.rglob` would take twice as long.
     sources = []
     for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
         if "__pycache__" in subfolders:  # It has no source, and may have thousands of our files.
             subfolders.remove("__pycache__")
         sources += [folder + os.sep + name for name in names if name.endswith(".py")]
-    if not sources:  # Zipped or frozen: an upgrade would go unseen, so share nothing.
-        return uuid.uuid4().hex
+    return sorted(sources)
+
+
+def _hash_files(paths: list[str]) -> str:
     state = hashlib.sha256()  # Most processors have instructions for it.
-    for source in sorted(sources):
-        with open(source, "rb", buffering=0) as file:
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
             state.update(file.read())
     return state.hexdigest()[:16]
 
 
-PACKAGE_HASH = _hash_package()
+_SOURCES = _source_files()
+# With no source an upgrade would go unseen, so each process then counts as a version of its own.
+PACKAGE_HASH = _hash_files(_SOURCES) if _SOURCES else uuid.uuid4().hex
 PER_PROCESS = "_per_process"  # No code is saved for an argument type with this in its name.
 
 
@@ -97,6 +107,32 @@ def on_load(module: Any, action: Action = None) -> None:
     _NEW_STAMPS[action].mark(module)
 
 
+class SharedInteger:
+    """One 64-bit integer for the whole process, which cached machine code finds by name.
+
+    `import nbkernels` must make it: a cached caller crashes, as it loads, on an unknown name.
+    """
+
+    def __init__(self, symbol: str, value: int) -> None:
+        self.symbol = symbol
+        self.cell = ctypes.c_int64(value)
+        binding.add_symbol(symbol, ctypes.addressof(self.cell))
+
+    def pointer(self, module: Any) -> Any:
+        """The integer's address in an LLVM module."""
+        known = module.globals.get(self.symbol)
+        return ir.GlobalVariable(module, ir.IntType(64), self.symbol) if known is None else known
+
+    def reader(self, prepare: Callable[[], object] | None = None) -> Any:
+        """A function with which compiled code reads the integer, once `prepare` has run."""
+
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            on_load(builder.module, prepare)
+            return builder.load(self.pointer(builder.module))
+
+        return intrinsic(lambda _: (types.int64(), codegen))
+
+
 class ContentCache(NullCache):
     """The cache of one function. A failure to read or write costs a compilation, never more."""
 
@@ -105,7 +141,9 @@ class ContentCache(NullCache):
 
     @cached_property
     def _serializer(self) -> Serializer | None:
-        """None if no folder is writable."""
+        """None if no folder is writable, or if no later process could load what is saved."""
+        if not _SOURCES:  # Its bytecode may name another copy's files, whose cache we would evict.
+            return None
         try:
             return Serializer(self._function)
         except (RuntimeError, OSError):

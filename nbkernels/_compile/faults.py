@@ -17,9 +17,10 @@ from enum import IntEnum
 from types import CodeType, FrameType
 from typing import Any, ClassVar, Self
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, errors
 
+from nbkernels._compile.cache import SharedInteger
 from nbkernels._compile.internals.deferred import is_compiling_ours
 
 
@@ -143,9 +144,7 @@ LOST_ERRORS = _LostErrors()
 
 # It is 1 if our code has just passed an error to a user's function that does not hold the GIL, as
 # the body of a `prange` loop does not.
-_LEFT_WITHOUT_GIL = ctypes.c_int64(0)
-_LEFT_SYMBOL = "nbkernels_left_without_gil"
-binding.add_symbol(_LEFT_SYMBOL, ctypes.addressof(_LEFT_WITHOUT_GIL))
+_LEFT_WITHOUT_GIL = SharedInteger("nbkernels_left_without_gil", 0)
 
 
 def holds_gil(builder: Any) -> Any:
@@ -159,12 +158,8 @@ def pass_on_error(context: Any, builder: Any, status: Any) -> None:
     """Generate the return of a call's exception, if its status has one, from the caller."""
     with cgutils.if_unlikely(builder, status.is_error):
         if not is_compiling_ours():
-            module = builder.module
-            int64 = ir.IntType(64)
-            flag = module.globals.get(_LEFT_SYMBOL) or ir.GlobalVariable(
-                module, int64, _LEFT_SYMBOL
-            )
-            builder.store(builder.zext(builder.not_(holds_gil(builder)), int64), flag)
+            lacks_gil = builder.zext(builder.not_(holds_gil(builder)), ir.IntType(64))
+            builder.store(lacks_gil, _LEFT_WITHOUT_GIL.pointer(builder.module))
         context.call_conv.return_status_propagate(builder, status)
 
 
@@ -177,9 +172,9 @@ def _hold_if_at_risk(error: BaseException, caller: FrameType | None) -> None:
     is_main = threading.get_ident() == threading.main_thread().ident
     # The flag is stale if the user's compiled code has caught an error, and our Python makes one.
     is_ours = caller is not None and caller.f_globals.get("__name__", "").startswith("nbkernels.")
-    if caller is None or (is_main and _LEFT_WITHOUT_GIL.value and not is_ours):
+    if caller is None or (is_main and _LEFT_WITHOUT_GIL.cell.value and not is_ours):
         LOST_ERRORS.add(error, caller)
-    _LEFT_WITHOUT_GIL.value = 0
+    _LEFT_WITHOUT_GIL.cell.value = 0
 
 
 class _NeverLostError(Exception):

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nbkernels._compile.cache import SharedInteger
 from nbkernels._compile.decorators import jitable, overload
-from nbkernels._compile.pointers import SharedInteger, call
+from nbkernels._compile.pointers import call
 from nbkernels._compile.threads import pool_size
 
 Spectra = NDArray[np.complex128]

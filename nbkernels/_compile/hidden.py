@@ -27,10 +27,10 @@ from numba.extending import (
     unbox,
 )
 
-from nbkernels._compile.cache import digest, on_load
+from nbkernels._compile.cache import SharedInteger, digest, on_load
 from nbkernels._compile.decorators import njit, overload
 from nbkernels._compile.internals import lower_constant, type_calls
-from nbkernels._compile.pointers import INT, SharedInteger
+from nbkernels._compile.pointers import INT
 from nbkernels._compile.record_layout import (
     HIDDEN,
     MEMINFO,

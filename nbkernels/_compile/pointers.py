@@ -4,18 +4,16 @@ An `@intrinsic` is for compiled code only. Its first parameter is Numba's typing
 caller does not pass, and the others receive the Numba types of the arguments.
 """
 
-import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 from numpy.typing import NDArray
 
-from nbkernels._compile.cache import on_load
 from nbkernels._compile.decorators import jitable
 
 INT = ir.IntType(64)
@@ -230,29 +228,3 @@ def add_in_any_order(_: Any, total: Any, term: Any) -> Any:
         return builder.fadd(*args, flags=["reassoc"])
 
     return types.float64(types.float64, types.float64), codegen
-
-
-class SharedInteger:
-    """One 64-bit integer for the whole process, which cached machine code finds by name.
-
-    `import nbkernels` must make it: a cached caller crashes, as it loads, on an unknown name.
-    """
-
-    def __init__(self, symbol: str, value: int) -> None:
-        self.symbol = symbol
-        self.cell = ctypes.c_int64(value)
-        binding.add_symbol(symbol, ctypes.addressof(self.cell))
-
-    def pointer(self, module: Any) -> Any:
-        """The integer's address in an LLVM module."""
-        known = module.globals.get(self.symbol)
-        return ir.GlobalVariable(module, INT, self.symbol) if known is None else known
-
-    def reader(self, prepare: Callable[[], object] | None = None) -> Any:
-        """A function with which compiled code reads the integer, once `prepare` has run."""
-
-        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            on_load(builder.module, prepare)
-            return builder.load(self.pointer(builder.module))
-
-        return intrinsic(lambda _: (types.int64(), codegen))

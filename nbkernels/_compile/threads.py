@@ -21,9 +21,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from nbkernels._compile.cache import SharedInteger
 from nbkernels._compile.decorators import inner, jitable, njit, overload
 from nbkernels._compile.faults import Fault
-from nbkernels._compile.pointers import INT, SharedInteger
+from nbkernels._compile.pointers import INT
 from nbkernels._compile.static import Static
 
 # Set while one caller has the threads. A second caller then works alone.

@@ -3,10 +3,11 @@
 Throughout `_inputs`, a parameter called `name` is what an error message calls the argument.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
 from nbkernels._compile import (
@@ -29,6 +30,23 @@ Bytes = NDArray[np.uint8]
 _SCAN_LENGTH = 1 << 20  # Numbers checked at a time, so that a large memory map needs no large mask.
 _FLOAT_TYPES = np.dtype(np.float64), np.dtype(np.float32)
 NOT_FINITE = "{} has a NaN or an infinity in row {}"
+
+
+def is_sparse(matrix: Any) -> bool:
+    """Whether this is one of SciPy's sparse matrices or arrays."""
+    return scipy.sparse.issparse(matrix)
+
+
+def as_dense(matrix: Any) -> Any:
+    """A SciPy sparse matrix as an array, and anything else as it is."""
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Vectors, or the rows of matrices, end to end. The result is sparse if any part is."""
+    if any(map(is_sparse, parts)):
+        return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
 
 
 def refuse_masked(values: Any, name: str) -> None:

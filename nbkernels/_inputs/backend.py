@@ -93,13 +93,12 @@ class Backend(abc.ABC):
         """Return X and the arguments that go with it row by row, so that they keep one order."""
         return values
 
-    def gather(self, *values: Any) -> tuple[Any, ...]:
-        """Return the values in this process's memory, unchecked. A frame stays a frame."""
-        return tuple(map(fetch, values))
+    def gather(self, *values: Any) -> tuple["Backend", tuple[Any, ...]]:
+        """Bring the values into this process's memory, unchecked. A frame stays a frame.
 
-    def after_gathering(self) -> "Backend":
-        """Return the back end that is to solve for data from `gather`."""
-        return self
+        Returns the back end that is to solve for them, and the values.
+        """
+        return self, tuple(map(fetch, values))
 
     def check_kernel(self, kernel: Any) -> None:
         """Refuse a kernel that cannot be computed here."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from nbkernels._compile import PYTHON_ONLY, Record, blas_threads, overload
-from nbkernels._inputs.arrays import Floats
+from nbkernels._inputs.arrays import Floats, is_sparse
 from nbkernels._inputs.backend import backend_for
 from nbkernels._inputs.frames import (
     ColumnNames,
@@ -20,7 +20,6 @@ from nbkernels._inputs.frames import (
     is_frame,
     matched_to,
 )
-from nbkernels._inputs.rows import is_sparse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

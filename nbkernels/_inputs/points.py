@@ -24,8 +24,8 @@ from nbkernels._compile import (
     jitable,
     overload,
 )
-from nbkernels._inputs.arrays import Doubles, Floats, as_floats
-from nbkernels._inputs.rows import as_sparse_doubles, is_sparse, unchecked_floats, unchecked_shape
+from nbkernels._inputs.arrays import Doubles, Floats, as_floats, is_sparse
+from nbkernels._inputs.rows import as_sparse_doubles, unchecked_floats, unchecked_shape
 
 _NOT_FINITE = "x has a NaN or an infinity"
 _LONG = 1 << 16  # A dense copy of a point this long takes as long as setting up a batch.

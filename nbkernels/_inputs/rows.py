@@ -3,7 +3,7 @@
 `DenseRows` and `SparseRows` have the same methods, so an algorithm is written once for both.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,10 +31,12 @@ from nbkernels._inputs.arrays import (
     Doubles,
     Floats,
     Integers,
+    as_dense,
     as_finite,
     as_floats,
     copied_into,
     first_not_finite,
+    is_sparse,
 )
 from nbkernels._inputs.memory import require_memory
 
@@ -225,23 +227,6 @@ def add_row(X: Rows, i: int, factor: float, v: Doubles) -> None:
     columns, values = X.entries(i)
     for k in range(len(values)):
         v[column_at(columns, k)] += factor * values[k]
-
-
-def is_sparse(matrix: Any) -> bool:
-    """Whether this is one of SciPy's sparse matrices or arrays."""
-    return scipy.sparse.issparse(matrix)
-
-
-def as_dense(matrix: Any) -> Any:
-    """A SciPy sparse matrix as an array, and anything else as it is."""
-    return matrix.toarray() if is_sparse(matrix) else matrix
-
-
-def joined(parts: Sequence[Any]) -> Any:
-    """Vectors, or the rows of matrices, end to end. The result is sparse if any part is."""
-    if any(map(is_sparse, parts)):
-        return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts)
 
 
 def column_ranges(X: Rows) -> Doubles:

@@ -328,9 +328,7 @@ def fit_gp(
     Returns:
         A `GaussianProcess`. Its `report` names the method, and says whether learning converged.
     """
-    backend = backend_for(X, device=device)
-    X, y, noise = backend.gather(X, y, noise)
-    backend = backend.after_gathering()
+    backend, (X, y, noise) = backend_for(X, device=device).gather(X, y, noise)
     data, targets = checked_data(X, y, noise, fit_intercept)
     n, width = data.X.shape
     is_default = kernel is None

@@ -228,7 +228,12 @@ def tolerance(tol: float | None, loss: Loss, y: Floats) -> float:
         return check_positive(tol, "tol")
     if not has_box(loss):
         return _gap_tolerance(loss, y)
-    spread = float(y.max() - y.min())  # A KKT violation is in y's units, which may be small.
+    return kkt_tolerance(float(y.max() - y.min()))
+
+
+@jitable
+def kkt_tolerance(spread: float) -> float:
+    """Return the default for targets with this range. A violation is in their units."""
     return KKT_TOLERANCE * spread if 0 < spread < 1 else KKT_TOLERANCE
 
 

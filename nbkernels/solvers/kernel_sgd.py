@@ -50,7 +50,6 @@ from nbkernels._inputs import (
     budget_bytes,
     check_integer,
     check_positive,
-    fetch,
     first_not_finite,
     fits_table,
 )
@@ -556,10 +555,10 @@ def fit_kernel_sgd(
     Returns:
         A `KernelClassifier` or a `KernelRegressor`, as the loss decides.
     """
-    backend = backend_for(X, device=device)
+    backend, (X, y, sample_weight) = backend_for(X, device=device).gather(X, y, sample_weight)
     backend.check_options(store=store)
-    rows = as_rows(fetch(X), "X")
-    task = as_task(fetch(y), rows.count, loss, fetch(sample_weight), class_weight)
+    rows = as_rows(X, "X")
+    task = as_task(y, rows.count, loss, sample_weight, class_weight)
     kernels.check_linear_term(kernel, rows)
     coef = warm_start(start, task, by_pairs=False, lam=lam)
 

@@ -28,13 +28,13 @@ from nbkernels import kernels, losses, models
 from nbkernels._compile import CALLER_WARNS, InputError, entry_point, warn
 from nbkernels._inputs import (
     Access,
+    Backend,
     Doubles,
     Rows,
     as_rows,
     backend_for,
     budget_bytes,
     check_positive,
-    fetch,
     fits_table,
     sample_weights,
 )
@@ -216,7 +216,7 @@ def _refuse_infeasible(task: Task, nu: float) -> None:
 
 
 def _gram_and_control(
-    X: Any,
+    backend: Backend,
     rows: Rows,
     kernel: Kernel | Precomputed,
     C: Doubles,
@@ -225,7 +225,6 @@ def _gram_and_control(
     memory_budget: float | None,
     parallel: bool,
     monitor: Monitor,
-    device: str,
 ) -> tuple[GramOperator, Control]:
     """Return the Gram operator of the rows that have a weight, and the solver's limits."""
     kernels.check_linear_term(kernel, rows)
@@ -236,7 +235,7 @@ def _gram_and_control(
         parallel=parallel,
         monitor=monitor,
     )
-    return dual_gram_on(backend_for(X, device=device), Access.BLOCKS, kernel, rows, C, control)
+    return dual_gram_on(backend, Access.BLOCKS, kernel, rows, C, control)
 
 
 def _on_all_rows(result: Result, C: Doubles, lam: float) -> Fit:
@@ -296,15 +295,16 @@ def fit_one_class_svm(
         A `KernelClassifier` whose `classes` are -1, for a novel row, and 1. Its scores are those of
         LIBSVM.
     """
-    rows = as_rows(fetch(X), "X")
+    backend, (X, sample_weight) = backend_for(X, device=device).gather(X, sample_weight)
+    rows = as_rows(X, "X")
     if rows.count == 0:
         raise InputError("X has no rows")
     share = _check_nu(nu)
-    w = costs(sample_weights(fetch(sample_weight), rows.count), 1.0)
+    w = costs(sample_weights(sample_weight, rows.count), 1.0)
     goal = KKT_TOLERANCE if tol is None else check_positive(tol, "tol")
     with Monitor(progress, callback, time_limit) as monitor:
         K, control = _gram_and_control(
-            X, rows, kernel, w, goal, max_iter, memory_budget, parallel, monitor, device
+            backend, rows, kernel, w, goal, max_iter, memory_budget, parallel, monitor
         )
         fit = _on_all_rows(one_class(K, w[w > 0], share, shrinking, control), w, 1.0)
     warn_unless_converged(fit.report, goal)
@@ -356,8 +356,9 @@ def fit_nu_svc(
         A `KernelClassifier`. Its `lam` is that with which `fit_sdca` gives the same model; or NaN
         for more than two classes, since each pair has its own.
     """
-    rows = as_rows(fetch(X), "X")
-    task = as_task(fetch(y), rows.count, "hinge", fetch(sample_weight), class_weight)
+    backend, (X, y, sample_weight) = backend_for(X, device=device).gather(X, y, sample_weight)
+    rows = as_rows(X, "X")
+    task = as_task(y, rows.count, "hinge", sample_weight, class_weight)
     share = _check_nu(nu)
     _refuse_infeasible(task, share)
     w = costs(task.weights, 1.0)
@@ -373,7 +374,7 @@ def fit_nu_svc(
     zeros = np.zeros((len(task.classes) - 1, len(weighted)))
     with Monitor(progress, callback, time_limit) as monitor:
         K, control = _gram_and_control(
-            X, rows, kernel, w, goal, max_iter, memory_budget, parallel, monitor, device
+            backend, rows, kernel, w, goal, max_iter, memory_budget, parallel, monitor
         )
         labels = task.y[weighted]
         result = smo_each_pair(K, labels, w[weighted], zeros, True, shrinking, control, solve_pair)
@@ -430,8 +431,9 @@ def fit_nu_svr(
     Returns:
         A `KernelRegressor`, whose `loss.epsilon` is the half width of the tube.
     """
-    rows = as_rows(fetch(X), "X")
-    task = as_task(fetch(y), rows.count, "epsilon_insensitive", fetch(sample_weight), None)
+    backend, (X, y, sample_weight) = backend_for(X, device=device).gather(X, y, sample_weight)
+    rows = as_rows(X, "X")
+    task = as_task(y, rows.count, "epsilon_insensitive", sample_weight, None)
     if task.y.ndim > 1:
         raise InputError("y must be a vector: each target has a tube of its own")
     share = _check_nu(nu)
@@ -439,7 +441,7 @@ def fit_nu_svr(
     goal = tolerance(tol, task.loss, task.y)
     with Monitor(progress, callback, time_limit) as monitor:
         K, control = _gram_and_control(
-            X, rows, kernel, C, goal, max_iter, memory_budget, parallel, monitor, device
+            backend, rows, kernel, C, goal, max_iter, memory_budget, parallel, monitor
         )
         targets = task.y[C > 0].astype(np.float64)
         result, epsilon = nu_svr(K, targets, C[C > 0], share, shrinking, control)

@@ -403,9 +403,7 @@ def fit_sdca(
         A `KernelClassifier` or a `KernelRegressor`, as the loss decides. It keeps only the rows
         whose coefficients are not zero.
     """
-    backend = backend_for(X, device=device)
-    X, y, sample_weight = backend.gather(X, y, sample_weight)
-    backend = backend.after_gathering()
+    backend, (X, y, sample_weight) = backend_for(X, device=device).gather(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight, may_be_multinomial=True)
     kernels.check_linear_term(kernel, rows)

@@ -50,10 +50,10 @@ from nbkernels._inputs import (
 )
 from nbkernels._iteration import CONVERGED, new_report
 from nbkernels.solvers._dual import (
-    KKT_TOLERANCE,
     SMALL_ROWS,
     Box,
     is_piecewise_linear,
+    kkt_tolerance,
     kkt_violation,
     make_feasible,
 )
@@ -93,15 +93,14 @@ def _is_definite(K: Doubles, largest: float) -> bool:
 
 
 @jitable
-def _default_tolerance(y: Doubles) -> float:
-    """As `_dual.tolerance`."""
+def _spread(y: Doubles) -> float:
+    """Return the range of y. Unlike `np.ptp`, this does not raise if y is empty."""
     highest = -math.inf
     lowest = math.inf
     for i in range(len(y)):
         highest = max(highest, y[i])
         lowest = min(lowest, y[i])
-    spread = highest - lowest
-    return KKT_TOLERANCE * spread if 0 < spread < 1 else KKT_TOLERANCE
+    return highest - lowest
 
 
 @njit(hot=False)
@@ -121,7 +120,7 @@ def _solve(
     n = len(y)
     C = usable_weights(sample_weight, len(X))
     prepared = pairwise.tile_small(compiled, X, X)
-    goal = _default_tolerance(y) if tol is None else tol
+    goal = kkt_tolerance(_spread(y)) if tol is None else tol
     if prepared is None or not (n == len(C) and n > 0 and all_finite(y) and 0 < goal < math.inf):
         return None
     K = np.empty((n, n))

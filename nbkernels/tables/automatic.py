@@ -98,9 +98,7 @@ def fit(
         A `TableRegressor` or a `TableClassifier`. For a named kernel, or sparse rows of over 1,000
         columns, a `PlannedRegressor` or a `PlannedClassifier`, of which those are subclasses.
     """
-    backend = backend_for(X, device=device)
-    X, y, sample_weight = backend.gather(X, y, sample_weight)
-    backend = backend.after_gathering()
+    backend, (X, y, sample_weight) = backend_for(X, device=device).gather(X, y, sample_weight)
     is_table = kernel is None and not (is_sparse(X) and X.shape[-1] > _MOST_SPARSE_COLUMNS)
     if is_table:
         columns = describe_columns(X)

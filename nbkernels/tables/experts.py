@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import jitable, njit
+from nbkernels._compile import Record, njit
 from nbkernels._inputs import Doubles, Floats, Integers, Rows, as_dense_doubles
 from nbkernels._iteration import Report
 from nbkernels.gp.data import dense_rows
@@ -99,15 +99,37 @@ def cut_into_cells(points: Doubles, stretch: Doubles, size: int) -> Cells:
 
 
 @dataclass(frozen=True, eq=False)
+class _Tree(Record):
+    """The nodes of `Cells`, for compiled code."""
+
+    split_features: Integers
+    thresholds: Doubles
+    children: Integers
+
+    def expert_of(self, x: Floats) -> int:
+        node = 0 if len(self.thresholds) else -1
+        while node >= 0:
+            is_above = x[self.split_features[node]] > self.thresholds[node]
+            node = self.children[node, int(is_above)]
+        return -node - 1
+
+
+@njit
+def _experts_of(tree: _Tree, points: Doubles) -> Integers:
+    experts = np.empty(len(points), np.int64)
+    for i in range(len(points)):
+        experts[i] = tree.expert_of(points[i])
+    return experts
+
+
+@dataclass(frozen=True, eq=False)
 class _ByCell(Predictor):
     """The experts' centres and coefficients stand end to end, `size` of them for each."""
 
     width: int
     outputs: int
     scratch: int
-    split_features: Integers
-    thresholds: Doubles
-    children: Integers
+    tree: _Tree
     size: int
     centres: DenseTiledGram
     coef: Doubles
@@ -115,7 +137,7 @@ class _ByCell(Predictor):
 
     def score_rows(self, X: Rows, parallel: bool) -> Doubles:
         points = as_dense_doubles(X)
-        experts = _experts_of(self, points.values)
+        experts = _experts_of(self.tree, points.values)
         scores = np.empty((self.outputs, X.count))
         layout = self.centres.layout
         for expert in np.unique(experts):
@@ -129,7 +151,7 @@ class _ByCell(Predictor):
         return scores
 
     def score_point(self, x: Floats, scratch: Doubles, scores: Doubles) -> int:
-        expert = _expert_of(self, x)
+        expert = self.tree.expert_of(x)
         for output in range(len(scores)):
             scores[output] = self.intercept[expert, output]
         fault = prepare_point(self.centres, x, scratch)
@@ -137,22 +159,6 @@ class _ByCell(Predictor):
             return fault
         start = expert * self.size
         return add_terms(self.centres, self.coef, start, start + self.size, scratch, scores)
-
-
-@jitable
-def _expert_of(tree: _ByCell, x: Floats) -> int:
-    node = 0 if len(tree.thresholds) else -1
-    while node >= 0:
-        node = tree.children[node, int(x[tree.split_features[node]] > tree.thresholds[node])]
-    return -node - 1
-
-
-@njit
-def _experts_of(tree: _ByCell, points: Doubles) -> Integers:
-    experts = np.empty(len(points), np.int64)
-    for i in range(len(points)):
-        experts[i] = _expert_of(tree, points[i])
-    return experts
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +190,11 @@ class Experts(Regressor):
 
     def experts_of(self, features: Doubles) -> Integers:
         """Return the number of the expert that scores each row."""
-        return _experts_of(self._predictor, np.ascontiguousarray(features))
+        return _experts_of(self._tree, np.ascontiguousarray(features))
+
+    @cached_property
+    def _tree(self) -> _Tree:
+        return _Tree(self.split_features, self.thresholds, self.children)
 
     @cached_property
     def _predictor(self) -> _ByCell:
@@ -195,9 +205,7 @@ class Experts(Regressor):
             width=rows.width,
             outputs=len(coef),
             scratch=point_scratch(centres),
-            split_features=self.split_features,
-            thresholds=self.thresholds,
-            children=self.children,
+            tree=self._tree,
             size=self.members.shape[1],
             centres=centres,
             coef=coef,

@@ -222,7 +222,7 @@ def test_a_filled_cache_serves_every_model_without_starting_the_compiler(program
         from tests import saved_models
 
         with event.install_recorder("numba:compile") as compiled:
-            for name in saved_models.MAKERS.keys() - {"ridge_custom"}:
+            for name in sorted(saved_models.MAKERS.keys() - {"ridge_custom"}):
                 saved_models.outputs(saved_models.MAKERS[name]())
         print(len(compiled.buffer))
         """,

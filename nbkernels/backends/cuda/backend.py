@@ -35,11 +35,13 @@ class CudaBackend(Backend):
         gradients: bool = False,
     ) -> None:
         if store or store_features:
-            raise InputError("store=True is for the CPU only")
+            self.require_cpu("store=True")
         if gradients:
-            raise InputError("gradients are for the CPU only")
-        if structure or variance:
-            raise InputError("variance and the structured methods are for the CPU only")
+            self.require_cpu("fitting gradients")
+        if structure:
+            self.require_cpu("a structured method")
+        if variance:
+            self.require_cpu("variance")
 
     def resolve_method(self, method: str) -> str:
         return "general" if method == "auto" else method

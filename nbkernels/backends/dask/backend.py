@@ -57,13 +57,11 @@ class DaskBackend(CpuBackend):
     def paired(self, *values: Any) -> tuple[Any, ...]:
         return in_one_order(*values)
 
-    def gather(self, *values: Any) -> tuple[Any, ...]:
+    def gather(self, *values: Any) -> tuple[Backend, tuple[Any, ...]]:
         # One at a time, since `dask.compute` reorders a mixture of frames and arrays.
         ordered = in_one_order(*values)
-        return tuple(value.compute() if is_dask(value) else value for value in ordered)
-
-    def after_gathering(self) -> Backend:
-        return self if tasks.has_client() else CpuBackend()
+        gathered = tuple(value.compute() if is_dask(value) else value for value in ordered)
+        return (self if tasks.has_client() else CpuBackend()), gathered
 
     def rows(self, X: Any) -> ClusterRows:
         return rows_for_sampling(X)
