@@ -131,6 +131,14 @@ def clustered(n, d, count=8):
     return 2 * rng.standard_normal((count, d))[labels] + rng.standard_normal((n, d)), labels
 
 
+def local_cluster(**options):
+    """A Dask client with two workers of one thread each, on this machine."""
+    from distributed import Client
+
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    return Client(n_workers=2, threads_per_worker=1, **local, **options)
+
+
 class _Fitting:
     """Time and memory, for a subclass with `data` and `fit`."""
 

@@ -8,19 +8,12 @@ import numpy as np
 
 import nbkernels as nbk
 
-from ..benchmarks.workloads import flights, standardised
+from ..benchmarks.workloads import flights, local_cluster, standardised
 from . import datasets
 from .timing import apart, peak_bytes, timed
 
 RBF = nbk.RBF(0.125)
 FILE_ROWS, COLUMNS, WORKER_BYTES = 250_000, 16, 1e9
-
-
-def _client(**options):
-    from distributed import Client
-
-    local = {"host": "127.0.0.1", "dashboard_address": None}
-    return Client(n_workers=2, threads_per_worker=1, **local, **options)
 
 
 def against_threads(folder):
@@ -44,9 +37,14 @@ def against_threads(folder):
             lambda X, y: nbk.fit_feature_logistic(X, y > 0, sinks, lam=0.1),
         ),
         "Exact ridge, 60,000 rows": (60_000, lambda X, y: nbk.fit_ridge(X, y, RBF, lam=0.1)),
+        "Logistic by Newton's method, 30,000 rows": (
+            30_000,
+            lambda X, y: nbk.fit_sdca(X, y > 0, RBF, loss="logistic", lam=0.01),
+        ),
+        "`fit_gp`, 20,000 rows": (20_000, nbk.fit_gp),
     }
     warnings.filterwarnings("ignore", "Sending large graph")  # The data, before any timing.
-    with _client() as client:
+    with local_cluster() as client:
         for name, (n, fit) in works.items():
             here = X[:n], y[:n]
             there = client.persist([da.from_array(a, (-(-n // 4), -1)[: a.ndim]) for a in here])
@@ -65,7 +63,7 @@ def against_threads(folder):
 def _fit_files(paths):
     import dask.dataframe as dd
 
-    with _client(memory_limit=WORKER_BYTES):
+    with local_cluster(memory_limit=WORKER_BYTES):
         frame = dd.read_parquet(paths)
         data = frame.drop(columns="y"), frame.y, nbk.RBF(0.01)
         seconds, model = timed(lambda: nbk.fit_nystrom_ridge(*data, lam=0.1, n_centers=256))

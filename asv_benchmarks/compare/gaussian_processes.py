@@ -128,8 +128,9 @@ def whole_tables(folder):
         yield {"Data": name} | apart(_run, "nbkernels", partial(_table, folder, name, None))
 
 
-def maps(n=1_000_000):
-    for library in "nbkernels", "GPBoost":
+def maps():
+    """GPBoost has only the smaller map, since it needs many minutes for the larger."""
+    for n, library in (50_000, "nbkernels"), (50_000, "GPBoost"), (1_000_000, "nbkernels"):
         yield {"Data": f"{n:,} points of a square"} | apart(_run, library, partial(_map, n))
 
 
