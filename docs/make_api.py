@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from functools import cached_property
 from pathlib import Path
 
 import nbkernels
@@ -65,7 +66,7 @@ def members(cls):
         for name, member in inspect.getmembers(cls)
         if not name.startswith("_")
         and name not in FOR_SOLVERS
-        and (inspect.isfunction(member) or isinstance(member, property))
+        and (inspect.isfunction(member) or isinstance(member, property | cached_property))
     ]
     return ", ".join([f"`{name}`" for name in fields if name[0] != "_"] + methods)
 

@@ -1,4 +1,4 @@
-"""Other releases of Numba, imitated by changing the version and the insides of this one."""
+"""Old and future Numbas. The installed one poses as them, with its version and code patched."""
 
 import tomllib
 from pathlib import Path

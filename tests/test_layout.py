@@ -59,15 +59,22 @@ def test_numba_is_imported_only_by_the_compile_folder():
     }
 
 
+def imported_names(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)
+
+
 def test_numbas_private_modules_are_imported_in_one_place():
-    documented = {"cgutils", "errors", "ir", "rewrites"}  # In Numba's guide to extending it.
+    private = re.compile(r"numba\.(core|np|cpython|misc|parfors|_\w+)\b")
+    # These are in Numba's guide to extending it.
+    documented = {f"numba.core.{name}" for name in ("cgutils", "errors", "ir", "rewrites")}
     importers = {
         path.parent.relative_to(PACKAGE).as_posix()
         for path in PACKAGE.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.ImportFrom)
-        and re.match(r"numba\.(core|np|cpython)", node.module or "")
-        if node.module != "numba.core" or not {alias.name for alias in node.names} <= documented
+        for name in imported_names(path)
+        if private.match(name) and name not in documented
     }
     assert importers == {"_compile/internals"}
 

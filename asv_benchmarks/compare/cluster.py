@@ -37,9 +37,9 @@ def against_threads(folder):
             lambda X, y: nbk.fit_feature_logistic(X, y > 0, sinks, lam=0.1),
         ),
         "Exact ridge, 60,000 rows": (60_000, lambda X, y: nbk.fit_ridge(X, y, RBF, lam=0.1)),
-        "Logistic by Newton's method, 30,000 rows": (
-            30_000,
-            lambda X, y: nbk.fit_sdca(X, y > 0, RBF, loss="logistic", lam=0.01),
+        "Logistic by Newton's method, 20,000 rows, `lam` 1e-3": (
+            20_000,
+            lambda X, y: nbk.fit_sdca(X, y > 0, RBF, loss="logistic", lam=1e-3),
         ),
         "`fit_gp`, 20,000 rows": (20_000, nbk.fit_gp),
     }

@@ -4,7 +4,8 @@ Numba's own cache watches one source file, and numbers its data files through a 
 that concurrent processes can corrupt. This one has no index: a file is named by a hash of all
 that went into it, the whole package's source included, and appears atomically.
 
-Cached code can hold no address. `on_load` and `SharedInteger` give it what it needs by name.
+Addresses change from one process to the next, so cached code refers to things by name. `on_load`
+and `SharedInteger` define those names before the code is linked.
 """
 
 import contextlib
@@ -142,7 +143,9 @@ class ContentCache(NullCache):
     @cached_property
     def _serializer(self) -> Serializer | None:
         """None if no folder is writable, or if no later process could load what is saved."""
-        if not _SOURCES:  # Its bytecode may name another copy's files, whose cache we would evict.
+        # A bundle's functions still name the source files that it was built from. Numba would pick
+        # the cache folder of those, and saving there would delete that installation's entries.
+        if not _SOURCES:
             return None
         try:
             return Serializer(self._function)

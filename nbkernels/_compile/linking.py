@@ -12,15 +12,14 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import numba
 from llvmlite import binding
 from numba.core import cgutils
 
 from nbkernels._compile.cache import ContentCache, digest, on_load
 from nbkernels._compile.faults import pass_on_error
-from nbkernels._compile.internals import import_late, returned_value
+from nbkernels._compile.internals import compiled_for, import_late, returned_value
 from nbkernels._compile.internals.cache_entries import set_cache
-from nbkernels._compile.internals.deferred import BriefCompiler, LeanCompiler, compiling_ours
+from nbkernels._compile.internals.deferred import lean_dispatcher
 
 
 @functools.cache
@@ -92,11 +91,8 @@ def dispatcher_of(name: str) -> Any:
     from nbkernels._compile.quick import with_stand_ins
 
     function, options = FUNCTIONS[name]
-    options = dict(options)
-    options["pipeline_class"] = LeanCompiler if options.pop("hot", True) else BriefCompiler
-    dispatcher = numba.njit(with_stand_ins(function), **options)
+    dispatcher = lean_dispatcher(with_stand_ins(function), **options)
     set_cache(dispatcher, _cache_of(name))
-    dispatcher.compile = compiling_ours()(dispatcher.compile)
     return dispatcher
 
 
@@ -119,9 +115,7 @@ class _Callee:
 @functools.cache
 def _load(callee: _Callee) -> Any:
     """Compile or load a callee, and give LLVM its symbol. Return Numba's result of compiling."""
-    dispatcher = dispatcher_of(callee.name)
-    dispatcher.compile(callee.argument_types)
-    compiled = dispatcher.overloads[callee.argument_types]
+    compiled = compiled_for(dispatcher_of(callee.name), callee.argument_types)
     address = compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
     binding.add_symbol(callee.symbol, address)
     return compiled
@@ -136,7 +130,8 @@ def load(name: str, argument_types: tuple[Any, ...]) -> tuple[int, Any]:
 
 def is_on_disk(name: str, argument_types: tuple[Any, ...]) -> bool:
     """Whether the cache has the named function for these types, so that it would load at once."""
-    return _cache_of(name).path(argument_types).exists()
+    cache = _cache_of(name)
+    return cache.cache_path is not None and cache.path(argument_types).exists()
 
 
 def signature_of(name: str, args: Sequence[Any], kws: dict[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from numba.core import cgutils, errors
 
 from nbkernels._compile.decorators import inner
 from nbkernels._compile.faults import Fault, TypingError
+from nbkernels._compile.internals import typing_context
 from nbkernels._compile.pointers import INT, read_real, write_real
 from nbkernels._compile.record_layout import pinned
 from nbkernels._compile.records import VectorFunction
@@ -39,9 +40,7 @@ def check(name: str, kind: Any, args_type: Any) -> None:
         raise TypingError("args must be a tuple")
     wanted = f"{name} must take a vector and then any args, and return a vector"
     try:
-        result = kind.get_call_type(
-            kind.dispatcher.typingctx, (_VECTOR, *args_type), {}
-        ).return_type
+        result = kind.get_call_type(typing_context, (_VECTOR, *args_type), {}).return_type
     except (errors.TypingError, TypeError, AttributeError) as error:
         raise TypingError(f"{wanted}: {error}") from None
     if not (isinstance(result, types.Array) and result.ndim == 1):

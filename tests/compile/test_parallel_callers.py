@@ -230,7 +230,8 @@ def test_an_error_in_the_main_threads_share_is_not_cleared_or_raised_twice(progr
             out = np.zeros(len(X))
             for i in prange(len(X)):
                 out[i] = nbk.gram_diagonal(kernel, X[i : i + 1])[0]
-            return out  # The first time, Numba clears any error as it boxes this.
+            # Returning its first array of a type to Python makes Numba clear any pending error.
+            return out
 
         njit(lambda: np.zeros((1, 1)))()
         for options in {"parallel": True}, {"nogil": True}:

@@ -27,6 +27,7 @@ from nbkernels._compile.cache import PER_PROCESS
 from nbkernels._compile.faults import Fault
 from nbkernels._compile.formula.rebinding import names_used, python_function, rebind
 from nbkernels._compile.hidden import pin
+from nbkernels._compile.internals import compiled_for
 from nbkernels._compile.record_layout import pinned
 from nbkernels._compile.records import Record, is_ours
 
@@ -138,12 +139,12 @@ def _cached_dispatcher(function: python_types.FunctionType, fingerprint: object)
 def _result_type(dispatcher: Any, name: str, *argument_types: Any) -> Any:
     """Compile for these arguments, and return the result's type. An error calls the code `name`."""
     try:
-        dispatcher.compile(argument_types)
+        compiled = compiled_for(dispatcher, argument_types)
     except Exception as error:  # Numba raises many kinds.
         raise TypeError(
             f"kernel: {name} must be code that Numba can compile, on read-only points.\n{error}"
         ) from error
-    return dispatcher.overloads[argument_types].signature.return_type
+    return compiled.signature.return_type
 
 
 @intrinsic

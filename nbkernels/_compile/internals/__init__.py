@@ -61,6 +61,15 @@ def import_late(module: str) -> ModuleType:
     return imported
 
 
+def compiled_for(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
+    """Compile or load a function for these types. Return Numba's whole result of that.
+
+    The dispatcher's own `compile` returns only the entry point for Python.
+    """
+    dispatcher.compile(argument_types)
+    return dispatcher.overloads[argument_types]
+
+
 def define_variable(function_ir: Any, variable: Any, value: Any) -> None:
     """Record the value of a variable that a rewrite adds, so that `infer_constant` can find it."""
     function_ir._definitions[variable.name] = [value]

@@ -5,8 +5,8 @@ a solver's dozen layers of small functions that repeats the work a dozen times. 
 wait instead, and are optimised once, as part of the outermost caller. Without this, the first
 compilation of a solver inside `@njit` takes 18 to 24% longer.
 
-The functions that are linked by name do become machine code, by `LeanCompiler`. It leaves out work
-that gains them nothing.
+The functions that are linked by name do become machine code, by `lean_dispatcher`. It leaves out
+work that gains them nothing.
 
 No option of Numba's skips those steps, so this file overrides the private parts of its code library
 that take them.
@@ -122,7 +122,7 @@ class _BriefLibrary(_LeanLibrary):
         passes.run(self._final_module, builder)
 
 
-class LeanCompiler(compiler.Compiler):
+class _LeanCompiler(compiler.Compiler):
     """Numba's usual pipeline, which lowers into a `_LeanLibrary`."""
 
     library_class = _LeanLibrary
@@ -133,7 +133,7 @@ class LeanCompiler(compiler.Compiler):
         super().__init__(typing, target, lean, *rest)
 
 
-class BriefCompiler(LeanCompiler):
+class _BriefCompiler(_LeanCompiler):
     """The same for a function with `hot=False`, whose time is spent in what it calls."""
 
     library_class = _BriefLibrary
@@ -165,6 +165,14 @@ def compiling_ours() -> Iterator[None]:
         finally:
             _depth -= 1
             gc.set_threshold(*thresholds)
+
+
+def lean_dispatcher(function: Callable[..., Any], hot: bool = True, **options: Any) -> Any:
+    """`numba.njit` for a function that is linked by name. `hot` is as for `jitable`."""
+    pipeline = _LeanCompiler if hot else _BriefCompiler
+    dispatcher: Any = numba.njit(function, pipeline_class=pipeline, **options)
+    dispatcher.compile = compiling_ours()(dispatcher.compile)
+    return dispatcher
 
 
 class DeferredFunction:

@@ -56,6 +56,14 @@ def test_every_kernel(name, dtype, rng):
     assert_close(K, matrix(A, B), dtype, 3)
 
 
+def test_a_weighted_kernel_on_one_column(rng):
+    times = rng.random((9 * SCALE, 1))
+    gaps = np.abs(times - times.T)
+    expected = times * times.T * np.exp(-gaps / 2) * np.cos(2 * np.pi * gaps / 0.3)
+    kernel = nbk.Weighted(nbk.DampedCosine(0.3, 2.0), np.sum)
+    np.testing.assert_allclose(nbk.gram(kernel, times, **CUDA), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize(("n", "m", "d", "t"), [(131, 5, 3, 1), (3, 261, 2, 5), (19, 33, 17, 2)])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_products_at_ragged_sizes(n, m, d, t, dtype, rng):

@@ -153,6 +153,21 @@ def test_the_workers_take_the_products_of_each_smooth_loss(client, products, los
     )
 
 
+@pytest.mark.parametrize(
+    "fit",
+    [
+        nbk.fit_nu_svc,
+        functools.partial(nbk.fit_nu_svr, lam=1),
+        functools.partial(nbk.fit_kernel_sgd, lam=1, epochs=2),
+        lambda X, y, kernel: nbk.fit_one_class_svm(X, kernel, sample_weight=1 + y),
+    ],
+)
+def test_a_solver_on_small_blocks_gathers_its_rows_and_targets(client, fit):
+    targets = (COUNTS > 3).astype(int)
+    model = fit(da.from_array(FEW, 250), da.from_array(targets, 70), RBF)
+    np.testing.assert_array_equal(model.coef, fit(FEW, targets, RBF).coef)
+
+
 def test_the_workers_solve_a_gaussian_process(client, products):
     targets = noisy(np.sin(FEW[:, 0]))
     model = nbk.fit_gp(da.from_array(FEW, 250), da.from_array(targets, 70), method="blocks")
