@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbkernels._compile import IndefiniteError, InputError, entry_point
+from nbkernels._compile import CALLER_WARNS, IndefiniteError, InputError, entry_point, warn
 from nbkernels._compile.formula.gradient_code import NO_GRADIENT_CODE
 from nbkernels._inputs import (
     Backend,
@@ -56,6 +56,7 @@ from nbkernels._iteration import (
     new_report,
     warn_unless_converged,
 )
+from nbkernels._iteration.report import ConvergenceWarning
 from nbkernels.gp import learning
 from nbkernels.gp.blocks import block_score
 from nbkernels.gp.data import Data, dense_rows
@@ -92,6 +93,7 @@ _LEAST_SERIES_ROWS = 500  # With fewer, the exact method is as fast, and its mod
 _MOST_MAP_COLUMNS = 3  # In so few columns, the nearest rows say almost all that the rest do.
 _MOST_SOLVED_MAP_ROWS = 20_000
 _MOST_SOLVED_ROWS = 150_000  # Conjugate gradients then take ten minutes.
+_MOST_NOISE_SHORTFALL = 2.0  # Blocks that are merely a sample miss the noise by less than this.
 _LIKELIHOOD_BYTES = 16.0  # For each entry of the matrix: its factor, and its inverse.
 
 _NO_NOISE = 1e-100  # A white noise that adds nothing, but has a logarithm and so a derivative.
@@ -191,6 +193,21 @@ def _solve(
     return _Solution(local, local.fit(control), no_coef, new_report(stop, 0, 0.0, method))
 
 
+def _with_enough_noise(solution: _Solution, backend: Backend, control: Control) -> _Solution:
+    """Solve again with more noise, if the residuals show that the learned noise is far too low.
+
+    Blocks may miss the few rows that contradict their neighbours. But wherever the likelihood of
+    all the rows is at its maximum, the noise is at least the mean square of the residuals.
+    """
+    posterior = solution.posterior
+    data = posterior.data
+    mean_square = float(np.mean((data.noise * solution.coef) ** 2))
+    if mean_square <= _MOST_NOISE_SHORTFALL * data.noise.max():
+        return solution
+    noisier = data._replace(noise=np.full(len(data.X), mean_square))
+    return _solve(posterior.kernel, noisier, BLOCKS, backend, control)
+
+
 def _at_best_scale(solution: _Solution) -> _Solution:
     """Scale the kernel and the noise together to their best size for all the rows.
 
@@ -208,6 +225,21 @@ def _at_best_scale(solution: _Solution) -> _Solution:
     data = data._replace(noise=scale * data.noise)
     posterior = Iterative(kernel, data, old.stretch, old.n_neighbors, old.tightening)
     return _Solution(posterior, evidence, solution.coef / scale, solution.report)
+
+
+def _final_report(learned: Report, solution: _Solution, tol: float) -> Report:
+    """Return the report of learning, or of the solve if only that fell short. Warn of either."""
+    solved = solution.report
+    if not learned.converged or solved is None or solved.converged:
+        warn_unless_converged(learned, tol, has_lam=False)
+        return learned
+    # The usual warning would name `tol` and `max_iter`, which apply to learning alone.
+    if not CALLER_WARNS.get():
+        outcome = "the model predicts from the nearest rows."
+        if isinstance(solution.posterior, Iterative):
+            outcome = f"residual {solved.residual:.2g}. A larger `noise` makes it easier."
+        warn(f"The final solve did not converge ({solved.reason}): {outcome}", ConvergenceWarning)
+    return dataclasses.replace(solved, method=learned.method)
 
 
 def _model(solution: _Solution, y: Doubles, like: Any, noise: Any, report: Report) -> Any:
@@ -389,15 +421,15 @@ def fit_gp(
             data = data._replace(noise=data.noise + white)
             _refuse_indefinite(kernel, data.X)
         solution = _solve(kernel, data, method, backend, control)
+        if noise is None and method == BLOCKS and control.poll() == RUNNING:
+            solution = _with_enough_noise(solution, backend, control)
 
     if not math.isfinite(solution.evidence.log_likelihood):
         raise IndefiniteError(KERNEL_MATRIX)
     can_rescale = noise is None and set(amplitudes(kernel)) <= {item.path for item in free}
     if can_rescale and isinstance(solution.posterior, Iterative):
         solution = _at_best_scale(solution)
-    if report.converged and solution.report is not None and not solution.report.converged:
-        report = dataclasses.replace(solution.report, method=method)
-    warn_unless_converged(report, control.tol, has_lam=False)
+    report = _final_report(report, solution, control.tol)
     solution.posterior.kernel = into_own_amplitudes(solution.posterior.kernel, own)
     return _model(solution, raw_y, targets, noise, report)
 

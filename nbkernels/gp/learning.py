@@ -26,7 +26,7 @@ from nbkernels.gp.state_space import filter_errors
 from nbkernels.gp.vecchia import sampled_levels, vecchia_errors
 from nbkernels.kernels.base import Kernel
 from nbkernels.kernels.parameters import KernelParameter
-from nbkernels.pairwise.copies import find_copies
+from nbkernels.pairwise.copies import find_every_copy
 from nbkernels.pairwise.gram import gram_diagonal
 
 EXACT = "exact"
@@ -91,7 +91,7 @@ def without_repeats(data: Data) -> Data:
     Those are rows with the same x and the same y. But real replicates also agree, if y takes few
     values. So nothing is dropped unless nearly all replicates agree, and other rows seldom do.
     """
-    next_copy = find_copies(dense_rows(data.X))
+    next_copy = find_every_copy(dense_rows(data.X))
     earlier = np.flatnonzero(next_copy >= 0)
     if len(earlier) == 0:
         return data

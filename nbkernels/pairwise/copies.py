@@ -87,13 +87,19 @@ def _sample_has_links(X: Any, one_in: Any) -> Any:
 
 
 @jitable
-def find_copies(X: Rows) -> Integers:
-    """Return `next_copy` for these rows. It is empty if copies are too rare to matter."""
-    if not _sample_has_copies(X, int(math.sqrt(X.count) / _SAMPLE_FACTOR) + 1):
-        return np.empty(0, np.int64)
+def find_every_copy(X: Rows) -> Integers:
+    """Return `next_copy` for these rows, however rare their copies are."""
     next_copy = np.empty(X.count, np.int64)
     _link_copies(X, 1, next_copy)
     return next_copy
+
+
+@jitable
+def find_copies(X: Rows) -> Integers:
+    """Return `next_copy` for these rows. It is empty if copies are too rare to slow a search."""
+    if not _sample_has_copies(X, int(math.sqrt(X.count) / _SAMPLE_FACTOR) + 1):
+        return np.empty(0, np.int64)
+    return find_every_copy(X)
 
 
 def distinct_rows(X: Rows) -> int:

@@ -10,6 +10,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as theirs
 
 import nbkernels as nbk
+from nbkernels.gp.data import Data
+from nbkernels.gp.learning import near_blocks, without_repeats
 from tests.gp.dense import Cauchy, Dense, coverage, drawn, wavy
 
 
@@ -128,6 +130,34 @@ def test_copies_of_rows_do_not_pass_for_an_absence_of_noise(kernel):
     gp = nbk.fit_gp(np.tile(X, (3, 1)), np.tile(y, 3), kernel)
     assert gp.noise == pytest.approx(0.01, rel=0.5)
     assert error(gp) < 0.08
+
+
+def test_rare_copies_are_found_too():
+    X, y = wavy(20_000)
+    rows = np.r_[:20_000, :20]
+    assert len(without_repeats(Data(X[rows], y[None, rows], np.zeros(len(rows)), True)).X) == 20_000
+
+
+@pytest.mark.parametrize("n", [5000, 7000])
+def test_a_contradiction_outside_the_blocks_raises_the_noise(n, monkeypatch):
+    def without_last_row(data, *rest):
+        return near_blocks(data.take(slice(-1)), *rest)
+
+    monkeypatch.setattr("nbkernels.gp.learning.near_blocks", without_last_row)
+    X, _ = wavy(n)
+    y = np.sin(6 * X[:, 0]) + X[:, -1] ** 2
+    gp = nbk.fit_gp(np.vstack([X, X[:1]]), np.r_[y, y[0] + 1])
+    assert gp.report.converged
+    assert 0.1 / n < gp.noise < 10 / n  # The residuals' squares add up to about 1.
+    assert error(gp) < 0.01
+
+
+def test_an_unfinished_solve_is_not_blamed_on_learning(monkeypatch):
+    monkeypatch.setattr("nbkernels.gp.fit._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.gp.posterior._CG_TOLERANCES", (1e-30, 1e-30))
+    with pytest.warns(nbk.ConvergenceWarning, match="final solve did not converge.*noise"):
+        gp = nbk.fit_gp(*wavy(600), method="blocks")
+    assert not gp.report.converged
 
 
 @pytest.mark.parametrize("noise", [None, 0.0])
