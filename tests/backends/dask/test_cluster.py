@@ -163,7 +163,7 @@ def test_the_workers_take_the_products_of_each_smooth_loss(client, products, los
     ],
 )
 def test_a_solver_on_small_blocks_gathers_its_rows_and_targets(client, fit):
-    targets = (COUNTS > 3).astype(int)
+    targets = (FEW[:, 0] > np.median(FEW[:, 0])).astype(int)
     model = fit(da.from_array(FEW, 250), da.from_array(targets, 70), RBF)
     np.testing.assert_array_equal(model.coef, fit(FEW, targets, RBF).coef)
 
