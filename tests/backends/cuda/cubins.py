@@ -43,7 +43,7 @@ def cases():
     return {name: lambda k=kernel: (k, few) for name, (kernel, _) in reference.KERNELS.items()} | {
         "wide": lambda: (nbk.RBF(), np.ones((2, 64))),
         "rules": lambda: (rules, np.ones((2, 6))),
-        "weighted": lambda: (nbk.Weighted(nbk.RBF(), np.sum), few),
+        "weighted": lambda: (nbk.Weighted(nbk.RBF(), lambda x: np.sum(x)), few),
         "damped": lambda: (nbk.DampedCosine(), few[:, :1]),
         "wave": lambda: (_Wave(8), np.ones((2, 10))),
         "fit": learned_from_table,

@@ -60,7 +60,7 @@ def test_a_weighted_kernel_on_one_column(rng):
     times = rng.random((9 * SCALE, 1))
     gaps = np.abs(times - times.T)
     expected = times * times.T * np.exp(-gaps / 2) * np.cos(2 * np.pi * gaps / 0.3)
-    kernel = nbk.Weighted(nbk.DampedCosine(0.3, 2.0), np.sum)
+    kernel = nbk.Weighted(nbk.DampedCosine(0.3, 2.0), lambda x: np.sum(x))
     np.testing.assert_allclose(nbk.gram(kernel, times, **CUDA), expected, atol=1e-12)
 
 
