@@ -3,7 +3,7 @@
 The model is y = f(x) + b + e. The function f has the kernel as its covariance, b is a constant, and
 the noise e is independent from row to row. The kernel's parameters and the variance of e maximise
 the marginal likelihood of y, under a weak prior (`learning.py`). The posterior of f then follows
-(`posterior.py`). Both go by the method that suits the size and the shape of X:
+(`final_solve.py`). Both go by the method that suits the size and the shape of X:
 
     method        learns on                   mean                       variance
     exact         the exact likelihood        Cholesky                   Cholesky
@@ -46,8 +46,6 @@ from nbkernels._inputs import (
 )
 from nbkernels._iteration import (
     CONVERGED,
-    RUNNING,
-    Control,
     Monitor,
     Progress,
     Report,
@@ -61,11 +59,10 @@ from nbkernels.gp import learning
 from nbkernels.gp.blocks import block_score
 from nbkernels.gp.data import Data, dense_rows
 from nbkernels.gp.family import Coordinates, Family
-from nbkernels.gp.geometry import column_stretch
-from nbkernels.gp.innovations import Evidence
-from nbkernels.gp.learning import BLOCKS, EXACT, NUGGET, STATE_SPACE, VECCHIA
+from nbkernels.gp.final_solve import Solution, at_best_scale, solve
+from nbkernels.gp.learning import BLOCKS, EXACT, STATE_SPACE, VECCHIA
 from nbkernels.gp.model import GaussianProcess
-from nbkernels.gp.posterior import Exact, Iterative, Local, Posterior, Series
+from nbkernels.gp.posterior import Iterative, Local
 from nbkernels.gp.starts import (
     DEFAULT_FIXED,
     Guesser,
@@ -73,7 +70,6 @@ from nbkernels.gp.starts import (
     default_kernel,
     into_own_amplitudes,
     own_amplitudes,
-    rescaled,
     with_amplitudes,
 )
 from nbkernels.gp.state_space import as_system
@@ -87,13 +83,11 @@ from nbkernels.prediction.linear_map import linear_map
 
 METHODS = "auto", EXACT, BLOCKS, VECCHIA, STATE_SPACE
 
-MOST_EXACT_ROWS = 2500  # An evaluation of the exact likelihood then takes a quarter of a second,
-_MOST_FACTORED_ROWS = 6000  # and here a Cholesky factor takes one second and 300 MB.
+MOST_EXACT_ROWS = 2500  # An evaluation of the exact likelihood then takes a quarter of a second.
 _LEAST_SERIES_ROWS = 500  # With fewer, the exact method is as fast, and its model has gradients.
 _MOST_MAP_COLUMNS = 3  # In so few columns, the nearest rows say almost all that the rest do.
 _MOST_SOLVED_MAP_ROWS = 20_000
 _MOST_SOLVED_ROWS = 150_000  # Conjugate gradients then take ten minutes.
-_MOST_NOISE_SHORTFALL = 2.0  # Blocks that are merely a sample miss the noise by less than this.
 _LIKELIHOOD_BYTES = 16.0  # For each entry of the matrix: its factor, and its inverse.
 
 _NO_NOISE = 1e-100  # A white noise that adds nothing, but has a logarithm and so a derivative.
@@ -155,79 +149,10 @@ def _chosen_method(
     return BLOCKS if n <= most_solved or not backend.allows_cpu_methods else VECCHIA
 
 
-# The posterior
+# The result
 
 
-class _Solution(NamedTuple):
-    posterior: Posterior
-    evidence: Evidence
-    coef: Doubles  # A row for each target, which is empty unless the mean is a kernel expansion.
-    report: Report | None = None  # That of conjugate gradients.
-
-
-def _solve(
-    kernel: Kernel, data: Data, method: str, backend: Backend, control: Control
-) -> _Solution:
-    """Condition the process on data that have all of their noise. CG runs on the back end."""
-    n = len(data.X)
-    no_coef = np.empty((len(data.y), 0))
-    is_small = n <= _MOST_FACTORED_ROWS and 8.0 * n * n <= control.budget
-    if method == EXACT or (method == BLOCKS and is_small):
-        exact = Exact(kernel, data)
-        return _Solution(exact, *exact.fit())
-    if not data.noise.all():
-        data = data._replace(nugget=NUGGET)
-    if method == STATE_SPACE:
-        series = Series(kernel, data)
-        return _Solution(series, series.fit(), no_coef)
-
-    local = Local(kernel, data, column_stretch(kernel, data.X), 0, 0.0)
-    local.choose_neighbours(control.parallel)
-    if method == BLOCKS and control.poll() == RUNNING:
-        iterative = Iterative(kernel, data, local.stretch, local.n_neighbors, 0.0)
-        evidence, coef, report = iterative.fit_mean(backend, control)
-        if control.poll() == RUNNING or report.converged:
-            return _Solution(iterative, evidence, coef, report)
-    # If time has run out, a table gets the nearest rows too. An unfinished solve would be worse.
-    stop = control.poll() if method == BLOCKS else CONVERGED
-    return _Solution(local, local.fit(control), no_coef, new_report(stop, 0, 0.0, method))
-
-
-def _with_enough_noise(solution: _Solution, backend: Backend, control: Control) -> _Solution:
-    """Solve again with more noise, if the residuals show that the learned noise is far too low.
-
-    Blocks may miss the few rows that contradict their neighbours. But wherever the likelihood of
-    all the rows is at its maximum, the noise is at least the mean square of the residuals.
-    """
-    posterior = solution.posterior
-    data = posterior.data
-    mean_square = float(np.mean((data.noise * solution.coef) ** 2))
-    if mean_square <= _MOST_NOISE_SHORTFALL * data.noise.max():
-        return solution
-    noisier = data._replace(noise=np.full(len(data.X), mean_square))
-    return _solve(posterior.kernel, noisier, BLOCKS, backend, control)
-
-
-def _at_best_scale(solution: _Solution) -> _Solution:
-    """Scale the kernel and the noise together to their best size for all the rows.
-
-    Blocks see only a part of the rows, and the solve gives that size for nothing.
-    """
-    old: Any = solution.posterior
-    data = old.data
-    scale = float(np.vdot(data.y, solution.coef)) / data.y.size
-    if not scale > 0:
-        return solution
-    gain = data.y.size * (scale - 1 - math.log(scale)) / 2
-    value, intercepts, intercept_variance = solution.evidence
-    evidence = Evidence(value + gain, intercepts, scale * intercept_variance)
-    kernel = rescaled(old.kernel, scale)
-    data = data._replace(noise=scale * data.noise)
-    posterior = Iterative(kernel, data, old.stretch, old.n_neighbors, old.tightening)
-    return _Solution(posterior, evidence, solution.coef / scale, solution.report)
-
-
-def _final_report(learned: Report, solution: _Solution, tol: float) -> Report:
+def _final_report(learned: Report, solution: Solution, tol: float) -> Report:
     """Return the report of learning, or of the solve if only that fell short. Warn of either."""
     solved = solution.report
     if not learned.converged or solved is None or solved.converged:
@@ -242,7 +167,7 @@ def _final_report(learned: Report, solution: _Solution, tol: float) -> Report:
     return dataclasses.replace(solved, method=learned.method)
 
 
-def _model(solution: _Solution, y: Doubles, like: Any, noise: Any, report: Report) -> Any:
+def _model(solution: Solution, y: Doubles, like: Any, noise: Any, report: Report) -> Any:
     """Make the model. y is uncentred, with a row for each target, and `like` has its own shape."""
     posterior = solution.posterior
     data = posterior.data
@@ -420,15 +345,13 @@ def fit_gp(
             report = new_report(optimum.stop, optimum.iterations, optimum.promise, method)
             data = data._replace(noise=data.noise + white)
             _refuse_indefinite(kernel, data.X)
-        solution = _solve(kernel, data, method, backend, control)
-        if noise is None and method == BLOCKS and control.poll() == RUNNING:
-            solution = _with_enough_noise(solution, backend, control)
+        solution = solve(kernel, data, method, backend, control, is_noise_learned=noise is None)
 
     if not math.isfinite(solution.evidence.log_likelihood):
         raise IndefiniteError(KERNEL_MATRIX)
     can_rescale = noise is None and set(amplitudes(kernel)) <= {item.path for item in free}
     if can_rescale and isinstance(solution.posterior, Iterative):
-        solution = _at_best_scale(solution)
+        solution = at_best_scale(solution)
     report = _final_report(report, solution, control.tol)
     solution.posterior.kernel = into_own_amplitudes(solution.posterior.kernel, own)
     return _model(solution, raw_y, targets, noise, report)

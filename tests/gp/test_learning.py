@@ -153,7 +153,7 @@ def test_a_contradiction_outside_the_blocks_raises_the_noise(n, monkeypatch):
 
 
 def test_an_unfinished_solve_is_not_blamed_on_learning(monkeypatch):
-    monkeypatch.setattr("nbkernels.gp.fit._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.gp.final_solve._MOST_FACTORED_ROWS", 0)
     monkeypatch.setattr("nbkernels.gp.posterior._CG_TOLERANCES", (1e-30, 1e-30))
     with pytest.warns(nbk.ConvergenceWarning, match="final solve did not converge.*noise"):
         gp = nbk.fit_gp(*wavy(600), method="blocks")

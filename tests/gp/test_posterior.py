@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numba import njit, prange
 
 import nbkernels as nbk
-from nbkernels.gp import fit
+from nbkernels.gp import final_solve
 from tests.gp.dense import Cauchy, Dense, drawn, wavy
 
 SERIES = [
@@ -50,7 +50,7 @@ def test_a_long_series_carries_its_state_from_run_to_run(monkeypatch):
 @pytest.fixture(params=["vecchia", "blocks"])
 def approximate(request, monkeypatch):
     """A model with its variances from the nearest rows, its dense twin, and new points."""
-    monkeypatch.setattr(fit, "_MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr(final_solve, "_MOST_FACTORED_ROWS", 0)
     rng = np.random.default_rng(0)
     is_map = request.param == "vecchia"
     scales = [0.1, 300] if is_map else [0.5, 500, 0.5, 0.5, 0.7, 0.7]

@@ -257,7 +257,7 @@ def test_nu_svms_at_size(products):
 
 @at_size
 def test_a_gaussian_process_at_size(products, monkeypatch, rng):
-    monkeypatch.setattr("nbkernels.gp.fit._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.gp.final_solve._MOST_FACTORED_ROWS", 0)
     A = rng.random((400, 4))
     y = noisy(np.sin(4 * A[:, 0]) + A[:, 1])
     model, expected = (nbk.fit_gp(A, y, method="blocks", **on) for on in (CUDA, {}))

@@ -53,7 +53,7 @@ def products(monkeypatch):
     monkeypatch.setattr(gram.ClusterGram, "multiply", counted)
     monkeypatch.setattr(gram, "LEAST_SHARED_ROWS", 100)
     monkeypatch.setattr("nbkernels.backends.dask.backend.LEAST_SHARED_ROWS", 100)
-    monkeypatch.setattr("nbkernels.gp.fit._MOST_FACTORED_ROWS", 0)
+    monkeypatch.setattr("nbkernels.gp.final_solve._MOST_FACTORED_ROWS", 0)
     monkeypatch.setattr("nbkernels.tables.solving._MOST_FACTORED_ROWS", 0)
     monkeypatch.setattr("nbkernels.tables.solving.HURRIED_ROWS", 192)
     monkeypatch.setattr("nbkernels.solvers._costs.uses_cholesky", lambda *_: False)
