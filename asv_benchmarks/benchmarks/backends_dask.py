@@ -4,7 +4,7 @@ import numpy as np
 
 import nbkernels as nbk
 
-from .workloads import flights, local_cluster
+from .workloads import flights, late_flights, local_cluster
 
 RBF = nbk.RBF(0.125)
 FITS = {
@@ -24,10 +24,8 @@ class Cluster:
     def setup(self, name):
         import dask.array as da
 
-        X, self.X_test, y, self.y_test = flights(7000)
-        if name == "newton":
-            self.y_test = self.y_test > np.median(y)
-            y = y > np.median(y)
+        workload = late_flights if name == "newton" else flights
+        X, self.X_test, y, self.y_test = workload(7000)
         self.client = local_cluster()
         self.fit = functools.partial(FITS[name], da.from_array(X, (len(X) // 4, -1)), y)
         self.model = self.fit()  # The workers compile too.

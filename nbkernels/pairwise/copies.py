@@ -108,7 +108,7 @@ def distinct_rows(X: Rows) -> int:
         matrix = X.matrix().copy()
         matrix.eliminate_zeros()
         X = as_rows(matrix, "X")
-    return X.count - _link_copies(X, 1, np.empty(X.count, np.int64))
+    return int(np.count_nonzero(find_every_copy(X) < 0))  # Each chain has one end.
 
 
 # The rest runs only if there are copies, and is compiled only then.

@@ -555,8 +555,9 @@ def fit_kernel_sgd(
     Returns:
         A `KernelClassifier` or a `KernelRegressor`, as the loss decides.
     """
-    backend, (X, y, sample_weight) = backend_for(X, device=device).gather(X, y, sample_weight)
+    backend = backend_for(X, device=device)
     backend.check_options(store=store)
+    backend, (X, y, sample_weight) = backend.gather(X, y, sample_weight)
     rows = as_rows(X, "X")
     task = as_task(y, rows.count, loss, sample_weight, class_weight)
     kernels.check_linear_term(kernel, rows)
