@@ -131,6 +131,14 @@ CORE = [
 ]
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Import only the core tests' files for `-m core`. Others need polars, which Wine 8 refuses."""
+    if config.option.markexpr != "core" or not collection_path.match("test_*.py"):
+        return None
+    is_core = any(collection_path.match(core.partition("::")[0]) for core in CORE)
+    return None if is_core else True
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
