@@ -62,3 +62,31 @@ def test_each_benchmark_keeps_the_name_that_its_history_is_under():
                     path = f"{suite.__name__}.{name}"
                     asv_name = getattr(method, "benchmark_name", f"{file.stem}.{path}")
                     assert asv_name == f"{first_name}.{path}"
+
+
+IMPORT_WITH_RELEASED_NAMES = """
+    import importlib, json, pathlib, sys, types
+
+    root = pathlib.Path(sys.argv[1])
+    released = json.loads((root / "tests" / "released_api.json").read_text())
+    paths = [path.split(":") for path in [*released["signatures"], *released["members"]]]
+    for package in "nbkernels.sklearn", "nbkernels":
+        current = importlib.import_module(package)
+        older = types.ModuleType(package)
+        older.__path__ = current.__path__
+        for name in {path.partition(".")[0] for module, path in paths if module == package}:
+            setattr(older, name, getattr(current, name))
+        sys.modules[package] = older
+
+    sys.path.insert(0, str(root))
+    for name in sys.argv[2:]:
+        importlib.import_module(f"asv_benchmarks.benchmarks.{name}")
+        print(name)
+"""
+
+
+def test_every_file_can_be_imported_beside_the_first_release(programs):
+    """asv imports them all to find a renamed benchmark, so one new name would fail many."""
+    names = [file.stem for file in FILES]
+    programs.write("older.py", IMPORT_WITH_RELEASED_NAMES)
+    assert programs.run("older.py", str(ROOT), *names).split() == names

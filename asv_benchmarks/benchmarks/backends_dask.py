@@ -6,11 +6,10 @@ import nbkernels as nbk
 
 from .workloads import flights, late_flights, local_cluster
 
-RBF = nbk.RBF(0.125)
 FITS = {
-    "newton": functools.partial(nbk.fit_sdca, kernel=RBF, loss="logistic", lam=1e-3),
-    "fit_gp": functools.partial(nbk.fit_gp, method="blocks"),
-    "fit": functools.partial(nbk.fit, task="regression"),
+    "newton": lambda X, y: nbk.fit_sdca(X, y, nbk.RBF(0.125), loss="logistic", lam=1e-3),
+    "fit_gp": lambda X, y: nbk.fit_gp(X, y, method="blocks"),
+    "fit": lambda X, y: nbk.fit(X, y, task="regression"),
 }
 
 

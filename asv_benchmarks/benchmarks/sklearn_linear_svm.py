@@ -1,6 +1,6 @@
 import numpy as np
 
-from nbkernels.sklearn import LinearSVC
+import nbkernels.sklearn as estimators
 
 from .workloads import smooth_targets
 
@@ -21,7 +21,7 @@ class Fit:
         self.time_fit(variant)
 
     def time_fit(self, variant):
-        return LinearSVC(random_state=0, **VARIANTS[variant]).fit(self.X, self.y)
+        return estimators.LinearSVC(random_state=0, **VARIANTS[variant]).fit(self.X, self.y)
 
     def peakmem_fit(self, variant):
         self.time_fit(variant)
