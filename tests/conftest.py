@@ -132,7 +132,7 @@ CORE = [
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Import only the core tests' files for `-m core`. Others need polars, which Wine 8 refuses."""
+    """For `-m core`, skip the other files. Some import polars, which Wine 8 cannot load."""
     if config.option.markexpr != "core" or not collection_path.match("test_*.py"):
         return None
     is_core = any(collection_path.match(core.partition("::")[0]) for core in CORE)

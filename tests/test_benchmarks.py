@@ -85,8 +85,8 @@ IMPORT_WITH_RELEASED_NAMES = """
 """
 
 
-def test_every_file_can_be_imported_beside_the_first_release(programs):
-    """asv imports them all to find a renamed benchmark, so one new name would fail many."""
+def test_every_file_can_be_imported_with_the_first_releases_api(programs):
+    """asv imports them all to find a renamed benchmark, and fails it if any import fails."""
     names = [file.stem for file in FILES]
     programs.write("older.py", IMPORT_WITH_RELEASED_NAMES)
     assert programs.run("older.py", str(ROOT), *names).split() == names

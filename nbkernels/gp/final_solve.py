@@ -1,7 +1,7 @@
 """The final solve of `fit_gp`: from a kernel and a noise to the posterior given all the rows.
 
 Learning may have seen only blocks of the rows. This solve is the first to see them all, so it also
-corrects two things that blocks can miss: too little noise, and the size of the whole covariance.
+corrects two things that blocks can miss: too little noise, and the covariance's overall scale.
 """
 
 import math
@@ -20,7 +20,7 @@ from nbkernels.gp.starts import rescaled
 from nbkernels.kernels.base import Kernel
 
 _MOST_FACTORED_ROWS = 6000  # A Cholesky factor then takes one second and 300 MB.
-_MOST_NOISE_SHORTFALL = 2.0  # Blocks that are merely a sample miss the noise by less than this.
+_MOST_NOISE_SHORTFALL = 2.0  # Sampling alone makes blocks miss the noise by a smaller factor.
 
 
 class Solution(NamedTuple):
@@ -55,7 +55,7 @@ def _solve_once(
         evidence, coef, report = iterative.fit_mean(backend, control)
         if control.poll() == RUNNING or report.converged:
             return Solution(iterative, evidence, coef, report)
-    # If time has run out, a table gets the nearest rows too. An unfinished solve would be worse.
+    # If time has run out, blocks also fall back on the nearest rows. Unfinished CG would be worse.
     stop = control.poll() if method == BLOCKS else CONVERGED
     return Solution(local, local.fit(control), no_coef, new_report(stop, 0, 0.0, method))
 
@@ -68,14 +68,16 @@ def solve(
     control: Control,
     is_noise_learned: bool,
 ) -> Solution:
-    """Condition the process on data that have all of their noise. CG runs on the back end.
+    """Condition the process on data whose noise includes any learned part. CG uses the back end.
 
     Blocks may miss the few rows that contradict their neighbours, and so learn far too little
-    noise. But wherever the likelihood of all the rows is at its maximum, the noise is at least the
+    noise. But at any maximum of the likelihood of all the rows, the noise is at least the
     mean square of the residuals. If they show such a shortfall, this solves again with that noise.
     """
     solution = _solve_once(kernel, data, method, backend, control)
     if not (is_noise_learned and method == BLOCKS and solution.coef.size):
+        return solution
+    if control.poll() != RUNNING:  # After a stop, a second solve could give only the nearest rows.
         return solution
     data = solution.posterior.data
     mean_square = float(np.mean((data.noise * solution.coef) ** 2))
@@ -87,9 +89,9 @@ def solve(
 
 
 def at_best_scale(solution: Solution) -> Solution:
-    """Scale the kernel and the noise together to their best size for all the rows.
+    """Scale the kernel and the noise together to their best amplitude for all the rows.
 
-    Blocks see only a part of the rows, and the solve gives that size for nothing.
+    Blocks see only a part of the rows, and the solve gives that amplitude at no extra cost.
     """
     old: Any = solution.posterior
     data = old.data

@@ -27,7 +27,7 @@ class NuSVC(_Classifier):
         gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
             "auto" for 1 / columns.
         coef0: The constant in the "poly" and "sigmoid" kernels.
-        shrinking: Whether to set aside, until the last check, rows unlikely to leave their bounds.
+        shrinking: Whether to skip, until the last check, rows whose coefficients seem settled.
         probability: Whether to prepare `predict_proba`, which takes five more fits.
         tol: The largest violation of the optimality conditions to allow.
         cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
@@ -113,7 +113,7 @@ class NuSVR(_Regressor):
         coef0: The constant in the "poly" and "sigmoid" kernels.
         tol: The largest violation of the optimality conditions to allow.
         C: The weight of the loss against the penalty, which is 1 / lam.
-        shrinking: Whether to set aside, until the last check, rows unlikely to leave their bounds.
+        shrinking: Whether to skip, until the last check, rows whose coefficients seem settled.
         cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
             faster.
         verbose: Whether to draw a progress bar.
@@ -183,7 +183,7 @@ class OneClassSVM(OutlierMixin, _SupportVectorMachine):
             "auto" for 1 / columns.
         coef0: The constant in the "poly" and "sigmoid" kernels.
         tol: The largest violation of the optimality conditions to allow.
-        shrinking: Whether to set aside, until the last check, rows unlikely to leave their bounds.
+        shrinking: Whether to skip, until the last check, rows whose coefficients seem settled.
         cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
             faster.
         verbose: Whether to draw a progress bar.

@@ -200,7 +200,7 @@ class SVR(_Regressor):
         tol: The largest violation of the optimality conditions to allow.
         C: The weight of the loss against the penalty, which is 1 / lam.
         epsilon: Errors up to this size have no loss.
-        shrinking: Whether to set aside, until the last check, rows unlikely to leave their bounds.
+        shrinking: Whether to skip, until the last check, rows whose coefficients seem settled.
         cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
             faster.
         verbose: Whether to draw a progress bar.
@@ -425,7 +425,7 @@ class SVC(_Classifier):
         gamma: For a kernel given by name: a number, "scale" for 1 / (columns * variance of X), or
             "auto" for 1 / columns.
         coef0: The constant in the "poly" and "sigmoid" kernels.
-        shrinking: Whether to set aside, until the last check, rows unlikely to leave their bounds.
+        shrinking: Whether to skip, until the last check, rows whose coefficients seem settled.
         probability: Whether to prepare `predict_proba`, which takes five more fits.
         tol: The largest violation of the optimality conditions to allow.
         cache_size: Mebibytes for cached rows of the Gram matrix. They are used only if that is
